@@ -1,0 +1,53 @@
+"""Fingerprints, and a cache of folders that are found again by them."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from reflectgym.progress import warn
+
+T = TypeVar("T")
+
+
+def fingerprint(items: Iterable[Any]) -> str:
+    """A short digest of JSON-like items, the same in every process."""
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(json.dumps(item, sort_keys=True, default=str).encode() + b"\n")
+    return digest.hexdigest()[:16]
+
+
+def stable_number(*key: object) -> int:
+    """A 64-bit number that depends on the key alone. Unlike `hash`, it is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(ascii(key).encode(), digest_size=8).digest())
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("REFLECTGYM_CACHE") or user_cache_path("reflectgym"))
+
+
+def cached(kind: str, key: str, write: Callable[[Path], object], read: Callable[[Path], T]) -> T:
+    """Read a cache folder, first writing it if it is missing or damaged. Safe across processes."""
+    folder = cache_root() / kind / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if folder.exists():
+            try:
+                return read(folder)
+            except Exception as error:
+                warn(f"The cache {folder} is damaged ({error}). Building it again.")
+                shutil.rmtree(folder)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, key)
+            draft.mkdir()
+            write(draft)
+            draft.rename(folder)
+        return read(folder)

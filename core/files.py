@@ -1,0 +1,80 @@
+"""Reading the files that users bring, and writing ours whole or not at all."""
+
+import gzip
+import io
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from reflectgym.errors import InputError
+
+RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that gives a file's format: `.json` for `Dev.JSON.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        data = path.read_bytes()
+        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Can't read {path}: {error}") from error
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+
+
+def read_json_values(path: Path) -> list[Any]:
+    """Every top-level value of a file: one for JSON, many for JSON Lines, whatever the file is called."""
+    text = read_text(path)
+    decoder, values, position = json.JSONDecoder(), [], 0
+    try:
+        while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
+            value, position = decoder.raw_decode(text, position)
+            values.append(value)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is not valid JSON at line {error.lineno}: {error.msg}.") from error
+    except RecursionError:
+        raise InputError(f"{path} nests too deeply to be read as JSON.") from None
+    return values
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """The rows of a JSON array, a JSON Lines file or a Parquet file, gzipped or not."""
+    if suffix_of(path) == ".parquet":
+        rows = _read_parquet(path)
+    else:
+        rows = read_json_values(path)
+        if len(rows) == 1 and isinstance(rows[0], list):
+            rows = rows[0]
+    if not rows:
+        raise InputError(f"{path} has no rows.")
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict):
+            raise InputError(f"Row {number} of {path} is not an object with named fields.")
+    return rows
+
+
+def _read_parquet(path: Path) -> list[Any]:
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(io.BytesIO(read_bytes(path))).to_pylist()
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{path} is not a Parquet file: {error}") from error
+
+
+def write_atomically(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(path)

@@ -1,0 +1,61 @@
+"""What a long job tells the user while it runs: notes, warnings, and progress with the time left."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+# Markup is off because messages quote users' and models' text.
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+LOG_FILE_INTERVAL_SECONDS = 30
+
+
+def note(message: str) -> None:
+    console.print(message)
+
+
+def warn(message: str) -> None:
+    console.print(f"Warning: {message}", style="yellow")
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yield `advance(count=1, detail="")`. Draws a bar on a terminal, and occasional lines in a log file."""
+    columns = (
+        TextColumn(label, markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    started = last_line = time.monotonic()
+    done = 0
+    bar = Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, speed_estimate_period=3600
+    )
+    task = bar.add_task("", total=total)
+
+    def advance(count: int = 1, detail: str = "") -> None:
+        nonlocal done, last_line
+        done += count
+        bar.update(task, advance=count, description=detail)
+        now = time.monotonic()
+        if bar.disable and 0 < done < total and now - last_line > LOG_FILE_INTERVAL_SECONDS:
+            last_line = now
+            left = _clock((now - started) / done * (total - done))
+            note(f"{label}: {done}/{total}, {left} left  {detail}".rstrip())
+
+    if bar.disable:
+        yield advance
+    else:
+        with bar:
+            yield advance
+    note(f"{label}: {done}/{total} in {_clock(time.monotonic() - started)}")
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

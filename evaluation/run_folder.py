@@ -1,0 +1,69 @@
+"""The run folder. Users keep these, so every later release must open what this writes."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from reflectgym.errors import InputError
+from reflectgym.files import read_json_values, read_text, write_atomically
+
+FORMAT = 1
+LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @staticmethod
+    def check_free(path: Path) -> None:
+        if path.exists() and (not path.is_dir() or (path / "config.yaml").exists()):
+            held = "already holds a run" if path.is_dir() else "is a file"
+            raise InputError(f"{path} {held}, and is never overwritten. Choose another out=.")
+
+    @classmethod
+    def create(cls, path: Path, config: Mapping[str, Any]) -> "RunFolder":
+        """Claim a folder. Call this once the input has been checked, so that a typo leaves nothing behind."""
+        cls.check_free(path)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            with (path / "config.yaml").open("x", encoding="utf-8") as file:
+                yaml.safe_dump(dict(config), file, sort_keys=False, allow_unicode=True)
+        except OSError as error:
+            raise InputError(
+                f"Can't start a run in {path}: {error.strerror}. Choose another out=."
+            ) from error
+        return cls(path)
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        if not (path / "config.yaml").is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml. Give the out= of a run.")
+        run = cls(path)
+        if (path / "results.json").exists() and run.results()["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer reflectgym. Upgrade to open it.")
+        return run
+
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(yaml.safe_load(read_text(self.path / "config.yaml")))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise InputError(f"{self.path / 'config.yaml'} is damaged: {error}") from error
+
+    def results(self) -> dict[str, Any]:
+        return read_json_values(self.path / "results.json")[0]
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        """Write `n`, `metrics`, `intervals`, `protocol` and any more, adding the format and the versions."""
+        protocol = {**results["protocol"], "versions": {name: version(name) for name in LIBRARIES}}
+        document = {"format": FORMAT, **results, "protocol": protocol}
+        write_atomically(self.path / "results.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+    def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        with (self.path / name).open("a", encoding="utf-8") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
