@@ -1,0 +1,65 @@
+"""What every retriever is: text in, ranked ids out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reflectgym.errors import InputError
+
+
+class Hit(NamedTuple):
+    id: str
+    score: float
+
+
+class Retriever(ABC):
+    """A user's own needs only `search`."""
+
+    @abstractmethod
+    def search(self, query: str, k: int) -> list[Hit]:
+        """At most `k` hits, best first, ties in the order of their ids. Threads may call this at once."""
+
+    def search_many(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
+        return [self.search(query, k) for query in queries]
+
+    def add(self, documents: Mapping[str, str]) -> None:
+        raise InputError(f"{type(self).__name__} can't add documents. Give it an add method.")
+
+    def remove(self, ids: Iterable[str]) -> None:
+        raise InputError(f"{type(self).__name__} can't remove documents. Give it a remove method.")
+
+    def describe(self) -> dict[str, Any]:
+        """What a result records about this retriever."""
+        return {"name": type(self).__name__}
+
+
+def ranked(scores: Mapping[str, float], k: int) -> list[Hit]:
+    best = sorted(scores.items(), key=lambda item: (-item[1], item[0]))[: max(k, 0)]
+    return [Hit(*item) for item in best]
+
+
+def top_rows(scores: np.ndarray, k: int) -> np.ndarray:
+    """The positions of the `k` highest scores, best first. Of equal scores, the earlier wins."""
+    rows = np.arange(len(scores))
+    if 0 < k < len(scores):
+        rows = np.flatnonzero(scores >= np.partition(scores, -k)[-k])
+    return rows[np.argsort(-scores[rows], kind="stable")][: max(k, 0)]
+
+
+def check_new(documents: Mapping[str, str], held: Container[str] = ()) -> None:
+    for name, text in documents.items():
+        if not isinstance(name, str) or not isinstance(text, str):
+            raise InputError(f"Document {name!r} needs a string for its id and a string for its text.")
+        if name in held:
+            raise InputError(f"The pool already holds {name!r}. To replace it, remove it first.")
+
+
+def check_held(ids: Iterable[str], held: Container[str]) -> set[str]:
+    if isinstance(ids, str):
+        raise InputError(f"remove takes a list of ids. Write remove([{ids!r}]).")
+    wanted = set(ids)
+    if missing := sorted(name for name in wanted if name not in held):
+        raise InputError(f"The pool holds no {missing[0]!r}, so nothing was removed. Check the id.")
+    return wanted
