@@ -1,0 +1,125 @@
+"""Typed Python functions as tools."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter
+from typing import Annotated, Any
+
+import docstring_parser
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
+
+from reflectgym.episode import ToolSpec
+from reflectgym.errors import InputError, ToolError
+from reflectgym.plugins import load_attribute, load_module
+from reflectgym.tools.documents.schemas import object_schema
+from reflectgym.tools.tool import Tool, ToolResult
+
+
+class _UntitledSchema(GenerateJsonSchema):
+    """Titles only repeat the names, and every token of a prompt costs."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def tool_from_function(function: Callable[..., Any], *, call_limit: int | None = None) -> Tool:
+    """A tool described by the function's signature and docstring. Its arguments get their annotated types."""
+    original = function.func if isinstance(function, partial) else function
+    name = getattr(original, "__name__", type(original).__name__)
+    docstring = docstring_parser.parse(inspect.getdoc(original) or "")
+    try:
+        signature = inspect.signature(function, eval_str=True)
+        named = _named_parameters(name, signature)
+        model = _arguments_model(name, named, open_ended=len(named) < len(signature.parameters))
+        schema = model.model_json_schema(schema_generator=_UntitledSchema)
+    except (PydanticUserError, NameError, AttributeError, TypeError) as error:
+        reason = str(error).partition(". ")[0].partition("\n")[0]
+        raise InputError(
+            f"{name} can't be a tool: {reason}. Annotate it with types that JSON can hold, "
+            "or start its name with _ to leave it out."
+        ) from error
+    del schema["title"]
+    parameters = object_schema(schema)
+    for documented in docstring.params:
+        if documented.description and documented.arg_name in parameters["properties"]:
+            parameters["properties"][documented.arg_name]["description"] = documented.description
+
+    def call(**arguments: Any) -> Any:
+        try:
+            checked = model.model_validate(arguments)
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            raise ToolError("; ".join(faults)) from None
+        positional, keywords = [], dict(checked.model_extra or {})
+        for field, parameter in named.items():
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                positional.append(getattr(checked, field))
+            # A default that is left out stays the function's own object, not pydantic's copy of it.
+            elif parameter.name in arguments or not _has_plain_default(parameter):
+                keywords[parameter.name] = getattr(checked, field)
+        result = function(*positional, **keywords)
+        if inspect.iscoroutine(result):
+            result = asyncio.run(result)
+        return result if isinstance(result, str | ToolResult) else to_jsonable_python(result, fallback=str)
+
+    returns = (docstring.returns and docstring.returns.description) or _type_name(signature.return_annotation)
+    return Tool(ToolSpec(name, (docstring.description or "").strip(), parameters, returns, call_limit), call)
+
+
+def tools_of_module(source: str) -> list[Tool]:
+    """The public functions and `Tool` objects of `file.py` or `package.module`, or the one after a colon."""
+    module_name, _, attribute = source.rpartition(":")
+    if module_name and attribute.isidentifier():
+        value = load_attribute(source)
+        return [_as_tool(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    module = load_module(source)
+    exported = getattr(module, "__all__", None)
+    found = {}
+    for name in exported if exported is not None else [name for name in vars(module) if name[0] != "_"]:
+        value = getattr(module, name)
+        is_function = callable(value) and inspect.isfunction(inspect.unwrap(value))
+        if isinstance(value, Tool) or (is_function and (exported or value.__module__ == module.__name__)):
+            found[id(value)] = value
+    if not found:
+        raise InputError(f"{source} has no public functions. Define a typed function for each tool.")
+    # `limited = tool_from_function(search, call_limit=2)` stands for `search`.
+    made = {value.spec.name for value in found.values() if isinstance(value, Tool)}
+    return [
+        _as_tool(value) for value in found.values() if isinstance(value, Tool) or value.__name__ not in made
+    ]
+
+
+def _as_tool(value: Any) -> Tool:
+    return value if isinstance(value, Tool) else tool_from_function(value)
+
+
+def _named_parameters(name: str, signature: inspect.Signature) -> dict[str, Parameter]:
+    """By field names of our own, since pydantic reserves ones such as `schema` and `_id`."""
+    if any(p.kind is Parameter.VAR_POSITIONAL for p in signature.parameters.values()):
+        raise InputError(f"{name} takes *args, but a call names its arguments. Take a list instead.")
+    named = [p for p in signature.parameters.values() if p.kind is not Parameter.VAR_KEYWORD]
+    return {f"argument_{number}": parameter for number, parameter in enumerate(named)}
+
+
+def _arguments_model(name: str, named: dict[str, Parameter], open_ended: bool) -> Any:
+    fields: dict[str, Any] = {}
+    for field, parameter in named.items():
+        annotation = Any if parameter.annotation is Parameter.empty else parameter.annotation
+        default = ... if parameter.default is Parameter.empty else parameter.default
+        fields[field] = (Annotated[annotation, Field(alias=parameter.name)], default)
+    return create_model(name, __config__=ConfigDict(extra="allow" if open_ended else "forbid"), **fields)
+
+
+def _has_plain_default(parameter: Parameter) -> bool:
+    return parameter.default is not Parameter.empty and not isinstance(parameter.default, FieldInfo)
+
+
+def _type_name(annotation: Any) -> str:
+    if annotation in (Parameter.empty, None):
+        return ""
+    return annotation.__name__ if isinstance(annotation, type) else inspect.formatannotation(annotation)

@@ -1,0 +1,100 @@
+"""A tool's parameters as one self-contained JSON Schema."""
+
+import re
+from typing import Any
+
+from reflectgym.errors import InputError
+from reflectgym.tools.documents.dialects import check_keyword, standard_keywords
+from reflectgym.tools.documents.names import unused_name
+from reflectgym.tools.documents.references import follow, target_of
+
+MAX_SUBSCHEMAS = 100_000
+# Past these, references stay references, so that definitions that share others can't multiply.
+MAX_INLINED = 200
+MAX_INLINED_DEPTH = 10
+
+_HOLD_ONE = {
+    *("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"),
+    *("unevaluatedItems", "unevaluatedProperties", "contentSchema"),
+}
+_HOLD_A_LIST = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_HOLD_BY_NAME = {"properties", "patternProperties", "dependentSchemas"}
+_ANNOTATIONS = {"description", "title", "default", "examples"}
+
+
+def object_schema(schema: Any, document: Any = None) -> dict[str, Any]:
+    """`schema` as JSON Schema of type object. Its references point into `document`, or else into itself."""
+    schema = schema or {}
+    if not isinstance(schema, dict):
+        raise InputError('The parameters must be JSON Schema: {"type": "object", "properties": {...}}.')
+    converter = _Converter(schema if document is None else document)
+    root = converter.convert(schema)
+    unplaced = [key for key, value in schema.items() if isinstance(value, dict) and "type" in value]
+    if "properties" not in root and set(unplaced) - _HOLD_ONE - {"$defs", "definitions"}:
+        raise InputError(f'Put {unplaced[0]} and the other parameters under "properties".')
+    if "object" not in root.get("type", "object"):
+        raise InputError(f"The parameters have type {root['type']}. Make it object: a call names them.")
+    root = {"type": "object", "properties": {}} | root | {"type": "object"}
+    definitions = converter.definitions()
+    return root | {"$defs": definitions} if definitions else root
+
+
+class _Converter:
+    def __init__(self, document: Any) -> None:
+        self.document = document
+        self.kept: dict[str, str] = {}  # reference -> its name under $defs
+        self.inlining: list[str] = []
+        self.inlined = 0
+        self.converted = 0
+
+    def convert(self, schema: Any) -> Any:
+        if isinstance(schema, bool):
+            return schema
+        if not isinstance(schema, dict):
+            raise InputError(f'{str(schema)[:60]!r} is not a schema. Write one such as {{"type": "string"}}.')
+        self.converted += 1
+        if self.converted > MAX_SUBSCHEMAS:
+            raise InputError(f"The parameters have over {MAX_SUBSCHEMAS:,} parts. Split the tool.")
+        node = {
+            key: self._value(key, value) for key, value in standard_keywords(schema).items() if key != "$ref"
+        }
+        if "$ref" not in schema:
+            return node
+        target = self._reference(schema["$ref"])
+        if isinstance(target, dict) and (node.keys() & target.keys()) <= _ANNOTATIONS:
+            return target | node
+        return node | {"allOf": [target, *node.get("allOf", [])]}
+
+    def definitions(self) -> dict[str, Any]:
+        done: dict[str, Any] = {}
+        while pending := [(reference, name) for reference, name in self.kept.items() if name not in done]:
+            for reference, name in pending:
+                done[name] = self.convert(target_of(reference, self.document))
+        return done
+
+    def _value(self, key: str, value: Any) -> Any:
+        if key in _HOLD_ONE:
+            return self.convert(value)
+        if key in _HOLD_A_LIST and isinstance(value, list) and value:
+            return [self.convert(item) for item in value]
+        if key in _HOLD_BY_NAME and isinstance(value, dict):
+            return {name: self.convert(item) for name, item in value.items()}
+        if key == "required" and isinstance(value, list) and all(isinstance(name, str) for name in value):
+            return list(dict.fromkeys(value))
+        if not (key in ("enum", "examples") and isinstance(value, list)):
+            check_keyword(key, value)
+        return value
+
+    def _reference(self, reference: str) -> Any:
+        follow({"$ref": reference}, self.document)  # refuses a loop that no validator would get out of
+        too_many = self.inlined >= MAX_INLINED or len(self.inlining) >= MAX_INLINED_DEPTH
+        if reference not in self.kept and (reference in self.inlining or too_many):
+            name = re.sub(r"[^\w.-]", "", reference.rpartition("/")[2], flags=re.ASCII) or "root"
+            self.kept[reference] = unused_name(name, self.kept.values())
+        if reference in self.kept:
+            return {"$ref": f"#/$defs/{self.kept[reference]}"}
+        self.inlined += 1
+        self.inlining.append(reference)
+        target = self.convert(target_of(reference, self.document))
+        self.inlining.pop()
+        return target

@@ -1,0 +1,43 @@
+"""The user's table, told row by row as text."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from reflectgym.errors import InputError, ToolError
+from reflectgym.tools.documents import tool_from_function
+from reflectgym.tools.tables import read_table
+from reflectgym.tools.tool import Tool
+
+MAX_ROWS = 20
+
+
+def table_tool(table: str | Path) -> Tool:
+    rows = read_table(table)
+    if not rows:
+        raise InputError(f"{table} has no rows under its header.")
+    searchable = ["\n".join(row.values()).casefold() for row in rows]
+
+    def table_to_text(contains: str = "", start: int = 1) -> str:
+        """Read rows of a table as text.
+
+        Args:
+            contains: Only rows with this text in a cell.
+            start: The number of the first row to look at.
+        """
+        if not 1 <= start <= len(rows):
+            raise ToolError(f"start must be from 1 to {len(rows)}.")
+        wanted = contains.strip().casefold()
+        found = [number for number in range(start, len(rows) + 1) if wanted in searchable[number - 1]]
+        lines = [_sentence(number, rows[number - 1]) for number in found[:MAX_ROWS]]
+        if len(found) > MAX_ROWS:
+            lines.append(f"({len(found) - MAX_ROWS:,} more. Use start={found[MAX_ROWS]} for them.)")
+        return "\n".join(lines) or "No rows match."
+
+    tool = tool_from_function(table_to_text)
+    description = f"{tool.spec.description} It has {len(rows):,} rows. Columns: {', '.join(rows[0])}."
+    return replace(tool, spec=replace(tool.spec, description=description))
+
+
+def _sentence(number: int, row: dict[str, str]) -> str:
+    clauses = (f"{column} is {' '.join(cell.split())}" for column, cell in row.items() if cell.strip())
+    return f"Row {number}: {'; '.join(clauses)}."
