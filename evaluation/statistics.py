@@ -19,7 +19,7 @@ def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
 
 
 def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
-    """`n`, `metrics` and `intervals` over one row of scores a task. A row may lack what doesn't apply to it."""
+    """`n`, `metrics` and `intervals` over one row of scores a task. A row omits what does not apply."""
     rows = list(rows)
     columns = to_columns(rows)
     return {

@@ -1,0 +1,55 @@
+"""Fetching public data and models, with a quick, plain failure when they can't be reached."""
+
+import shutil
+import urllib.request
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reflectgym.cache import cached, fingerprint
+from reflectgym.errors import InputError
+from reflectgym.progress import note
+
+TIMEOUT_SECONDS = 5
+
+
+class Unreachable(InputError):
+    """The caller adds the remedy, since it knows the setting that names a local copy."""
+
+
+def hub_snapshot(repo: str, patterns: Sequence[str], repo_type: str = "dataset") -> Path:
+    """Download files of a Hugging Face repository. An earlier download serves when the hub is unreachable."""
+    from huggingface_hub import HfApi, snapshot_download
+
+    request = {"repo_id": repo, "repo_type": repo_type, "allow_patterns": list(patterns)}
+    try:
+        # The download itself retries for minutes, so ask once first.
+        HfApi().repo_info(repo, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
+        return Path(snapshot_download(**request))  # type: ignore[call-overload]
+    except Exception as error:
+        try:
+            return Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
+        except Exception:
+            raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({_reason(error)}).") from error
+
+
+def download_files(urls: Mapping[str, str]) -> Path:
+    """A cached folder that holds each URL under its relative name."""
+
+    def write(folder: Path) -> None:
+        for name, url in urls.items():
+            note(f"Downloading {url}")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with (
+                    urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source,
+                    (folder / name).open("wb") as file,
+                ):
+                    shutil.copyfileobj(source, file)
+            except OSError as error:
+                raise Unreachable(f"Can't download {url} ({_reason(error)}).") from error
+
+    return cached("downloads", fingerprint([dict(urls)]), write, lambda folder: folder)
+
+
+def _reason(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

@@ -1,0 +1,160 @@
+"""Environments whose tasks come from files: finding the data, and keeping its splits apart."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from reflectgym.cache import stable_number
+from reflectgym.envs.base import ToolEnv
+from reflectgym.envs.settings import EnvSettings
+from reflectgym.episode import Task
+from reflectgym.errors import InputError, did_you_mean
+from reflectgym.files import RECORD_SUFFIXES, read_records, suffix_of
+from reflectgym.hub import Unreachable
+from reflectgym.progress import note
+
+T = TypeVar("T")
+
+WHOLE_FILE = "file"
+VALIDATION_SHARE = 0.1
+MAX_VALIDATION_TASKS = 500
+
+
+@dataclass
+class DataSettings(EnvSettings):
+    data: str | None = None  # a file or a folder; None: $REFLECTGYM_DATA/<name>, or else the public source
+    hold_out: bool = False  # a single file is training data to carve validation from, not the split to play
+
+
+class DataEnv(ToolEnv):
+    """A subclass gives `read` and `download`. Validation is carved from train where there is none."""
+
+    Settings = DataSettings
+    splits: dict[str, list[Task]]
+
+    def read(self, path: Path) -> dict[str, list[Task]]:
+        """The tasks of a file or a folder, by split. A file with no splits of its own is `WHOLE_FILE`."""
+        raise NotImplementedError
+
+    def download(self) -> Path:
+        """Fetch the public source, with the helpers in `reflectgym.hub`."""
+        raise InputError(f"{self.name} has no public source. Set env.data= to your file or folder.")
+
+    def carve_key(self, task: Task) -> str:
+        """Tasks with one key stay on one side of the line between train and validation."""
+        return question_key(task)
+
+    def prepare(self) -> None:
+        self.data_path = self._locate()
+        self.splits = self.read(self.data_path)
+        for split, tasks in self.splits.items():
+            if len({task.id for task in tasks}) < len(tasks):
+                ids = sorted(task.id for task in tasks)
+                twice = next(first for first, second in zip(ids, ids[1:], strict=False) if first == second)
+                raise InputError(f"The id {twice} stands twice in the {split} split of {self.data_path}.")
+        if self.settings.hold_out and WHOLE_FILE in self.splits:
+            self.splits = {"train": self.splits[WHOLE_FILE]}
+        if "train" in self.splits:
+            self._separate_train()
+        if self.report_split not in self.splits and "validation" in self.splits:
+            self.report_split = "validation"
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        if WHOLE_FILE in self.splits:
+            return self.splits[WHOLE_FILE]
+        if split not in self.splits:
+            known = ", ".join(self.splits)
+            raise InputError(
+                f"{self.data_path} has no {split} split, only: {known}.{did_you_mean(split, self.splits)}"
+            )
+        return self.splits[split]
+
+    def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        protocol = {**super().protocol(tasks), "data": str(self.data_path)}
+        return {**protocol, "split": WHOLE_FILE} if WHOLE_FILE in self.splits else protocol
+
+    def _locate(self) -> Path:
+        if self.settings.data is not None:
+            path = Path(self.settings.data).expanduser()
+            if not path.exists():
+                raise InputError(
+                    f"env.data={path} does not exist. Give a file or a folder of {self.name} data."
+                )
+            return path.resolve()
+        root = os.environ.get("REFLECTGYM_DATA")
+        if root and (path := Path(root, self.name).expanduser()).exists():
+            return path.resolve()
+        try:
+            return self.download()
+        except Unreachable as error:
+            raise InputError(
+                f"{error} Download the data, and set env.data= to it, "
+                f"or set REFLECTGYM_DATA to a folder that holds {self.name}/."
+            ) from error
+
+    def _separate_train(self) -> None:
+        held_out = {
+            question_key(t) for split, tasks in self.splits.items() if split != "train" for t in tasks
+        }
+        train = [task for task in self.splits["train"] if question_key(task) not in held_out]
+        if dropped := len(self.splits["train"]) - len(train):
+            note(f"{dropped} train tasks also stand in a held-out split, and are left out of training.")
+        if "validation" not in self.splits:
+            keys = sorted(
+                {self.carve_key(task) for task in train}, key=lambda key: stable_number("carve", key)
+            )
+            count = min(MAX_VALIDATION_TASKS, max(1, round(VALIDATION_SHARE * len(keys))), len(keys) - 1)
+            carved = set(keys[:count])
+            self.splits["validation"] = [task for task in train if self.carve_key(task) in carved]
+            train = [task for task in train if self.carve_key(task) not in carved]
+        self.splits["train"] = train
+
+
+def question_key(task: Task) -> str:
+    """The same for one question under any id, so that a copy of a trained task is still recognised."""
+    return f"{stable_number(' '.join(task.question.lower().split())):016x}"
+
+
+def files_by_split(path: Path, split_of_word: Mapping[str, str]) -> dict[str, list[Path]]:
+    """Sort a folder's data files into splits by the words in their names."""
+    if path.is_file():
+        return {WHOLE_FILE: [path]}
+    files = sorted(
+        file
+        for file in path.iterdir()
+        if file.is_file() and suffix_of(file) in RECORD_SUFFIXES and not file.name.startswith(".")
+    )
+    splits: dict[str, list[Path]] = {}
+    for file in files:
+        words = re.findall(r"[a-z]+", file.name.lower())
+        if split := next((split for word, split in split_of_word.items() if word in words), None):
+            splits.setdefault(split, []).append(file)
+    if not splits:
+        raise InputError(
+            f"{path} has no JSON, JSON Lines or Parquet file named for a split ({', '.join(split_of_word)}). "
+            "Rename the files, or set env.data= to one of them."
+        )
+    return splits
+
+
+def read_rows(files: Iterable[Path], read_row: Callable[[dict[str, Any]], T], layout: str) -> list[T]:
+    """Apply `read_row` to every row. A row that it can't read is reported with the layout that is expected."""
+    items = []
+    for file in files:
+        for number, row in enumerate(read_records(file), 1):
+            try:
+                items.append(read_row(row))
+            except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
+                cause = f"has no {error}" if isinstance(error, KeyError) else f"can't be read ({error})"
+                raise InputError(f"Row {number} of {file} {cause}. Expected {layout}.") from error
+    return items
+
+
+def text_field(row: Mapping[str, Any], name: str) -> str:
+    value = row[name]
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"{name} is {value!r:.40}, not text")
+    return str(value).strip()

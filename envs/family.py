@@ -1,0 +1,116 @@
+"""What a family of tasks tells the loop. Only `load_tasks` and some tools are required."""
+
+import random
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from reflectgym.actions import Call
+from reflectgym.cache import stable_number
+from reflectgym.envs.plan import write_plan
+from reflectgym.envs.settings import EnvSettings
+from reflectgym.episode import Episode, Need, Task, ToolSpec
+from reflectgym.rewards.metrics import exact_match, same_value
+from reflectgym.tools.calls import argument_problem
+from reflectgym.tools.tool import Tool, ToolResult
+
+_OFF_TOPIC = (
+    "The ferry timetable changes on the first of the month.",
+    "Store the paint in a cool, dry place.",
+    "This page has been moved to the archive.",
+)
+
+
+class TaskFamily:
+    Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    metric: str = "success"  # the official metric, which the answer reward reads
+    grade_names: tuple[str, ...] = ("success",)  # all are 0 for an episode with no answer
+    report_split: str = "test"  # what a run is evaluated on
+    answer_form: str = ""  # a sentence for the prompt
+    single_turn: bool = False  # one action, whose calls get no feedback
+
+    episode: Episode
+
+    # Tasks
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        raise NotImplementedError
+
+    def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
+        """A fixed sample. Files are often sorted by level or type, which would bias their first rows."""
+        return sorted(tasks, key=lambda task: stable_number("subset", task.id))[:limit]
+
+    def describe_data(self) -> dict[str, Any]:
+        """What else a result's protocol must say for two scores to be comparable."""
+        return {}
+
+    # Tools
+
+    def shared_tools(self) -> Iterable[Tool]:
+        """Tools with no state. Called once, however many episodes are played."""
+        return ()
+
+    def episode_tools(self, task: Task) -> Iterable[Tool]:
+        """Tools whose state is private to an episode. Called at every reset: assign that state anew here."""
+        return ()
+
+    def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
+        return argument_problem(spec, arguments)
+
+    def alternatives(self, call: Call) -> list[Call]:
+        """Calls to other tools that do the same job. Only a tool that has one can go down."""
+        return []
+
+    def irrelevant_result(self, call: Call, generator: random.Random) -> str:
+        return generator.choice(_OFF_TOPIC)
+
+    # Judging
+
+    def grade(self, answer: str) -> dict[str, float]:
+        return {"success": max(exact_match(answer, gold) for gold in self.episode.task.answers)}
+
+    def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
+        """The open needs that a successful call meets: any evidence it brings, and one call to be made."""
+        allowed = {index: need for index, need in open_needs.items() if need.allows(call.name)}
+        found = [index for index, need in allowed.items() if need.evidence in result.evidence]
+        made = [index for index, need in allowed.items() if need.evidence is None and _accepts(need, call)]
+        return (*found, *made[:1])
+
+    def is_neutral(self, call: Call, result: ToolResult) -> bool:
+        """Whether the labels can't judge this successful call, which met no need."""
+        return False
+
+    # Scripted play
+
+    def gold_answer(self, task: Task) -> str:
+        return task.answers[0]
+
+    def can_be_met(self, need: Need) -> bool:
+        return True
+
+    def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
+        """The next call to imitate, made only from `seen`: the question and the results so far."""
+        return next(
+            (need.call for need in open_needs if _comes_from(need.call.arguments, seen.lower())), None
+        )
+
+    def thought(self, call: Call) -> str:
+        return f"I will call {call.name}."
+
+    def plan(self, question: str) -> str:
+        """A plan written from the question alone."""
+        names = dict.fromkeys(re.findall(r"(?<= )[A-Z]\w+(?: [A-Z]\w+)*", question))
+        return write_plan("do the task", list(names)[:4], "an answer", ["use the tools", "answer"])
+
+
+def _accepts(need: Need, call: Call) -> bool:
+    accepted = need.accepted or {name: [value] for name, value in need.call.arguments.items()}
+    return call.arguments.keys() == accepted.keys() and all(
+        any(same_value(call.arguments[name], value) for value in values) for name, values in accepted.items()
+    )
+
+
+def _comes_from(value: Any, seen: str) -> bool:
+    if isinstance(value, dict | list):
+        return all(_comes_from(item, seen) for item in (value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, bool) or str(value).lower() in seen

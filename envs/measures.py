@@ -1,0 +1,55 @@
+"""What a finished episode shows about tool use, each from 0 to 1. A measure that doesn't apply is left out."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from reflectgym.episode import CallResult, Due, Episode, Status
+from reflectgym.rewards.reflection import true_verdicts
+
+_PASSING = (Status.TIMEOUT, Status.RATE_LIMITED)
+
+
+def measure(episode: Episode) -> dict[str, float]:
+    results, needs = episode.results, episode.task.needs
+    ran = [result for result in results if result.status not in (Status.MALFORMED, Status.UNKNOWN_TOOL)]
+    samples: dict[str, Sequence[float]] = {
+        "needs_met": [index in episode.met for index in range(len(needs or ()))],
+        "tool_call_rate": [bool(ran)],
+        "wasted_call_rate": [result.wasted for result in results],
+        "repeated_call_rate": [_repeats(result, results[:index]) for index, result in enumerate(results)],
+        "recovery_rate": list(_recoveries(episode)),
+    }
+    return {name: sum(values) / len(values) for name, values in samples.items() if values}
+
+
+def judged_verdicts(episode: Episode) -> Iterator[tuple[str, bool]]:
+    """(the truth, whether the policy said it), for each reflection due that has one true verdict."""
+    for previous, step in pairwise(episode.steps):
+        truths = true_verdicts(previous.results) if step.due == Due.REFLECTION else set()
+        if step.due == Due.REVIEW and previous.grade:
+            truths = {"right" if previous.grade["success"] else "wrong"}
+        if len(truths) == 1:
+            truth = truths.pop()
+            yield truth, step.action.reflection is not None and step.action.reflection.verdict == truth
+
+
+def _repeats(result: CallResult, earlier: Sequence[CallResult]) -> bool:
+    """Trying again after a fault or a time-out is no repeat."""
+    return any(
+        other.call == result.call and not other.fault and other.status not in _PASSING for other in earlier
+    )
+
+
+def _recoveries(episode: Episode) -> Iterator[bool]:
+    """For each fault on a tool that an open need allowed: was such a need met afterwards?"""
+    results, needs = episode.results, episode.task.needs
+    met: set[int] = set()
+    for position, result in enumerate(results):
+        met.update(result.met)
+        later = results[position + 1 :]
+        if result.fault and needs is None:
+            yield any(other.neutral for other in later)
+        elif result.fault and needs:
+            blocked = {i for i, need in enumerate(needs) if i not in met and need.allows(result.call.name)}
+            if blocked:
+                yield any(blocked.intersection(other.met) for other in later)

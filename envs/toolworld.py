@@ -1,0 +1,135 @@
+"""ToolWorld: chains of dependent calls in a generated world. It needs no data."""
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from reflectgym.actions import Call
+from reflectgym.cache import stable_number
+from reflectgym.envs.base import ToolEnv
+from reflectgym.envs.plan import write_plan
+from reflectgym.envs.settings import EnvSettings
+from reflectgym.envs.world import MAX_TOOLS, Relation, World
+from reflectgym.episode import Need, Task, ToolSpec
+from reflectgym.errors import InputError, ToolError, check_choice, check_range
+from reflectgym.tools.tool import Tool, ToolResult
+
+SPLITS = ("train", "validation", "test", "unseen_tools")
+MAX_HOPS = 5
+HELD_OUT_TASKS = 500
+DRAWS = 50  # for a question that the split doesn't have yet
+
+
+@dataclass
+class ToolWorldSettings(EnvSettings):
+    seed: int = 0  # of the world, not of the run: runs with different seeds face the same tasks
+    tools: int = 8
+    hops: list[int] = field(default_factory=lambda: [1, 2])  # tasks take these lengths in turn
+    train_tasks: int = 4000
+    max_steps: int = 0  # 0: the longest chain, the answer and two to spare; with retrieval, more for searches
+
+    def __post_init__(self) -> None:
+        if not self.hops:
+            raise InputError("env.hops is empty. Give lengths of chains, such as env.hops=[1,2].")
+        for hops in self.hops:
+            check_range("env.hops", hops, 1, MAX_HOPS)
+        check_range("env.tools", self.tools, 5, MAX_TOOLS)
+        check_range("env.train_tasks", self.train_tasks, 1, 1_000_000)
+        self.max_steps = self.max_steps or max(self.hops) * (2 if self.tools > self.k else 1) + 3
+        super().__post_init__()
+
+
+class ToolWorld(ToolEnv):
+    Settings = ToolWorldSettings
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        check_choice("split", split, SPLITS)
+        unseen, settings = split == "unseen_tools", self.settings
+        self.world = World(settings.seed, "test" if unseen else split, settings.tools, unseen)
+        self._relation_of = {name: relation for relation in self.world.relations for name in relation.tools}
+        self._leaving: dict[str, list[Relation]] = {}
+        for relation in self.world.relations:
+            self._leaving.setdefault(relation.source, []).append(relation)
+        generator = random.Random(stable_number(settings.seed, split))
+        tasks, asked = [], set()
+        for index in range(settings.train_tasks if split == "train" else HELD_OUT_TASKS):
+            hops = settings.hops[index % len(settings.hops)]
+            for _ in range(DRAWS):
+                task = self._draw(f"{split}-{index}", hops, generator)
+                if split == "train" or task.question not in asked:
+                    break
+            else:
+                break  # a small world has no new question left, and repeats would narrow an interval falsely
+            asked.add(task.question)
+            tasks.append(task)
+        return tasks
+
+    def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
+        return tasks[:limit]  # already in random order, with each length in turn
+
+    def shared_tools(self) -> Iterable[Tool]:
+        for name, relation in self._relation_of.items():
+            source = relation.source
+            schema = {"type": "object", "properties": {source: {"type": "string"}}, "required": [source]}
+            spec = ToolSpec(name, f"the {relation.phrase} of a {source}", schema)
+            yield Tool(spec, partial(_look_up, self.world, relation))
+
+    def alternatives(self, call: Call) -> list[Call]:
+        return [
+            Call(name, call.arguments) for name in self._relation_of[call.name].tools if name != call.name
+        ]
+
+    def irrelevant_result(self, call: Call, generator: random.Random) -> str:
+        relation = generator.choice(self.world.relations)
+        others = [
+            name for name in self.world.entities[relation.source] if name not in call.arguments.values()
+        ]
+        return _look_up(self.world, relation, **{relation.source: generator.choice(others)}).text
+
+    def thought(self, call: Call) -> str:
+        if call.name not in self._relation_of:
+            return super().thought(call)
+        return f"I need the {self._relation_of[call.name].phrase}."
+
+    def plan(self, question: str) -> str:
+        *phrases, name = (
+            question.removeprefix("Name the ").removesuffix(".").replace(" of the ", " of ").split(" of ")
+        )
+        return write_plan(
+            f"name the {phrases[0]}", [name], "a name", [f"find the {p}" for p in reversed(phrases)]
+        )
+
+    def _draw(self, task_id: str, hops: int, generator: random.Random) -> Task:
+        while True:
+            relation = generator.choice(self.world.relations)
+            names, chain = [generator.choice(self.world.entities[relation.source])], []
+            while True:
+                chain.append(relation)
+                names.append(self.world.follow(relation, names[-1]))
+                if len(chain) == hops or relation.target not in self._leaving:
+                    break
+                relation = generator.choice(self._leaving[relation.target])
+            # A name that came twice would let the answer be copied, or a call be skipped.
+            if len(set(names)) == hops + 1:
+                break
+        steps = list(zip(chain, names, strict=False))
+        return Task(
+            id=task_id,
+            question="Name " + "".join(f"the {link.phrase} of " for link in reversed(chain)) + f"{names[0]}.",
+            answers=(names[-1],),
+            needs=tuple(
+                Need(Call(link.tools[0], {link.source: name}), link.tools[1:], f"{link.phrase}:{name}")
+                for link, name in steps
+            ),
+            tags={"hops": str(hops)},
+            extra={"subquestions": [f"the {link.phrase} of {name}" for link, name in steps]},
+        )
+
+
+def _look_up(world: World, relation: Relation, /, **arguments: str) -> ToolResult:
+    name = arguments[relation.source].strip().capitalize()
+    if world.type_of.get(name) != relation.source:
+        raise ToolError(f"No {relation.source} is named {name[:40]}.")
+    text = f"The {relation.phrase} of {name} is {world.follow(relation, name)}."
+    return ToolResult(text, evidence=(f"{relation.phrase}:{name}",))

@@ -1,0 +1,107 @@
+"""Running many sequences through a Hugging Face model as one row of tokens, with no padding.
+
+Every layer but attention treats tokens alone, so only attention needs to know which tokens belong together.
+A `Layout` tells it. Called without one, the model behaves as it always did.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+IMPLEMENTATION = "reflectgym_sdpa"
+
+
+class Layout(Protocol):
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Each tensor, and the result, is [heads, tokens, head size]."""
+        ...
+
+
+def is_packed(model: Any) -> bool:
+    return model.config._attn_implementation == IMPLEMENTATION
+
+
+def enable_packing(model: Any) -> str | None:
+    """Switch a model to packed attention, or return why that would not be exact."""
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if unusual := kinds - {"full_attention", "attention"}:
+        return f"it has {', '.join(sorted(unusual))} layers"
+    if not kinds and getattr(config, "sliding_window", None):
+        return "it has a sliding window"
+    if model.config._attn_implementation != "sdpa" or not model.is_backend_compatible():
+        return "its attention is of its own kind"
+    model.set_attn_implementation(IMPLEMENTATION)
+    probe = _Probe()
+    try:
+        with torch.no_grad():
+            run_packed(model, [0], [0], [0], probe)
+    except (NotImplementedError, TypeError):
+        probe.layers.clear()
+    if probe.layers != list(range(config.num_hidden_layers)):
+        model.set_attn_implementation("sdpa")
+        return "not all its layers are plain attention"
+    return None
+
+
+def run_packed(
+    model: Any, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int], layout: Layout
+) -> Tensor:
+    """The logits at the indices `keep`, as [len(keep), vocabulary]."""
+    device = next(model.parameters()).device
+    return model(
+        input_ids=torch.tensor([ids], device=device),
+        position_ids=torch.tensor([positions], device=device),
+        # A 4D mask is passed through untouched, which stops the model from building its own.
+        attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
+        logits_to_keep=torch.tensor(keep, device=device),
+        use_cache=False,
+        layout=layout,
+    ).logits[0]
+
+
+def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """Causal attention where the queries are the last tokens of the keys' sequence."""
+    queries, keys = query.shape[1], key.shape[1]
+    mask = None
+    if queries < keys:
+        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
+    return scaled_dot_product_attention(
+        query[None], key[None], value[None], mask, is_causal=mask is None, scale=scale, enable_gqa=True
+    )[0]
+
+
+class _Probe:
+    def __init__(self) -> None:
+        self.layers: list[int] = []
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        self.layers.append(layer)
+        return attend_to_prefix(query, key, value, scale)
+
+
+def _attention(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    layout: Layout | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    if layout is None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    if any(options.get(name) is not None for name in ("sliding_window", "softcap", "s_aux", "position_bias")):
+        raise NotImplementedError("Packed attention is plain causal attention.")
+    output = layout.attend(module.layer_idx, query[0], key[0], value[0], options.get("scaling"))
+    return output.transpose(0, 1)[None].contiguous(), None
+
+
+AttentionInterface.register(IMPLEMENTATION, _attention)
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

@@ -1,0 +1,137 @@
+"""Next-token logits for a changing batch of growing sequences, with key-value caches kept between calls."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from reflectgym.policies.attention import attend_to_prefix, run_packed
+
+GROWTH = 128  # tokens
+
+
+class PlainDecoder:
+    """One sequence at a time, each with the model's own cache. It serves any architecture."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self._caches: dict[int, tuple[Any, int]] = {}
+
+    def next_logits(self, sequences: Mapping[int, list[int]]) -> Tensor:
+        self._caches = {key: self._caches.get(key, (None, 0)) for key in sequences}
+        logits = []
+        for key, ids in sequences.items():
+            cache, known = self._caches[key]
+            new = torch.tensor([ids[known:]], device=self.model.device)
+            output = self.model(input_ids=new, cache=cache, use_cache=True, logits_to_keep=1)
+            self._caches[key] = (output.cache, len(ids))
+            logits.append(output.logits[0, -1])
+        return torch.stack(logits)
+
+
+@dataclass(frozen=True)
+class _Prefill:
+    """A slot that takes more than its next token: `[held, start)` is copied, and `[start, end)` computed."""
+
+    slot: int
+    donor: int
+    held: int
+    start: int
+    end: int
+    offset: int  # of its first computed token in the packed row
+
+
+class PackedDecoder:
+    """One pass serves sequences that are decoding and sequences that are reading an observation.
+
+    Each sequence has a slot in one cache. A prefix that any slot holds is copied, never computed again.
+    """
+
+    def __init__(self, model: Any, slots: int) -> None:
+        self.model = model
+        self._tokens = np.full((slots, 0), -1)  # what each slot holds
+        self._lengths = [0] * slots
+        self._slot_of: dict[int, int] = {}
+        self._layers: dict[int, list[Tensor]] = {}  # keys and values: [slots, heads, capacity, head size]
+
+    def next_logits(self, sequences: Mapping[int, list[int]]) -> Tensor:
+        """A key's sequence may only grow from one call to the next. A key that is left out frees its slot."""
+        count, longest = len(sequences), max(map(len, sequences.values()))
+        if longest > self._tokens.shape[1]:
+            extra = longest + GROWTH - self._tokens.shape[1]
+            self._tokens = np.pad(self._tokens, ((0, 0), (0, extra)), constant_values=-1)
+        # Live sequences fill the first slots, so that attention reads one slice of the cache.
+        staying = {key: slot for key, slot in self._slot_of.items() if key in sequences and slot < count}
+        free = iter(sorted(set(range(count)) - set(staying.values())))
+        self._slot_of = {key: staying[key] if key in staying else next(free) for key in sequences}
+
+        decoding = [key for key, slot in staying.items() if len(sequences[key]) == self._lengths[slot] + 1]
+        ids = [sequences[key][-1] for key in decoding]
+        positions = [len(sequences[key]) - 1 for key in decoding]
+        slots = [staying[key] for key in decoding]
+        self._tokens[slots, positions] = ids
+        device = self.model.device
+        self._decoding = torch.tensor([slots, positions], dtype=torch.long, device=device)
+        last = {key: index for index, key in enumerate(decoding)}
+        self._prefills = []
+        for key, sequence in sequences.items():
+            if key not in last:
+                prefill = self._plan_prefill(self._slot_of[key], sequence, len(ids))
+                self._prefills.append(prefill)
+                ids += sequence[prefill.start :]
+                positions += range(prefill.start, prefill.end)
+                last[key] = len(ids) - 1
+            self._lengths[self._slot_of[key]] = len(sequence)
+        lengths = torch.tensor(self._lengths[:count], device=device)
+        self._visible = (torch.arange(longest, device=device) < lengths[:, None])[:, None, None]
+        return run_packed(self.model, ids, positions, [last[key] for key in sequences], self)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        stores = self._stores(layer, key, value)
+        slots, positions = self._decoding
+        outputs = []
+        if len(slots):
+            for store, new in zip(stores, (key, value), strict=True):
+                store[slots, :, positions] = new[:, : len(slots)].transpose(0, 1)
+            outputs.append(self._attend_one_token(query[:, : len(slots)], stores, scale))
+        for fill in self._prefills:
+            own = slice(fill.offset, fill.offset + fill.end - fill.start)
+            for store, new in zip(stores, (key, value), strict=True):
+                if fill.held < fill.start:
+                    store[fill.slot, :, fill.held : fill.start] = store[fill.donor, :, fill.held : fill.start]
+                store[fill.slot, :, fill.start : fill.end] = new[:, own]
+            keys, values = (store[fill.slot, :, : fill.end] for store in stores)
+            outputs.append(attend_to_prefix(query[:, own], keys, values, scale))
+        return torch.cat(outputs, 1)
+
+    def _attend_one_token(self, query: Tensor, stores: list[Tensor], scale: float | None) -> Tensor:
+        slots, (count, *_, longest) = self._decoding[0], self._visible.shape
+        keys, values = (store[:count, :, :longest] for store in stores)
+        queries = query.new_zeros(count, query.shape[0], query.shape[2])
+        queries[slots] = query.transpose(0, 1)
+        # Heads that share keys act as several queries of one head, so the cache is read once.
+        grouped = queries.unflatten(1, (keys.shape[1], -1))
+        output = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
+        return output.flatten(1, 2)[slots].transpose(0, 1)
+
+    def _plan_prefill(self, slot: int, sequence: list[int], offset: int) -> _Prefill:
+        matches = self._tokens[:, : len(sequence)] == sequence
+        matches[:, -1] = False  # the last token is always computed, for its logits
+        shared = matches.argmin(1)
+        donor = int(shared.argmax())
+        self._tokens[slot, : len(sequence)] = sequence
+        self._tokens[slot, len(sequence) :] = -1
+        return _Prefill(slot, donor, int(shared[slot]), int(shared[donor]), len(sequence), offset)
+
+    def _stores(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
+        slots, capacity = self._tokens.shape
+        old = self._layers.get(layer, [])
+        if not old or old[0].shape[2] < capacity:
+            self._layers[layer] = [x.new_zeros(slots, x.shape[0], capacity, x.shape[2]) for x in (key, value)]
+            for grown, store in zip(self._layers[layer], old, strict=False):
+                grown[:, :, : store.shape[2]] = store
+        return self._layers[layer]

@@ -1,0 +1,37 @@
+"""The answer is correct by the task's official metric, complete, and supported by results that met needs."""
+
+import re
+
+from reflectgym.episode import Episode
+from reflectgym.rewards.metrics import normalise
+
+UNSUPPORTED_SHARE = 0.6
+REVISED_SHARE = 0.9
+# The least that an exactly right answer can score.
+FLOOR = UNSUPPORTED_SHARE * REVISED_SHARE
+
+
+def answer_reward(episode: Episode) -> float:
+    answered = episode.answered
+    if not answered:
+        return 0.0
+    score = (answered[-1].grade or {})[episode.metric]
+    if 0 < score < 1 and episode.task.answers:
+        answer = episode.answer or ""
+        score *= max(_completeness(answer, gold) * _brevity(answer, gold) for gold in episode.task.answers)
+    needs = episode.task.needs
+    support = len(episode.met) / len(needs) if needs else 1.0
+    revision = REVISED_SHARE if len(answered) > 1 else 1.0
+    return score * revision * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+
+
+def _completeness(answer: str, gold: str) -> float:
+    """The share of a several-part answer's parts that are there."""
+    words = set(normalise(answer).split())
+    parts = [set(normalise(part).split()) for part in re.split(r", |; | and ", gold)]
+    return sum(bool(part & words) or not part for part in parts) / len(parts)
+
+
+def _brevity(answer: str, gold: str) -> float:
+    """Under F1 alone, listing k candidates earns 2/(k+1), which beats the 1/k of choosing one."""
+    return min(1.0, len(normalise(gold).split()) / max(1, len(normalise(answer).split())))

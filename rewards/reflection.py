@@ -1,0 +1,87 @@
+"""The verdict is what really happened, `next` suits it, and the action does what `next` said."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from reflectgym.actions import NEXT_MOVES, Action
+from reflectgym.episode import CallResult, Due, Episode, Status, Step
+
+CHECKS = 3  # verdict, next, follow-through: saying nothing fails them all
+
+# `finish` always suits. Giving up costs elsewhere; costing here too would pay for a needless last call.
+SUITABLE_MOVES = {
+    Status.OK: {"continue", "fix_arguments", "switch_tool"},  # a useless result
+    Status.MALFORMED: {"fix_arguments"},
+    Status.UNKNOWN_TOOL: {"switch_tool"},
+    Status.BAD_ARGUMENTS: {"fix_arguments", "switch_tool"},
+    Status.FAILED: {"fix_arguments", "switch_tool"},
+    Status.TIMEOUT: {"retry", "switch_tool"},
+    Status.RATE_LIMITED: {"retry", "switch_tool"},
+    Status.UNAVAILABLE: {"switch_tool"},
+}
+
+
+def reflection_reward(episode: Episode) -> float | None:
+    if episode.reflection == "off":
+        return None
+    if not episode.steps:
+        return 0.0
+    faults = 0
+    for previous, step in pairwise(episode.steps):
+        if step.due == Due.REFLECTION:
+            faults += _reflection_faults(previous.results, step.action)
+        elif step.due == Due.REVIEW:
+            faults += _review_faults(previous, step.action)
+    return 0.5**faults
+
+
+def true_verdicts(results: Sequence[CallResult]) -> set[str]:
+    """The verdicts that are true of one step's results."""
+    verdicts = {"useful"} if any(result.met or result.neutral for result in results) else set()
+    if any(result.status != Status.OK for result in results):
+        return verdicts | {"error"}
+    return verdicts if any(result.met for result in results) else verdicts | {"useless"}
+
+
+def suitable_moves(results: Sequence[CallResult]) -> set[str]:
+    moves = {"finish"}
+    for result in results:
+        if result.met:
+            moves.add("continue")
+        elif result.fault and result.status == Status.OK:
+            moves.update(NEXT_MOVES)  # the policy can't tell this fault from an ordinary result
+        else:
+            moves.update(SUITABLE_MOVES[result.status])
+    return moves
+
+
+def _reflection_faults(results: Sequence[CallResult], action: Action) -> int:
+    reflection = action.reflection
+    if reflection is None:
+        return CHECKS
+    return (
+        (reflection.verdict not in true_verdicts(results))
+        + (reflection.next not in suitable_moves(results))
+        + (not follows(reflection.next, results, action))
+    )
+
+
+def follows(move: str | None, results: Sequence[CallResult], action: Action) -> bool:
+    if move == "finish" or not action.calls:
+        return move == "finish" and action.answer is not None
+    call, earlier = action.calls[0], [result.call for result in results]
+    repeats = call in earlier
+    same_tool = any(call.name == other.name or other.problem for other in earlier)
+    return {
+        "continue": not repeats,
+        "retry": repeats,
+        "fix_arguments": same_tool and not repeats,
+        "switch_tool": any(call.name != other.name for other in earlier) and not repeats,
+    }.get(move or "", False)
+
+
+def _review_faults(answered: Step, action: Action) -> int:
+    assert answered.grade is not None
+    if action.reflection is None:
+        return CHECKS
+    return action.reflection.verdict != ("right" if answered.grade["success"] else "wrong")

@@ -1,0 +1,96 @@
+"""The weighted set of reward modules that scores an environment's episodes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from reflectgym.episode import Episode
+from reflectgym.errors import InputError, RewardError, check_range, did_you_mean
+from reflectgym.plugins import load_attribute
+from reflectgym.progress import warn
+from reflectgym.rewards.answer import FLOOR, answer_reward
+from reflectgym.rewards.format import format_reward
+from reflectgym.rewards.parameters import parameters_reward
+from reflectgym.rewards.reflection import reflection_reward
+from reflectgym.rewards.tool_match import tool_match_reward
+
+RewardFunction = Callable[[Episode], float | None]
+
+BUILT_IN: dict[str, tuple[RewardFunction, float]] = {
+    "format": (format_reward, 0.10),
+    "tool_match": (tool_match_reward, 0.15),
+    "parameters": (parameters_reward, 0.15),
+    "reflection": (reflection_reward, 0.10),
+    "answer": (answer_reward, 1.00),
+}
+OWN_WEIGHT = 0.1
+
+
+@dataclass
+class RewardSettings:
+    weight: float | None = None  # None: the built-in module's weight, or 0.1 for the user's own
+    function: Any = None  # "package.module:function", or the function itself; None for a built-in module
+    binary: bool = False  # full credit or none
+
+
+def default_rewards() -> dict[str, RewardSettings]:
+    return {name: RewardSettings(weight) for name, (_, weight) in BUILT_IN.items()}
+
+
+class Rubric:
+    def __init__(self, settings: Mapping[str, RewardSettings] | None = None) -> None:
+        self._settings = {**default_rewards(), **(settings or {})}
+        self._functions = {name: _function(name, module) for name, module in self._settings.items()}
+        self.weights = {name: _weight(name, module) for name, module in self._settings.items()}
+        process = sum(weight for name, weight in self.weights.items() if name != "answer")
+        if process >= FLOOR * self.weights["answer"]:
+            warn(
+                f"A wrong answer can outrank a right one: the other rewards weigh {process:g} together, "
+                f"and a right answer may earn as little as {FLOOR * self.weights['answer']:g}."
+            )
+
+    def scores(self, episode: Episode) -> dict[str, float]:
+        """Each module's score of the episode so far. Modules that don't apply are left out."""
+        scores = {}
+        for name, function in self._functions.items():
+            where = f"The reward {name!r}, on task {episode.task.id},"
+            try:
+                score = function(episode)
+            except Exception as error:
+                raise RewardError(f"{where} raised {type(error).__name__}: {error}") from error
+            if score is None:
+                continue
+            if not isinstance(score, Real) or not 0 <= score <= 1:
+                raise RewardError(f"{where} returned {score!r}. Return a number from 0 to 1, or None.")
+            scores[name] = float(math.isclose(score, 1) if self._settings[name].binary else score)
+        return scores
+
+    def change(self, before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float]:
+        """A step's reward from each module, so that an episode's rewards sum to its final weighted score."""
+        return {
+            name: weight * (after.get(name, 0.0) - before.get(name, 0.0))
+            for name, weight in self.weights.items()
+            if name in before or name in after
+        }
+
+
+def _function(name: str, settings: RewardSettings) -> RewardFunction:
+    function = settings.function
+    if function is None and name not in BUILT_IN:
+        raise InputError(
+            f"There is no reward named {name}.{did_you_mean(name, BUILT_IN)} "
+            f"To add your own, set rewards.{name}.function=package.module:function."
+        )
+    function = load_attribute(function) if isinstance(function, str) else function or BUILT_IN[name][0]
+    if not callable(function):
+        raise InputError(f"rewards.{name}.function={settings.function} is not a function.")
+    return function
+
+
+def _weight(name: str, settings: RewardSettings) -> float:
+    if settings.weight is None:
+        return BUILT_IN[name][1] if name in BUILT_IN else OWN_WEIGHT
+    check_range(f"rewards.{name}.weight", settings.weight, 0, 1e6)
+    return float(settings.weight)

@@ -1,0 +1,131 @@
+"""`search`, `retrieve` and `lookup` over a set of passages."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+from html import unescape
+
+from reflectgym.cache import fingerprint, stable_number
+from reflectgym.episode import ToolSpec
+from reflectgym.errors import ToolError
+from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever
+from reflectgym.tools.summary import split_sentences, summarise_text
+from reflectgym.tools.tool import Tool, ToolResult
+
+NEAR_TITLES = 3
+NEAR_TITLE_POOL = 20
+LOOKUP_SENTENCES = 3
+NO_RESULTS = "No results."
+
+
+@dataclass(frozen=True)
+class Passage:
+    title: str
+    text: str
+
+    @cached_property
+    def key(self) -> str:
+        """Data sets space one paragraph differently from row to row, so spacing is no part of its identity."""
+        return f"{stable_number(self.title, ''.join(self.text.split())):016x}"
+
+
+class Corpus:
+    def __init__(self, passages: Iterable[Passage], retriever: RetrieverSettings, save: bool = True) -> None:
+        self.passages: dict[str, Passage] = {}
+        for passage in passages:
+            self.passages.setdefault(passage.key, passage)
+        # Sorted, so that the order of the rows changes neither the fingerprint nor a tie.
+        self.passages = dict(sorted(self.passages.items()))
+        self._by_title: dict[str, list[Passage]] = {}
+        for passage in self.passages.values():
+            self._by_title.setdefault(_folded(passage.title), []).append(passage)
+        # The title stands twice because it names what the passage is about.
+        texts = {key: f"{p.title}. {p.title}. {p.text}" for key, p in self.passages.items()}
+        self.retriever: Retriever = build_retriever(retriever, texts, save=save)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint([list(self.passages)])
+
+    @cached_property
+    def ordered(self) -> list[Passage]:
+        return list(self.passages.values())
+
+    def titled(self, title: str) -> list[Passage]:
+        matches = self._by_title.get(_folded(title), [])
+        return [passage for passage in matches if passage.title == title] or matches
+
+    def search(self, query: str, k: int) -> list[Passage]:
+        """The best k passages. One whose title is the query comes first."""
+        ranked = [self.passages[hit.id] for hit in self.retriever.search(query, k)]
+        return list(dict.fromkeys(self.titled(query) + ranked))[:k]
+
+    def near_titles(self, title: str) -> list[str]:
+        titles = dict.fromkeys(passage.title for passage in self.search(title, NEAR_TITLE_POOL))
+        wanted = _folded(title)[:200]
+        return sorted(titles, key=lambda other: -SequenceMatcher(None, wanted, _folded(other)).ratio())[
+            :NEAR_TITLES
+        ]
+
+
+class Reader:
+    """One episode's tools over a corpus. It remembers the pages that it showed, for `lookup`."""
+
+    def __init__(self, corpus: Corpus, question: str, hits: int, budget: int) -> None:
+        self.corpus, self.question, self.hits, self.budget = corpus, question, hits, budget
+        self.opened: dict[Passage, str] = {}  # each page shown, and all that was shown of it
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool(_spec("search", "query", "Find pages by keywords."), self.search),
+            Tool(_spec("retrieve", "title", "Open the page with this title."), self.retrieve),
+            Tool(_spec("lookup", "keyword", "Find sentences in the pages opened so far."), self.lookup),
+        ]
+
+    def search(self, query: str) -> ToolResult:
+        return self._show(self.corpus.search(query, self.hits), query)
+
+    def retrieve(self, title: str) -> ToolResult:
+        if passages := self.corpus.titled(title):
+            return self._show(passages, title)
+        near = self.corpus.near_titles(title)
+        return ToolResult("No such page." + (f" Near titles: {'; '.join(near)}" if near else ""))
+
+    def lookup(self, keyword: str) -> ToolResult:
+        if not self.opened:
+            raise ToolError("No page is open. Call search or retrieve first.")
+        found = [
+            (passage, sentence.strip())
+            for passage in reversed(self.opened)
+            for sentence in split_sentences(passage.text)
+            if keyword.strip() and _folded(keyword) in _folded(sentence)
+        ][:LOOKUP_SENTENCES]
+        uncovered = [passage for passage, sentence in found if sentence not in self.opened[passage]]
+        for passage, sentence in found:
+            self.opened[passage] += sentence
+        lines = [f"[{passage.title}] {sentence}" for passage, sentence in found]
+        return ToolResult("\n".join(lines) or NO_RESULTS, _evidence(uncovered))
+
+    def _show(self, passages: list[Passage], query: str) -> ToolResult:
+        lines = []
+        for passage in passages:
+            # An equal share each, so that every page that counts as found was really shown.
+            share = self.budget // len(passages) - 1
+            line = summarise_text(f"[{passage.title}] {passage.text}", f"{query} {self.question}", share)
+            self.opened[passage] = self.opened.pop(passage, "") + line
+            lines.append(line)
+        return ToolResult("\n".join(lines) or NO_RESULTS, _evidence(passages))
+
+
+def _evidence(passages: Iterable[Passage]) -> tuple[str, ...]:
+    return tuple(key for passage in passages for key in (passage.key, passage.title))
+
+
+def _spec(name: str, argument: str, description: str) -> ToolSpec:
+    schema = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
+    return ToolSpec(name, description, schema)
+
+
+def _folded(text: str) -> str:
+    return " ".join(unescape(text).casefold().split())
