@@ -95,7 +95,7 @@ def _rank(specs: list[ToolSpec], query: str, k: int, settings: RetrieverSettings
 def _print_lines(listing: Listing) -> None:
     for spec, score in listing:
         extras = {"returns": spec.returns, "call_limit": spec.call_limit, "examples": spec.examples}
-        record = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+        record = {key: getattr(spec, key) for key in ("name", "description", "parameters")}
         record |= {key: value for key, value in extras.items() if value}
         print(json.dumps(record if score is None else record | {"score": score}))
 

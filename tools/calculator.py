@@ -76,13 +76,13 @@ def _bits(number: Fraction) -> int:
 
 
 def _power(base: Number, exponent: Number) -> Any:
-    exact = isinstance(base, Fraction) and _bits(base) * abs(exponent) <= 2 * MAX_BITS
+    exact = isinstance(base, Fraction) and _bits(base) * abs(Fraction(exponent)) <= 2 * MAX_BITS
     return base**exponent if exact else float(base) ** float(exponent)
 
 
 def _round(number: Number, places: Number = Fraction(0)) -> Number:
     """Halves go away from zero, as in school, not to the even neighbour."""
-    if places != int(places) or abs(places) > 100:
+    if places != int(places) or abs(int(places)) > 100:
         raise ValueError("round takes a whole number of places, up to 100")
     scale = Fraction(10) ** int(places)
     return math.floor(abs(Fraction(number)) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
@@ -110,10 +110,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max, "round": _round} | {
-    name: getattr(math, name)
-    for name in ("floor", "ceil", "sqrt", "exp", "log", "log10", "sin", "cos", "tan")
-}
+_FROM_MATH = ("floor", "ceil", "sqrt", "exp", "log", "log10", "sin", "cos", "tan")
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max, "round": _round}
+_FUNCTIONS |= {name: getattr(math, name) for name in _FROM_MATH}
 _USAGE = (
     "Use only numbers (no units or thousands separators), + - * / // % ** ( ), "
     f"{', '.join([*_CONSTANTS, *_FUNCTIONS])}."

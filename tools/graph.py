@@ -7,7 +7,7 @@ from pathlib import Path
 from reflectgym.errors import InputError, ToolError
 from reflectgym.files import RECORD_SUFFIXES, read_records, suffix_of
 from reflectgym.tools.documents import tool_from_function
-from reflectgym.tools.tables import MissingColumnsError, read_table
+from reflectgym.tools.tables import MissingColumnsError, match_key, read_table
 from reflectgym.tools.tool import Tool
 
 MAX_FACTS = 50
@@ -25,7 +25,7 @@ def graph_tool(triples: str | Path) -> Tool:
     facts_with: dict[tuple[int, str], set[int]] = defaultdict(set)
     for number, fact in enumerate(facts):
         for position, part in enumerate(fact):
-            facts_with[position, _key(part)].add(number)
+            facts_with[position, match_key(part)].add(number)
 
     def graph_query(subject: str = "", relation: str = "", object: str = "", start: int = 1) -> str:
         """Find facts (subject | relation | object) in a knowledge graph. Leave out the parts that you seek.
@@ -33,7 +33,7 @@ def graph_tool(triples: str | Path) -> Tool:
         Args:
             start: The number of the first fact to show.
         """
-        given = [(position, _key(part)) for position, part in enumerate((subject, relation, object))]
+        given = [(position, match_key(part)) for position, part in enumerate((subject, relation, object))]
         matches = [facts_with.get(key, set()) for key in given if key[1]]
         if not matches:
             raise ToolError("Give a subject, a relation or an object.")
@@ -50,10 +50,6 @@ def graph_tool(triples: str | Path) -> Tool:
     return tool_from_function(graph_query)
 
 
-def _key(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
-
-
 def _read_triples(path: Path) -> list[Triple]:
     triples = [tuple("" if part is None else str(part).strip() for part in row) for row in _read_rows(path)]
     if not triples:
@@ -68,7 +64,7 @@ def _read_triples(path: Path) -> list[Triple]:
 
 def _read_rows(path: Path) -> list[list[object]]:
     if suffix_of(path) in RECORD_SUFFIXES:
-        records = [{_key(name): value for name, value in row.items()} for row in read_records(path)]
+        records = [{match_key(name): value for name, value in row.items()} for row in read_records(path)]
         for names in COLUMN_NAMES:
             if records[0].keys() >= set(names):
                 return [[record.get(name) for name in names] for record in records]

@@ -94,9 +94,10 @@ def _caption(picture: Any) -> str:
     # Splitting into tiles costs up to 17 passes, for small print that OCR reads better.
     inputs = processor(text=prompt, images=[picture], do_image_splitting=False, return_tensors="pt")
     output = model.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
-    return " ".join(
-        processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True).split()
-    )
+    written = processor.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    caption = " ".join(written.split())
+    # The token limit can cut the last sentence short.
+    return caption if caption.endswith(".") else caption[: caption.rfind(". ") + 1] or caption
 
 
 def _recognise_text(picture: Any) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """A model's Python, run by Monty: an interpreter in a process of its own, with no files or network."""
 
+import ast
 import sys
-from typing import Any
 
 from reflectgym.errors import ToolError
 from reflectgym.tools.documents import tool_from_function
@@ -29,7 +29,7 @@ def python_tool(*, seconds: float = 3.0) -> Tool:
         """
         if len(code) > MAX_CODE_CHARS:
             raise ToolError(f"The code is over {MAX_CODE_CHARS:,} characters. Shorten it.")
-        printed = monty.CollectString(MAX_PRINTED_BYTES)
+        program, printed = _ending_in_text(code), monty.CollectString(MAX_PRINTED_BYTES)
         try:
             # A process for each call: calls share nothing, and nothing is left to close or to survive a fork.
             with (
@@ -38,7 +38,7 @@ def python_tool(*, seconds: float = 3.0) -> Tool:
                     limits=limits, os_policy={"sleep": "zero", "random_start": {"seed": 0}}
                 ) as session,
             ):
-                shown = _show(session, session.feed_run(code, print_callback=printed))
+                shown = session.feed_run(program, print_callback=printed) or ""
         except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
             raise ToolError(_clip(error.display("type-msg"))) from None
         except monty.MontyCrashedError as error:
@@ -49,9 +49,16 @@ def python_tool(*, seconds: float = 3.0) -> Tool:
     return tool_from_function(python)
 
 
-def _show(session: Any, value: Any) -> str:
-    # A small list that holds itself twice over has an enormous repr, so that too is made under the limits.
-    return "" if value is None else session.feed_run('f"{value!r}"', inputs={"value": value})
+def _ending_in_text(code: str) -> str:
+    """The program, made to give its last expression's repr, which can be huge and so needs the limits."""
+    try:
+        program = ast.parse(code)
+        if not (program.body and isinstance(last := program.body.pop(), ast.Expr)):
+            return code
+        ending = f"_last = ({ast.unparse(last)})\nNone if _last is None else f'{{_last!r}}'"
+        return f"{ast.unparse(program)}\n{ending}"
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise ToolError(f"SyntaxError: {error}") from None
 
 
 def _clip(text: str) -> str:

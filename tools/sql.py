@@ -1,6 +1,7 @@
 """Read-only SQL on the user's SQLite file."""
 
 import json
+import re
 import sqlite3
 import time
 from contextlib import closing
@@ -48,6 +49,8 @@ def sql_tool(database: str | Path, *, seconds: float = 5.0) -> Tool:
                 connection.setlimit(sqlite3.SQLITE_LIMIT_COLUMN, max_columns)
                 connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
                 connection.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, MAX_QUERY_BYTES)
+                for name in ("printf", "format"):
+                    connection.create_function(name, -1, _bounded_printf, deterministic=True)
                 connection.set_authorizer(_authorise)
                 connection.set_progress_handler(lambda: time.thread_time() > deadline, 1_000)
                 return _as_text(connection.execute(query))
@@ -92,6 +95,15 @@ def _authorise(action: int, name: str | None, *_: str | None) -> int:
     """The connection refuses writes itself. This closes the ways to other files and to its settings."""
     changes_settings = action == sqlite3.SQLITE_PRAGMA and str(name).lower() not in _READING_PRAGMAS
     return sqlite3.SQLITE_DENY if changes_settings or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
+
+
+def _bounded_printf(*arguments: Any) -> Any:
+    """SQLite repeats a character as often as `%.Nc` asks, past its length limit and deaf to the deadline."""
+    if re.search(r"%[^a-zA-Z%]*\.(\*|\d{5,})l*c", str(arguments[0])):
+        raise OverflowError  # which SQLite reports as a string that is too big
+    with closing(sqlite3.connect(":memory:")) as plain:
+        plain.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+        return plain.execute(f"SELECT printf({', '.join('?' * len(arguments))})", arguments).fetchone()[0]
 
 
 def _as_text(cursor: sqlite3.Cursor) -> str:

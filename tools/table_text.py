@@ -5,7 +5,7 @@ from pathlib import Path
 
 from reflectgym.errors import InputError, ToolError
 from reflectgym.tools.documents import tool_from_function
-from reflectgym.tools.tables import read_table
+from reflectgym.tools.tables import match_key, read_table
 from reflectgym.tools.tool import Tool
 
 MAX_ROWS = 20
@@ -15,7 +15,7 @@ def table_tool(table: str | Path) -> Tool:
     rows = read_table(table)
     if not rows:
         raise InputError(f"{table} has no rows under its header.")
-    searchable = ["\n".join(row.values()).casefold() for row in rows]
+    searchable = ["\n".join(map(match_key, row.values())) for row in rows]
 
     def table_to_text(contains: str = "", start: int = 1) -> str:
         """Read rows of a table as text.
@@ -26,7 +26,7 @@ def table_tool(table: str | Path) -> Tool:
         """
         if not 1 <= start <= len(rows):
             raise ToolError(f"start must be from 1 to {len(rows)}.")
-        wanted = contains.strip().casefold()
+        wanted = match_key(contains)
         found = [number for number in range(start, len(rows) + 1) if wanted in searchable[number - 1]]
         lines = [_sentence(number, rows[number - 1]) for number in found[:MAX_ROWS]]
         if len(found) > MAX_ROWS:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -25,7 +26,7 @@ class MissingColumnsError(InputError):
 
 
 def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str, str]]:
-    """The rows under the header. A required column is keyed as `required` spells it, the rest as the file does."""
+    """The rows under the header. A required column is keyed as `required` spells it."""
     path = Path(path).expanduser()
     text = read_text(path)
     tops = {separator: _top_rows(path, text, separator) for separator in SEPARATORS}
@@ -79,13 +80,14 @@ def _top_rows(path: Path, text: str, separator: str) -> list[Row]:
     return rows
 
 
-def _key(name: str) -> str:
-    return "_".join(name.casefold().split())
+def match_key(text: str) -> str:
+    """Equal for texts that differ only in case, spacing, underscores or how an accent is encoded."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
 
 
 def _find_named_header(path: Path, tops: dict[str, list[Row]], required: Sequence[str]) -> tuple[str, int]:
     def missing(cells: list[str]) -> list[str]:
-        return [name for name in required if _key(name) not in map(_key, cells)]
+        return [name for name in required if match_key(name) not in map(match_key, cells)]
 
     rows = [(separator, line, cells) for separator, top in tops.items() for line, cells in top]
     if not rows:
@@ -105,7 +107,8 @@ def _find_header(path: Path, tops: dict[str, list[Row]]) -> tuple[str, int]:
     for separator, top in tops.items():
         if widths := Counter(len(cells) for _, cells in top):
             width = max(widths, key=lambda width: (widths[width], width))
-            fits[separator] = (width > 1, widths[width], width)
+            split_rows = len(top) - widths[1] if width > 1 else 0
+            fits[separator] = (split_rows, widths[width], width)
     if not fits:
         raise InputError(f"{path} has no rows that can be read. Check that it is CSV or TSV.")
     separator = max(fits, key=lambda separator: fits[separator])
@@ -113,7 +116,9 @@ def _find_header(path: Path, tops: dict[str, list[Row]]) -> tuple[str, int]:
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in top]
     for index, (line, cells) in enumerate(top):
         has_index_column = not cells[0].strip() and filled[index] == len(cells) - 1
-        if len(cells) >= fits[separator][2] and (2 * filled[index] > max(filled) or has_index_column):
+        # A short row with the data right under it is a faulty header, and the data must not take its place.
+        stands_apart = len(cells) < fits[separator][2] and all(later != line + 1 for later, _ in top)
+        if not stands_apart and (2 * filled[index] > max(filled) or has_index_column):
             if index:
                 warn(f"Took line {line} of {path} as its header, and left out the lines above it.")
             return separator, line
@@ -121,8 +126,10 @@ def _find_header(path: Path, tops: dict[str, list[Row]]) -> tuple[str, int]:
 
 
 def _column_names(path: Path, header: list[str], required: Sequence[str]) -> list[str]:
-    spellings = {_key(name): name for name in required}
-    names = [spellings.get(_key(name), name.strip() or f"column {n}") for n, name in enumerate(header, 1)]
+    spellings = {match_key(name): name for name in required}
+    names = [
+        spellings.get(match_key(name), name.strip() or f"column {n}") for n, name in enumerate(header, 1)
+    ]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]}. Rename one.")
     return names

@@ -43,13 +43,15 @@ def web_search_tool(address: str, *, seconds: float = 12.0) -> Tool:
         # When its engines are blocked or down, SearXNG still answers 200, with no results.
         if not reply["results"] and (failed := reply.get("unresponsive_engines")):
             raise ServiceError(f"{service} found nothing while engines were failing: {failed}.")
-        found = [
-            f"{number}. {result.get('title') or ''} ({result.get('url')})\n{result.get('content') or ''}".strip()
-            for number, result in enumerate(reply["results"][:MAX_RESULTS], 1)
-        ]
+        found = (_entry(number, result) for number, result in enumerate(reply["results"][:MAX_RESULTS], 1))
         return "\n".join(found) or "No results."
 
     return tool_from_function(web_search)
+
+
+def _entry(number: int, result: dict[str, Any]) -> str:
+    title, snippet = result.get("title") or "", result.get("content") or ""
+    return f"{number}. {title} ({result.get('url')})\n{snippet}".strip()
 
 
 def _ask(service: str, endpoint: str, words: str, seconds: float) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """One schema's own keywords, from the dialects that tool documents use to JSON Schema 2020-12."""
 
 import json
+import math
 import re
 from functools import lru_cache
 from typing import Any
@@ -18,7 +19,7 @@ _SPELLINGS = {
     "object": "object dict hashmap",
     "null": "null none",
 }
-_TYPES = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+TYPES = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 # These point at the document that the schema is being taken out of, or repeat `required`.
 _DROPPED = {"$schema", "$id", "$anchor", "$defs", "definitions", "discriminator", "xml", "optional"}
 _KEPT_WHEN_NULL = {"default", "const"}
@@ -38,6 +39,8 @@ def standard_keywords(schema: dict[str, Any]) -> dict[str, Any]:
     for key in ("description", "title"):
         if key in node:
             node[key] = str(node[key])
+    if isinstance(default := node.get("default"), float) and not math.isfinite(default):
+        _describe(node, "default", node.pop("default"))  # Python has these, and JSON doesn't
     _standardise_type(node)
     _standardise_enum(node)
     _standardise_older_drafts(node)
@@ -52,6 +55,8 @@ def standard_keywords(schema: dict[str, Any]) -> dict[str, Any]:
 def check_keyword(key: str, value: Any) -> None:
     if key not in ("type", "description", "title", "default"):
         _check_keyword(json.dumps({key: value}))
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{key} is {value}, which JSON can't hold. Give a finite number, or leave it out.")
 
 
 @lru_cache(maxsize=4096)  # the metaschema is slow, and a pool repeats the same few constraints
@@ -71,7 +76,7 @@ def _standardise_type(node: dict[str, Any]) -> None:
     if "type" not in node:
         return
     written = node["type"] if isinstance(node["type"], list) else [node["type"]]
-    kinds = [_TYPES.get(str(name).strip().lower()) for name in written]
+    kinds = [TYPES.get(str(name).strip().lower()) for name in written]
     if node.pop("nullable", False) is True:
         kinds.append("null")
         if isinstance(node.get("enum"), list) and None not in node["enum"]:

@@ -8,7 +8,7 @@ from reflectgym.errors import InputError
 from reflectgym.tools.documents.names import unused_name
 from reflectgym.tools.documents.outline import outline
 from reflectgym.tools.documents.references import follow
-from reflectgym.tools.documents.schemas import object_schema
+from reflectgym.tools.documents.schemas import is_read_only, object_schema
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 # A body with other keywords would change its meaning if its fields stood beside the parameters.
@@ -84,17 +84,12 @@ def _add_body(schema: Json, body: Json, document: Json) -> None:
         _add(schema, "body", content, required)
         return
     schema["properties"] |= fields["properties"]
-    # The server sets read-only fields, so `required` binds them only in responses.
-    read_only = {name for name, p in fields["properties"].items() if _is_read_only(follow(p, document))}
+    read_only = {name for name, p in fields["properties"].items() if is_read_only(follow(p, document))}
     needed = [name for name in dict.fromkeys(fields["required"]) if name not in read_only]
     if required:
         schema["required"] += needed
     elif needed:
         schema["dependentRequired"] = {name: needed for name in fields["properties"] if [name] != needed}
-
-
-def _is_read_only(schema: Any) -> bool:
-    return isinstance(schema, dict) and schema.get("readOnly") is True
 
 
 def _fields(schema: Any, document: Json) -> Json | None:

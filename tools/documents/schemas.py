@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from reflectgym.errors import InputError
-from reflectgym.tools.documents.dialects import check_keyword, standard_keywords
+from reflectgym.tools.documents.dialects import TYPES, check_keyword, standard_keywords
 from reflectgym.tools.documents.names import unused_name
 from reflectgym.tools.documents.references import follow, target_of
 
@@ -29,14 +29,25 @@ def object_schema(schema: Any, document: Any = None) -> dict[str, Any]:
         raise InputError('The parameters must be JSON Schema: {"type": "object", "properties": {...}}.')
     converter = _Converter(schema if document is None else document)
     root = converter.convert(schema)
-    unplaced = [key for key, value in schema.items() if isinstance(value, dict) and "type" in value]
-    if "properties" not in root and set(unplaced) - _HOLD_ONE - {"$defs", "definitions"}:
+    unplaced = [key for key, value in schema.items() if _looks_like_parameter(key, value)]
+    if unplaced and "properties" not in root:
         raise InputError(f'Put {unplaced[0]} and the other parameters under "properties".')
     if "object" not in root.get("type", "object"):
         raise InputError(f"The parameters have type {root['type']}. Make it object: a call names them.")
     root = {"type": "object", "properties": {}} | root | {"type": "object"}
     definitions = converter.definitions()
     return root | {"$defs": definitions} if definitions else root
+
+
+def is_read_only(schema: Any) -> bool:
+    """The server sets such a field, so `required` binds it only in responses."""
+    return isinstance(schema, dict) and schema.get("readOnly") is True
+
+
+def _looks_like_parameter(key: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower() in TYPES and key not in {"type", *_ANNOTATIONS}
+    return isinstance(value, dict) and "type" in value and key not in {"$defs", "definitions", *_HOLD_ONE}
 
 
 class _Converter:
@@ -58,6 +69,9 @@ class _Converter:
         node = {
             key: self._value(key, value) for key, value in standard_keywords(schema).items() if key != "$ref"
         }
+        if "required" in node:
+            properties = node.get("properties", {})
+            node["required"] = [name for name in node["required"] if not is_read_only(properties.get(name))]
         if "$ref" not in schema:
             return node
         target = self._reference(schema["$ref"])
