@@ -8,6 +8,8 @@ import numpy as np
 
 from reflectgym.errors import InputError
 
+DEPTH = 100  # how far down a ranking is read when it is merged with others
+
 
 class Hit(NamedTuple):
     id: str

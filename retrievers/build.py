@@ -1,12 +1,15 @@
 """From settings to a retriever."""
 
+import inspect
 from collections.abc import Mapping
 
 from reflectgym.errors import InputError
 from reflectgym.plugins import load_attribute
 from reflectgym.retrievers.base import Retriever
 from reflectgym.retrievers.bm25 import BM25Retriever
+from reflectgym.retrievers.fused import FusedRetriever
 from reflectgym.retrievers.settings import RetrieverSettings
+from reflectgym.retrievers.subquestions import SubquestionRetriever
 
 
 def build_retriever(
@@ -14,9 +17,35 @@ def build_retriever(
 ) -> Retriever:
     """Index `documents`, a mapping from id to text. With `save=False` no cache is written."""
     settings.check()
+    retriever: Retriever
     if settings.name == "bm25":
-        return BM25Retriever(documents, save)
-    retriever = load_attribute(settings.name)(settings, documents)
+        retriever = BM25Retriever(documents, save)
+    elif settings.name == "dense":
+        retriever = _dense(settings, documents, save)
+    elif settings.name == "fused":
+        dense = _dense(settings, documents, save)
+        retriever = FusedRetriever(dense, BM25Retriever(documents, save), settings.dense_weight)
+    else:
+        retriever = _users_own(settings, documents)
+    return SubquestionRetriever(retriever) if settings.subquestions else retriever
+
+
+def _dense(settings: RetrieverSettings, documents: Mapping[str, str], save: bool) -> Retriever:
+    from reflectgym.retrievers.checkpoint import load_encoder
+    from reflectgym.retrievers.dense import DenseRetriever
+
+    return DenseRetriever(load_encoder(settings.model), documents, settings.index, save)
+
+
+def _users_own(settings: RetrieverSettings, documents: Mapping[str, str]) -> Retriever:
+    factory = load_attribute(settings.name)
+    try:
+        inspect.signature(factory).bind(settings, documents)
+    except TypeError as error:
+        raise InputError(
+            f"{settings.name} must be callable as factory(settings, documents): {error}."
+        ) from error
+    retriever = factory(settings, documents)
     if not isinstance(retriever, Retriever):
         raise InputError(f"{settings.name} must return a reflectgym.retrievers.Retriever.")
     return retriever

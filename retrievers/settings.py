@@ -12,7 +12,7 @@ class RetrieverSettings:
     name: str = "bm25"  # bm25, dense, fused, or package.module:factory
     model: str = DEFAULT_ENCODER  # an encoder's name or folder, or the run folder of a trained retriever
     subquestions: bool = False  # also search for each part of a request, and merge the results
-    dense_weight: float = 0.5  # the dense share of a fused score
+    dense_weight: float = 0.75  # the dense share of a fused score
     index: str = "auto"  # exact, approximate, or auto to choose by the size of the pool
 
     def __post_init__(self) -> None:

@@ -1,0 +1,87 @@
+"""Scoring a retriever. Recall and nDCG are trec_eval's."""
+
+import math
+import random
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
+
+from reflectgym.errors import InputError, check_range
+from reflectgym.evaluation.retrieval_data import Query, RetrievalData, queries_fingerprint
+from reflectgym.evaluation.statistics import summarise
+from reflectgym.progress import progress
+from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever
+
+CUTOFFS = (3, 5, 10)
+QUERIES_AT_ONCE = 512
+
+
+def score_ranking(ranking: Sequence[str], gains: Mapping[str, int]) -> dict[str, float]:
+    """One query's metrics. `gains` holds each gold tool's grade."""
+    if len(set(ranking)) < len(ranking):
+        raise InputError(f"The retriever returned an id twice, in {list(ranking)}. Return each once.")
+    ideal = sorted(gains.values(), reverse=True)
+    scores = {}
+    for k in CUTOFFS:
+        found = [gains.get(name, 0) for name in ranking[:k]]
+        count = sum(gain > 0 for gain in found)
+        scores[f"recall@{k}"] = count / len(gains)
+        scores[f"ndcg@{k}"] = _discounted(found) / _discounted(ideal[:k])
+        scores[f"complete@{k}"] = float(count == len(gains))
+    return scores
+
+
+def _discounted(gains: Iterable[int]) -> float:
+    return sum(gain / math.log2(rank + 1) for rank, gain in enumerate(gains, 1))
+
+
+def score_queries(retriever: Retriever, queries: Sequence[Query]) -> list[dict[str, float]]:
+    """A row of metrics for each query. The retriever sees the query's text and nothing else."""
+    rows = []
+    with progress("Searching", len(queries)) as advance:
+        for start in range(0, len(queries), QUERIES_AT_ONCE):
+            batch = queries[start : start + QUERIES_AT_ONCE]
+            results = retriever.search_many([query.text for query in batch], max(CUTOFFS))
+            for query, hits in zip(batch, results, strict=True):
+                rows.append(score_ranking([hit.id for hit in hits], query.gains))
+            advance(len(batch))
+    return rows
+
+
+def evaluate_retrieval(
+    data: RetrievalData,
+    settings: RetrieverSettings,
+    split: str | None = None,
+    limit: int | None = None,
+    seen_tools: Set[str] | None = None,
+) -> dict[str, Any]:
+    """`n`, `metrics`, `intervals` and `protocol` for one split, searched against the whole pool.
+
+    With `seen_tools`, `by_tools` gives apart the queries that need only those tools, and the other queries.
+    """
+    split = split or data.test_split()
+    if split is None:
+        raise InputError(f"{data.source} has only a train split. To score on that, name it as the split.")
+    queries = data.split(split)
+    if limit is not None:
+        check_range("eval.limit", limit, 1)
+        # Files are often sorted by tool or by difficulty, so their first rows are no fair sample.
+        queries = random.Random(0).sample(queries, len(queries))[:limit] if limit < len(queries) else queries
+    retriever = build_retriever(settings, data.tools)
+    protocol = {
+        "task": "retrieval",
+        "data": data.source,
+        "data_fingerprint": queries_fingerprint(queries),
+        "corpus_fingerprint": data.pool_fingerprint(),
+        "pool_size": len(data.tools),
+        "split": split,
+        "split_size": len(data.split(split)),
+        "retriever": retriever.describe(),
+    }
+    rows = score_queries(retriever, queries)
+    results = {**summarise(rows), "protocol": protocol}
+    if seen_tools is not None:
+        groups: dict[str, list[dict[str, float]]] = {}
+        for query, row in zip(queries, rows, strict=True):
+            groups.setdefault("seen" if set(query.gold) <= seen_tools else "unseen", []).append(row)
+        results["by_tools"] = {name: summarise(group) for name, group in sorted(groups.items())}
+    return results

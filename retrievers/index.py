@@ -1,0 +1,93 @@
+"""Nearest vectors by inner product, with FAISS."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import faiss
+import numpy as np
+
+from reflectgym.retrievers.base import Hit, ranked
+
+LARGE_POOL = 10_000  # from here on, an exact search takes more than a millisecond or two
+FEWEST_TO_QUANTISE = 1000
+DIMENSIONS_A_CODE = 4
+SHORTLIST = 100  # how many hits beyond k an approximate search scores again exactly
+
+
+@dataclass(frozen=True)
+class VectorIndex:
+    """Immutable, so a search never sees half of a change.
+
+    The approximate kind scans 4-bit product codes. Unlike a graph or inverted lists, a scan keeps its recall
+    for queries that lie far from every document, and it can drop a document.
+    """
+
+    ids: list[str]
+    vectors: np.ndarray
+    index: faiss.Index
+
+    @classmethod
+    def build(cls, ids: Sequence[str], vectors: np.ndarray, kind: str) -> "VectorIndex":
+        width = vectors.shape[1]
+        if is_approximate(len(ids), kind):
+            codes = 2 * -(-width // (2 * DIMENSIONS_A_CODE))
+            recipe = f"RR{codes * DIMENSIONS_A_CODE},PQ{codes}x4fs"
+            index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
+            index.train(vectors[:: max(1, len(vectors) // 4096)])
+        else:
+            index = faiss.IndexFlatIP(width)
+        index.add(vectors)
+        return cls(list(ids), vectors, index)
+
+    @property
+    def exact(self) -> bool:
+        return isinstance(self.index, faiss.IndexFlat)
+
+    def search(self, query: np.ndarray, k: int) -> list[Hit]:
+        if k < 1 or not self.ids:
+            return []
+        depth = k + (1 if self.exact else SHORTLIST)
+        while True:
+            rows = self.index.search(query[None], min(depth, len(self.ids)))[1][0]
+            rows = rows[rows >= 0]
+            # Not a matrix product, whose rounding depends on a row's position and would break ties.
+            scores = np.einsum("ij,j->i", self.vectors[rows], query).astype(float).round(6)
+            hits = ranked(
+                {self.ids[row]: score for row, score in zip(rows.tolist(), scores.tolist(), strict=True)}, k
+            )
+            if depth >= len(self.ids) or scores.min() < hits[-1].score:
+                return hits
+            depth *= 4  # the tie for the last place may reach further
+
+    def adding(self, ids: Sequence[str], vectors: np.ndarray) -> "VectorIndex":
+        index = self._copy()
+        index.add(vectors)
+        return VectorIndex([*self.ids, *ids], np.concatenate([self.vectors, vectors]), index)
+
+    def without(self, ids: Collection[str]) -> "VectorIndex":
+        gone = np.array([name in ids for name in self.ids], dtype=bool)
+        index = self._copy()
+        index.remove_ids(np.flatnonzero(gone))
+        return VectorIndex([name for name in self.ids if name not in ids], self.vectors[~gone], index)
+
+    def _copy(self) -> faiss.Index:
+        return faiss.deserialize_index(faiss.serialize_index(self.index))
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / "vectors.npy", self.vectors)
+        if not self.exact:
+            np.save(folder / "faiss.npy", faiss.serialize_index(self.index))
+
+    @classmethod
+    def load(cls, folder: Path, ids: Sequence[str], kind: str) -> "VectorIndex":
+        vectors = np.load(folder / "vectors.npy")
+        if len(vectors) != len(ids):
+            raise ValueError(f"it has {len(vectors)} vectors for {len(ids)} documents")
+        if not is_approximate(len(ids), kind):
+            return cls.build(ids, vectors, kind)
+        return cls(list(ids), vectors, faiss.deserialize_index(np.load(folder / "faiss.npy")))
+
+
+def is_approximate(size: int, kind: str) -> bool:
+    return kind != "exact" and size >= (LARGE_POOL if kind == "auto" else FEWEST_TO_QUANTISE)

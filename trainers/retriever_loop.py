@@ -1,0 +1,83 @@
+"""The optimisation loop of the joint retriever."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import torch
+from transformers import get_linear_schedule_with_warmup
+
+from reflectgym.errors import InputError
+from reflectgym.evaluation.statistics import to_columns
+from reflectgym.progress import progress
+from reflectgym.retrievers.dual import DenseBranch
+from reflectgym.retrievers.generative import codebook_statistics
+from reflectgym.retrievers.joint import JointModel
+from reflectgym.trainers.retriever_examples import Examples
+from reflectgym.trainers.retriever_settings import RetrieverTraining
+
+LOG_EVERY_STEPS = 20
+WARMUP_SHARE = 0.1
+
+
+def new_model(examples: Examples, settings: RetrieverTraining) -> JointModel:
+    dense = DenseBranch(examples.general.width, len(examples.general.words), examples.known)
+    dense.known_tools = examples.tools[: examples.known].clone()
+    dense.known_queries = examples.query_means()
+    return JointModel(
+        dense,
+        temperature=settings.temperature,
+        calibration_weight=settings.calibration_weight,
+        generative_weight=settings.generative_weight,
+        levels=settings.levels,
+        codes=settings.codes,
+    )
+
+
+def fit(
+    examples: Examples,
+    settings: RetrieverTraining,
+    seed: int,
+    log: Callable[[int, Mapping[str, float]], None],
+) -> JointModel:
+    torch.manual_seed(seed)
+    model = new_model(examples, settings)
+    gates = model.dense.tool_gate(examples.tools)
+    # Its own generator, so that one seed gives the same batches with and without the generative branch.
+    generator = torch.Generator().manual_seed(seed)
+    steps_an_epoch = math.ceil(len(examples.queries) / settings.batch_size)
+    epochs = max(settings.epochs, math.ceil(settings.min_steps / steps_an_epoch))
+    orders = (torch.randperm(len(examples.queries), generator=generator) for _ in range(epochs))
+    batches = (rows for order in orders for rows in order.tensor_split(steps_an_epoch))
+    steps = epochs * steps_an_epoch
+    optimiser = torch.optim.AdamW(
+        model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+    )
+    schedule = get_linear_schedule_with_warmup(optimiser, int(WARMUP_SHARE * steps), steps)
+
+    recent: list[dict[str, float]] = []
+    with progress("Training the retriever", steps) as advance:
+        for step, rows in enumerate(batches, 1):
+            losses = model.train()(examples.batch(rows, gates, settings.negatives, generator))
+            if not losses["loss"].isfinite():
+                raise InputError(f"The loss is not finite at step {step}. Lower algo.learning_rate.")
+            optimiser.zero_grad()
+            losses["loss"].backward()
+            optimiser.step()
+            schedule.step()
+            recent.append({name: value.item() for name, value in losses.items()})
+            advance(detail=f"loss {recent[-1]['loss']:.3f}")
+            if step % LOG_EVERY_STEPS == 0 or step == steps:
+                means = {name: sum(values) / len(values) for name, values in to_columns(recent).items()}
+                log(step, {**means, **_codebook_health(model, settings)})
+                recent.clear()
+    with torch.no_grad():
+        model.dense.known_learnt = model.eval().dense.tool_encoder(model.dense.known_tools)
+    return model
+
+
+@torch.no_grad()
+def _codebook_health(model: JointModel, settings: RetrieverTraining) -> dict[str, float]:
+    if not settings.generative_weight:
+        return {}
+    codes = model.eval().rqvae(model.dense.tool_encoder(model.dense.known_tools)).codes
+    return codebook_statistics(codes, settings.codes)

@@ -1,0 +1,60 @@
+"""Which queries a retriever trains on, and which it is scored on."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+from math import ceil
+from statistics import median
+
+from reflectgym.errors import InputError
+from reflectgym.evaluation.retrieval_data import Query, RetrievalData
+from reflectgym.trainers.retriever_settings import RetrieverTraining
+
+HELD_OUT = "held_out"
+SHARE_WITHOUT_TEST = 0.1  # held out when the data has no other split to score on
+COMMON_TOOL = 0.02  # to hold out a tool that more of the queries need would cost too many of them
+
+
+@dataclass(frozen=True)
+class Splits:
+    train_name: str
+    train: list[Query]
+    test_name: str
+    test: list[Query]
+    hidden_tools: frozenset[str] = frozenset()  # training sees nothing of these, not even as negatives
+
+
+def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
+    name = settings.train_split or next((n for n in ("train", "dev", "all") if data.queries.get(n)), "train")
+    queries = data.split(name)
+    if settings.held_out_queries or settings.held_out_tools:
+        return hold_out(name, queries, settings.held_out_queries, settings.held_out_tools)
+    trained_on = {(query.id, query.text) for query in queries}
+    apart = [
+        split
+        for split, others in data.queries.items()
+        if trained_on.isdisjoint((query.id, query.text) for query in others)
+    ]
+    if test_name := data.test_split(among=apart):
+        return Splits(name, queries, test_name, data.split(test_name))
+    return hold_out(name, queries, SHARE_WITHOUT_TEST, 0)
+
+
+def hold_out(name: str, queries: list[Query], query_share: float, tool_share: float) -> Splits:
+    """The slice doesn't depend on the run's seed, so that runs can be compared on it."""
+    generator = random.Random(0)
+    uses = Counter(tool for query in queries for tool in query.needed)
+    most = max(COMMON_TOOL * len(queries), median(uses.values()))
+    rare = sorted(tool for tool, count in uses.items() if count <= most)
+    hidden = frozenset(generator.sample(rare, min(len(rare), ceil(tool_share * len(uses)))))
+    # By text, so that a repeated query is never on both sides.
+    texts = {query.text for query in queries if query.needed & hidden}
+    rest = sorted({query.text for query in queries} - texts)
+    texts.update(generator.sample(rest, ceil(query_share * len(rest))))
+    train = [query for query in queries if query.text not in texts]
+    if not train:
+        raise InputError(
+            f"Holding out leaves none of the {len(queries)} queries of split {name} to train on. "
+            "Add queries, or lower algo.held_out_queries and algo.held_out_tools."
+        )
+    return Splits(name, train, HELD_OUT, [query for query in queries if query.text in texts], hidden)
