@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,10 +35,10 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
 
 
-def read_json_values(path: Path) -> list[Any]:
+def read_json_values(path: Path, parse_float: Callable[[str], Any] = float) -> list[Any]:
     """Every top-level value of a file: one for JSON, many for JSON Lines, whatever the file is called."""
     text = read_text(path)
-    decoder, values, position = json.JSONDecoder(), [], 0
+    decoder, values, position = json.JSONDecoder(parse_float=parse_float), [], 0
     try:
         while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
             value, position = decoder.raw_decode(text, position)
@@ -49,12 +50,12 @@ def read_json_values(path: Path) -> list[Any]:
     return values
 
 
-def read_records(path: Path) -> list[dict[str, Any]]:
+def read_records(path: Path, parse_float: Callable[[str], Any] = float) -> list[dict[str, Any]]:
     """The rows of a JSON array, a JSON Lines file or a Parquet file, gzipped or not."""
     if suffix_of(path) == ".parquet":
         rows = _read_parquet(path)
     else:
-        rows = read_json_values(path)
+        rows = read_json_values(path, parse_float)
         if len(rows) == 1 and isinstance(rows[0], list):
             rows = rows[0]
     if not rows:

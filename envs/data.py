@@ -115,17 +115,20 @@ class DataEnv(ToolEnv):
 
 def question_key(task: Task) -> str:
     """The same for one question under any id, so that a copy of a trained task is still recognised."""
-    return f"{stable_number(' '.join(task.question.lower().split())):016x}"
+    text = task.extra.get("identity", task.question)  # set where the text alone doesn't tell tasks apart
+    return f"{stable_number(' '.join(text.lower().split())):016x}"
 
 
-def files_by_split(path: Path, split_of_word: Mapping[str, str]) -> dict[str, list[Path]]:
+def files_by_split(
+    path: Path, split_of_word: Mapping[str, str], suffixes: Sequence[str] = RECORD_SUFFIXES
+) -> dict[str, list[Path]]:
     """Sort a folder's data files into splits by the words in their names."""
     if path.is_file():
         return {WHOLE_FILE: [path]}
     files = sorted(
         file
         for file in path.iterdir()
-        if file.is_file() and suffix_of(file) in RECORD_SUFFIXES and not file.name.startswith(".")
+        if file.is_file() and suffix_of(file) in suffixes and not file.name.startswith(".")
     )
     splits: dict[str, list[Path]] = {}
     for file in files:
@@ -134,7 +137,7 @@ def files_by_split(path: Path, split_of_word: Mapping[str, str]) -> dict[str, li
             splits.setdefault(split, []).append(file)
     if not splits:
         raise InputError(
-            f"{path} has no JSON, JSON Lines or Parquet file named for a split ({', '.join(split_of_word)}). "
+            f"{path} has no {' or '.join(suffixes)} file named for a split ({', '.join(split_of_word)}). "
             "Rename the files, or set env.data= to one of them."
         )
     return splits

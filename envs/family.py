@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from reflectgym.actions import Call
@@ -38,7 +38,7 @@ class TaskFamily:
 
     def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
         """A fixed sample. Files are often sorted by level or type, which would bias their first rows."""
-        return sorted(tasks, key=lambda task: stable_number("subset", task.id))[:limit]
+        return sorted(tasks, key=lambda task: stable_number("subset", task.question))[:limit]
 
     def describe_data(self) -> dict[str, Any]:
         """What else a result's protocol must say for two scores to be comparable."""
@@ -52,6 +52,10 @@ class TaskFamily:
 
     def episode_tools(self, task: Task) -> Iterable[Tool]:
         """Tools whose state is private to an episode. Called at every reset: assign that state anew here."""
+        return ()
+
+    def withheld_tools(self, task: Task) -> Collection[str]:
+        """Tools of a searched pool that the retriever never offers for this task."""
         return ()
 
     def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
@@ -87,6 +91,10 @@ class TaskFamily:
 
     def can_be_met(self, need: Need) -> bool:
         return True
+
+    def can_demonstrate(self, task: Task) -> bool:
+        """With no labels for calls, a demonstration would teach answering without a tool."""
+        return task.needs is not None
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
         """The next call to imitate, made only from `seen`: the question and the results so far."""

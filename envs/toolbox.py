@@ -52,11 +52,14 @@ class Toolbox:
             others = [name for name in names if name not in gold]
             # Sorted, so that a tool's place doesn't mark it as gold.
             names = sorted(gold + others[: max(0, self.env.settings.k - len(gold))])
-        return {**{name: self.pool[name] for name in names}, FIND_TOOLS.name: Tool(FIND_TOOLS, self._find)}
+        found = {name: self.pool[name] for name in names}
+        # A single turn gets no results, so it has no use for a tool search.
+        return found if self.env.single_turn else {**found, FIND_TOOLS.name: Tool(FIND_TOOLS, self._find)}
 
     def _search(self, query: str) -> list[str]:
         assert self.index is not None
-        return [hit.id for hit in self.index.search(query, self.env.settings.k)]
+        k, withheld = self.env.settings.k, self.env.withheld_tools(self.task)
+        return [hit.id for hit in self.index.search(query, k + len(withheld)) if hit.id not in withheld][:k]
 
     def _find(self, query: str) -> str:
         found = {name: self.pool[name] for name in self._search(query) if name not in self.candidates}

@@ -25,7 +25,7 @@ def demonstrations(env: ToolEnv, count: int, seed: int, mistakes: float, noise: 
     A share `mistakes` hold a slip and its repair. At each step, with chance `noise`, the demonstrator goes
     wrong without noticing, and that is imitated: it leaves RL something to correct.
     """
-    tasks = list(env.tasks)
+    tasks = [task for task in env.tasks if env.can_demonstrate(task)]
     random.Random(stable_number(seed, "demonstrations")).shuffle(tasks)
     made: list[Demonstration] = []
     for task in tasks:
@@ -43,7 +43,7 @@ def _demonstrate(
     env = env.begin(task)
     episode, shown = env.episode, Demonstration(env.episode)
     slip_at = generator.randrange(max(1, len(task.needs or ()))) if slips and not env.single_turn else None
-    astray = False
+    astray = strayed = False
     while not episode.stop:
         if env.due == Due.REVIEW:
             env.step(honest_review(env))
@@ -57,13 +57,15 @@ def _demonstrate(
             action, astray = honest_action(env, answer=_last_name(env)), False
         elif generator.random() < noise:
             action, astray = honest_action(env, [_other_tool(env, calls[0], generator)]), True
+            strayed = True
         elif slip_at is not None and len(episode.met) >= slip_at:
             shown.mistakes.add(len(episode.steps))
             action, slip_at = _slip(env, calls[0], generator), None
         else:
             action = honest_action(env, calls)
         env.step(action)
-    return shown if episode.stop == Stop.ANSWERED else None
+    # A slip that changed a task's state, or a faulty label, can leave a demonstration wrong by accident.
+    return shown if episode.stop == Stop.ANSWERED and (strayed or episode.metrics["success"]) else None
 
 
 def _next_calls(env: ToolEnv) -> Sequence[Call] | None:

@@ -90,7 +90,7 @@ def reachable_call(env: ToolEnv, call: Call) -> Call | None:
     """The call, or one that does its job, or a search for its tool. None once all were tried in vain."""
     tried = [result.call for result in env.episode.results if not result.fault]
     ways = [way for way in (call, *env.alternatives(call)) if env.toolbox.can_call(way.name)]
-    if not ways and env.toolbox.index is not None:
+    if not ways and env.toolbox.index is not None and not env.single_turn:
         queries = (call.name.replace("_", " "), env.toolbox.pool[call.name].spec.description)
         ways = [Call(FIND_TOOLS.name, {"query": query}) for query in queries]
     # A task may need one call twice.
