@@ -1,0 +1,126 @@
+"""BFCL: one action of calls to functions that don't run, judged by the leaderboard's rule."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reflectgym.actions import MAX_CALLS, Call
+from reflectgym.cache import fingerprint
+from reflectgym.envs.bfcl_data import IRRELEVANCE, download_bfcl, read_bfcl
+from reflectgym.envs.data import DataSettings
+from reflectgym.envs.unsplit import UnsplitEnv
+from reflectgym.episode import Need, Status, Task, ToolSpec
+from reflectgym.errors import check_choice
+from reflectgym.progress import note
+from reflectgym.rewards.bfcl import pair_calls, passes
+from reflectgym.tools.documents import parse_tools
+from reflectgym.tools.documents.names import unused_name
+from reflectgym.tools.tool import Tool, ToolResult
+
+
+@dataclass
+class BFCLSettings(DataSettings):
+    pool: str = "own"  # the task's functions; or all: every task's, behind the retriever
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("env.pool", self.pool, ("own", "all"))
+
+
+class BFCL(UnsplitEnv):
+    Settings = BFCLSettings
+    single_turn = True
+    answer_form = "If no tool fits the task, answer that none does."
+
+    def prepare(self) -> None:
+        if self.settings.faults.rate:
+            note("BFCL's calls get no results, so env.faults does not apply to it.")
+            self.settings = replace(self.settings, faults=replace(self.settings.faults, rate=0.0))
+        super().prepare()
+
+    def download(self) -> Path:
+        return download_bfcl()
+
+    def read_tasks(self, path: Path) -> list[Task]:
+        tasks = read_bfcl(path)
+        self.pooled: dict[str, Tool] = {}  # by document
+        self.namesakes: dict[str, list[str]] = {}  # a published name, and its functions' names in the pool
+        if self.settings.pool == "own":
+            most = max(len(task.extra["functions"]) for task in tasks)
+            self.settings = replace(self.settings, k=max(self.settings.k, most))
+            return tasks
+        self._pool_functions(tasks)
+        relevant = [task for task in tasks if task.tags["category"] != IRRELEVANCE]
+        if left_out := len(tasks) - len(relevant):
+            note(
+                f"env.pool=all leaves out {left_out} irrelevance tasks: a pooled function may well fit them."
+            )
+        return [self._with_pooled_names(task) for task in relevant]
+
+    def describe_data(self) -> dict[str, Any]:
+        return {"functions_and_labels_fingerprint": fingerprint(task.extra for task in self.all_tasks)}
+
+    def shared_tools(self) -> Iterable[Tool]:
+        return self.pooled.values()
+
+    def episode_tools(self, task: Task) -> Iterable[Tool]:
+        return () if self.pooled else [_tool(spec) for spec in parse_tools(task.extra["functions"])]
+
+    def withheld_tools(self, task: Task) -> Collection[str]:
+        """Other tasks' versions of this task's functions. Its label can't judge a call to one of them."""
+        if not self.pooled:
+            return ()
+        own = self._pooled_names(task)
+        return {other for name in own for other in self.namesakes[name]} - set(own.values())
+
+    def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
+        """Some accepted values break their own schema, and the official rule lets them."""
+        accepted = any(gold.accepts(Call(spec.name, arguments)) for gold in self.episode.task.extra["golds"])
+        return None if accepted else super().argument_problem(spec, arguments)
+
+    def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
+        pairs = pair_calls(self.episode.steps[-1].action.calls, self.episode.task.extra["golds"])
+        position = len(self.toolbox.results)
+        return (pairs[position],) if position in pairs else ()
+
+    def grade(self, answer: str) -> dict[str, float]:
+        step = self.episode.steps[-1]
+        offered = all(result.status != Status.UNKNOWN_TOOL for result in step.results)
+        # The grammar drops a flood of calls, which must not pass for making none.
+        flooded = step.action.text.count("</tool_call>") > MAX_CALLS
+        return {
+            "success": offered and not flooded and passes(step.action.calls, self.episode.task.extra["golds"])
+        }
+
+    def gold_answer(self, task: Task) -> str:
+        return "No tool fits."
+
+    def _pool_functions(self, tasks: list[Task]) -> None:
+        functions = {_document(f): f for task in tasks for f in task.extra["functions"]}
+        taken = {function["name"] for function in functions.values()}
+        for document, function in sorted(functions.items()):
+            namesakes = self.namesakes.setdefault(function["name"], [])
+            name = unused_name(function["name"], taken) if namesakes else function["name"]
+            taken.add(name)
+            namesakes.append(name)
+            self.pooled[document] = _tool(replace(parse_tools(function)[0], name=name))
+
+    def _pooled_names(self, task: Task) -> dict[str, str]:
+        return {f["name"]: self.pooled[_document(f)].spec.name for f in task.extra["functions"]}
+
+    def _with_pooled_names(self, task: Task) -> Task:
+        names = self._pooled_names(task)
+        golds = [replace(gold, name=names[gold.name]) for gold in task.extra["golds"]]
+        return replace(
+            task, needs=tuple(Need(g.example()) for g in golds), extra={**task.extra, "golds": golds}
+        )
+
+
+def _document(function: dict[str, Any]) -> str:
+    return json.dumps(function, sort_keys=True)
+
+
+def _tool(spec: ToolSpec) -> Tool:
+    return Tool(spec, lambda **arguments: "Recorded. BFCL's functions are documents, and don't run.")

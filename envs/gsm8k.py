@@ -1,0 +1,91 @@
+"""GSM8K: grade-school word problems, with a calculator."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reflectgym.actions import Call
+from reflectgym.envs.data import DataEnv, DataSettings, files_by_split, read_rows, text_field
+from reflectgym.envs.working import Calculation, Working
+from reflectgym.episode import Need, Task
+from reflectgym.hub import hub_snapshot
+from reflectgym.rewards.numbers import same_number, stated_number
+from reflectgym.tools.calculator import calculator_tool
+from reflectgym.tools.tool import Tool, ToolResult
+
+LAYOUT = "GSM8K's fields: question, and an answer that ends in #### and a number"
+
+
+@dataclass
+class GSM8KSettings(DataSettings):
+    max_steps: int = 12
+
+
+class GSM8K(DataEnv):
+    Settings = GSM8KSettings
+    answer_form = "Answer with one number."
+
+    def download(self) -> Path:
+        return hub_snapshot("openai/gsm8k", ["main/*"]) / "main"
+
+    def read(self, path: Path) -> dict[str, list[Task]]:
+        splits = {}
+        for split, files in files_by_split(path, {"train": "train", "test": "test"}).items():
+            # The official download has every problem a second time, with a Socratic solution.
+            files = [file for file in files if "socratic" not in file.name.lower()] or files
+            tasks = read_rows(files, _task, LAYOUT)
+            splits[split] = [replace(task, id=f"{split}-{index}") for index, task in enumerate(tasks)]
+        return splits
+
+    def shared_tools(self) -> Iterable[Tool]:
+        return [calculator_tool()]
+
+    def episode_tools(self, task: Task) -> Iterable[Tool]:
+        self.working = Working(task)
+        return ()
+
+    def grade(self, answer: str) -> dict[str, float]:
+        return {"success": same_number(answer, self.episode.task.answers[0])}
+
+    def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
+        return self.working.record(Calculation.of(call.arguments["expression"], result.text), open_needs)
+
+    def is_neutral(self, call: Call, result: ToolResult) -> bool:
+        """One solution can't show that a calculation belongs to no other."""
+        return not Calculation.of(call.arguments["expression"], result.text).is_echo
+
+    def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
+        return open_needs[0].call
+
+    def can_demonstrate(self, task: Task) -> bool:
+        """Not where the solution's last calculation leaves the answer still to be worked out."""
+        return bool(task.needs) and same_number((task.needs or ())[-1].evidence or "", task.answers[0]) == 1
+
+    def thought(self, call: Call) -> str:
+        lead_ins = self.episode.task.extra["lead_ins"]
+        return lead_ins.get(call.arguments.get("expression")) or "I will work it out."
+
+
+def _task(row: dict[str, Any]) -> Task:
+    solution, marker, final = text_field(row, "answer").rpartition("####")
+    if not marker or (answer := stated_number(final)) is None:
+        raise ValueError("its answer does not end in #### and a number")
+    needs: dict[Calculation, Need] = {}
+    lead_ins = {}
+    for before, expression, result in re.findall(
+        r"(?m)(.*?)<<([^<>=]*)=(-?[\d.]+(?:e-?\d+)?)>>[\d.,]*", solution
+    ):
+        calculation = Calculation.of(expression, result)
+        if not calculation.is_echo and calculation not in needs:
+            needs[calculation] = Need(Call("calculator", {"expression": expression}), evidence=result)
+            lead_ins[expression] = _thought(before)
+    question = text_field(row, "question")
+    return Task("", question, (str(answer),), tuple(needs.values()) or None, extra={"lead_ins": lead_ins})
+
+
+def _thought(lead_in: str) -> str:
+    """The solution's words up to a result, as in "She sold 48/2 = ?"."""
+    words = lead_in.strip().rstrip("=$ ")
+    return f"{words} = ?" if any(map(str.isalnum, words)) else ""

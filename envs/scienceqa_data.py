@@ -1,0 +1,153 @@
+"""Reading ScienceQA: the official files, the hub's Parquet files, and the AutoAct paper's evaluation set."""
+
+import ast
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reflectgym.cache import fingerprint
+from reflectgym.envs.data import WHOLE_FILE, files_by_split, read_rows, text_field
+from reflectgym.episode import Task
+from reflectgym.errors import InputError
+from reflectgym.files import read_bytes, read_records
+from reflectgym.hub import download_files
+from reflectgym.tools.images import describe_image
+
+LETTERS = "ABCDEFGHIJ"
+BANDS = ("1-4", "5-8", "9-12")
+AUTOACT_FOLDER = "autoact_360"
+SPLIT_OF_WORD = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
+LAYOUT = (
+    "ScienceQA's fields: question, choices, answer (an index), hint, image, grade, subject, skill, lecture"
+)
+_GITHUB = "https://raw.githubusercontent.com"
+_AUTOACT = f"{_GITHUB}/zjunlp/AutoAct/5ff19264ffa4/Self_Plan/Group_Planning/benchmark_run/data/scienceqa"
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str | None = None  # the published one
+    ocr: str = "[]"  # published as a Python list of (box, text, confidence)
+    image: Path | bytes = b""
+
+    def describe(self) -> str:
+        if self.caption is None:
+            return describe_image(self.image)
+        try:
+            words = [text for _, text, _ in ast.literal_eval(self.ocr)]
+        except (ValueError, SyntaxError, TypeError) as error:
+            raise InputError(f"The OCR {self.ocr[:60]!r} is no list of (box, text, confidence).") from error
+        return f"{self.caption}\nText in the image: {' | '.join(words)}" if words else self.caption
+
+    def identity(self) -> str:
+        if self.caption is not None:
+            return fingerprint([self.caption, self.ocr])
+        return hashlib.sha256(
+            read_bytes(self.image) if isinstance(self.image, Path) else self.image
+        ).hexdigest()
+
+
+def download_scienceqa() -> Path:
+    names = [f"format_scienceqa_grade{band}.json" for band in BANDS]
+    return download_files(
+        {
+            "problems.json": f"{_GITHUB}/lupantech/ScienceQA/2cbf8318e07b/data/scienceqa/problems.json",
+            "captions.json": f"{_GITHUB}/lupantech/ScienceQA/2cbf8318e07b/data/captions.json",
+            "ocrs.json": f"{_GITHUB}/lupantech/chameleon-llm/4ea0212c7570/data/scienceqa/ocrs.json",
+            **{f"{AUTOACT_FOLDER}/{name}": f"{_AUTOACT}/{name}" for name in names},
+        }
+    )
+
+
+def read_scienceqa(path: Path) -> dict[str, list[Task]]:
+    if path.is_file():
+        return _read_official(path) if path.name.startswith("problems.") else _read_rows({WHOLE_FILE: [path]})
+    problems = _find(path, "problems")
+    splits = _read_official(problems) if problems else _read_rows(files_by_split(path, SPLIT_OF_WORD))
+    autoact = sorted((path / AUTOACT_FOLDER).glob("format_scienceqa_*"))
+    return splits | _read_rows({"autoact": autoact}) if autoact else splits
+
+
+def _find(folder: Path, stem: str) -> Path | None:
+    return next((file for end in (".json", ".json.gz") if (file := folder / (stem + end)).is_file()), None)
+
+
+def _published(folder: Path, stem: str, key: str) -> dict[str, str]:
+    # The official repository keeps captions.json one folder above the problems.
+    file = _find(folder, stem) or _find(folder.parent, stem)
+    return (
+        read_rows([file], lambda row: dict(row[key]), f"an object with {key} by problem id")[0]
+        if file
+        else {}
+    )
+
+
+def _read_official(file: Path) -> dict[str, list[Task]]:
+    captions, ocrs = _published(file.parent, "captions", "captions"), _published(file.parent, "ocrs", "texts")
+    splits: dict[str, list[Task]] = {}
+    for pid, row in read_records(file)[0].items():
+        try:
+            picture = None
+            if row["image"]:
+                image = file.parent / "images" / row["split"] / pid / row["image"]
+                picture = Picture(captions.get(pid), ocrs.get(pid, "[]"), image)
+                if pid not in captions and not image.is_file():
+                    raise ValueError(f"it has no caption in captions.json, and no picture at {image}")
+            splits.setdefault(SPLIT_OF_WORD[row["split"]], []).append(_problem(pid, row, picture))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(
+                f"Problem {pid} of {file} can't be read ({error}). Expected {LAYOUT}."
+            ) from error
+    return splits
+
+
+def _read_rows(files: dict[str, list[Path]]) -> dict[str, list[Task]]:
+    return {
+        split: [replace(t, id=t.id or f"{split}-{n}") for n, t in enumerate(read_rows(paths, _row, LAYOUT))]
+        for split, paths in files.items()
+    }
+
+
+def _row(row: dict[str, Any]) -> Task:
+    if "Question" not in row:
+        return _problem("", row, Picture(image=bytes(row["image"]["bytes"])) if row["image"] else None)
+    stem, _, hint = row["Question"].rpartition("\nOptions: ")[0].partition("\nContext: ")
+    fields = {"question": stem, "hint": hint, "answer": list(LETTERS).index(row["Answer"])}
+    picture = Picture(row["caption"], row["orc"]) if row["metadata"]["has_image"] else None
+    return _problem(text_field(row, "pid"), row | row["metadata"] | fields, picture)
+
+
+def _problem(pid: str, row: dict[str, Any], picture: Picture | None) -> Task:
+    """The row's `solution` gives the answer away, so it is never read."""
+    stem, hint = text_field(row, "question"), (row["hint"] or "").strip()
+    choices: Sequence[str] = [choice.strip() for choice in row["choices"]]
+    grade = int(str(row["grade"]).removeprefix("grade"))
+    if row["answer"] not in range(len(choices)) or len(choices) > len(LETTERS) or not 1 <= grade <= 12:
+        raise ValueError("its answer is not one of its choices, or its grade is not from 1 to 12")
+    lines = [
+        stem,
+        *([f"Context: {hint}"] if hint else []),
+        *(["It comes with a picture."] if picture else []),
+    ]
+    options = " ".join(f"({letter}) {choice}" for letter, choice in zip(LETTERS, choices, strict=False))
+    return Task(
+        id=pid,
+        question="\n".join([*lines, f"Options: {options}"]),
+        answers=(LETTERS[row["answer"]],),
+        tags={
+            "grades": BANDS[(grade - 1) // 4],
+            "subject": row["subject"],
+            "picture": "yes" if picture else "no",
+        },
+        extra={
+            # One text stands over many pictures, and a copy may list its choices in another order.
+            "identity": "\n".join([stem, hint, *sorted(choices), picture.identity() if picture else ""]),
+            "stem": stem,
+            "choices": choices,
+            "picture": picture,
+            "skill": row["skill"],
+            "lecture": " ".join((row.get("lecture") or "").split()),
+        },
+    )
