@@ -137,8 +137,8 @@ def files_by_split(
             splits.setdefault(split, []).append(file)
     if not splits:
         raise InputError(
-            f"{path} has no {' or '.join(suffixes)} file named for a split ({', '.join(split_of_word)}). "
-            "Rename the files, or set env.data= to one of them."
+            f"{path} has no {'/'.join(suffixes)} file named for a split "
+            f"({', '.join(split_of_word)}). Rename the files, or set env.data= to one of them."
         )
     return splits
 
