@@ -83,7 +83,7 @@ class BFCL(UnsplitEnv):
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
         pairs = pair_calls(self.episode.steps[-1].action.calls, self.episode.task.extra["golds"])
         position = len(self.toolbox.results)
-        return (pairs[position],) if position in pairs else ()
+        return (pairs[position],) if pairs.get(position) in open_needs else ()
 
     def grade(self, answer: str) -> dict[str, float]:
         step = self.episode.steps[-1]

@@ -55,6 +55,8 @@ class Custom(DataEnv):
                 task for file in files for task in read_tasks(file, self.settings.match == "number")
             ):
                 split = task.extra.get("split", named)
+                if "split" in task.extra:
+                    check_choice(f"Task {task.id} of {path}: split", split, SPLIT_OF_WORD)
                 splits.setdefault(SPLIT_OF_WORD.get(split, split), []).append(task)
         if WHOLE_FILE in splits and len(splits) > 1:
             raise InputError(

@@ -106,7 +106,7 @@ class ScienceQA(DataEnv):
 
 
 def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
-    """The one option that `B`, `(B)`, `B. Dover` or `Dover` names. None for anything else, such as `A or B`."""
+    """The one option that `B`, `(B)`, `B. Dover` or `Dover` names. None for a hedge such as `A or B`."""
     options = dict(zip(LETTERS, choices, strict=False))
     if match := re.fullmatch(r"\(?([A-Za-z])(?:[).:]+\s*(.*))?", answer, re.DOTALL):
         letter, text = match[1].upper(), match[2]

@@ -11,8 +11,17 @@ from reflectgym.rewards.numbers import NUMBER
 _COUNTING = "one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS_OF_WORD: dict[str, tuple[float, ...]] = {
     **{word: (number,) for number, word in enumerate(_COUNTING.split(), 1)},
-    **{"half": (1, 2, 0.5), "third": (1, 3), "quarter": (1, 4, 0.25), "twice": (2,), "double": (2,)},
-    **{"thrice": (3,), "triple": (3,), "dozen": (12,), "week": (7,), "hour": (60,), "year": (12,)},
+    "half": (1, 2, 0.5),
+    "third": (1, 3),
+    "quarter": (1, 4, 0.25),
+    "twice": (2,),
+    "double": (2,),
+    "thrice": (3,),
+    "triple": (3,),
+    "dozen": (12,),
+    "week": (7,),
+    "hour": (60,),
+    "year": (12,),
 }
 
 
@@ -41,7 +50,7 @@ class Calculation:
 
 
 class Working:
-    """One episode's calculations. Only those made from known numbers count, so a guess can't be dressed up."""
+    """One episode's calculations. Only those on known numbers count, so a guess can't be dressed up."""
 
     def __init__(self, task: Task) -> None:
         self.gold = [Calculation.of_need(need) for need in task.needs or ()]

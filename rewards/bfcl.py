@@ -11,8 +11,14 @@ from reflectgym.actions import Call
 
 OMITTED = ""  # among accepted values, it says that the parameter may be left out
 TYPES: dict[str, type] = {
-    **{"string": str, "any": str, "integer": int, "float": float, "boolean": bool},
-    **{"array": list, "tuple": list, "dict": dict},
+    "string": str,
+    "any": str,
+    "integer": int,
+    "float": float,
+    "boolean": bool,
+    "array": list,
+    "tuple": list,
+    "dict": dict,
 }
 _FOLDING = str.maketrans("'", '"', " ,./-_*^")
 
