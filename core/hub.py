@@ -29,7 +29,7 @@ def hub_snapshot(repo: str, patterns: Sequence[str], repo_type: str = "dataset")
         try:
             return Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
         except Exception:
-            raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({_reason(error)}).") from error
+            raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({reason(error)}).") from error
 
 
 def download_files(urls: Mapping[str, str]) -> Path:
@@ -46,10 +46,10 @@ def download_files(urls: Mapping[str, str]) -> Path:
                 ):
                     shutil.copyfileobj(source, file)
             except OSError as error:
-                raise Unreachable(f"Can't download {url} ({_reason(error)}).") from error
+                raise Unreachable(f"Can't download {url} ({reason(error)}).") from error
 
     return cached("downloads", fingerprint([dict(urls)]), write, lambda folder: folder)
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

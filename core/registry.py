@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 
-IDS = ("ToolWorld", "HotpotQA", "MuSiQue", "ScienceQA", "GSM8K", "BFCL", "WorkBench", "Custom")
+IDS = ("ToolWorld", "HotpotQA", "MuSiQue", "ScienceQA", "GSM8K", "BFCL", "WorkBench", "Custom", "Mixture")
 ENVIRONMENTS = {id_.lower(): f"reflectgym.envs.{id_.lower()}:{id_}" for id_ in IDS}
 
 

@@ -31,8 +31,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     def __init__(
         self,
-        split: str = "train",
-        rewards: Mapping[str, Any] | None = None,
+        split: str | None = "train",  # None: the split that it reports on
+        rewards: Rubric | Mapping[str, Any] | None = None,
         retriever: RetrieverSettings | Mapping[str, Any] | str = "bm25",
         render_mode: None = None,
         **settings: Any,
@@ -44,12 +44,9 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             self.settings = replace(self.settings, reflection="off")
         retriever = {"name": retriever} if isinstance(retriever, str) else retriever
         self.retriever = read_settings(RetrieverSettings, retriever, "retriever")
-        modules = {
-            name: read_settings(RewardSettings, m, f"rewards.{name}") for name, m in (rewards or {}).items()
-        }
-        self.rubric = Rubric(modules)
+        self.rubric = rewards if isinstance(rewards, Rubric) else _rubric(rewards or {})
         self.prepare()
-        self._open_split(split)
+        self._open_split(split or self.report_split)
 
     def prepare(self) -> None:
         """Load what all splits share. `self.settings` is ready."""
@@ -198,6 +195,10 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             return None
         step.observation = "Done."
         return Stop.ANSWERED
+
+
+def _rubric(modules: Mapping[str, Any]) -> Rubric:
+    return Rubric({name: read_settings(RewardSettings, m, f"rewards.{name}") for name, m in modules.items()})
 
 
 def _with_problem(action: Action, problem: str) -> Action:

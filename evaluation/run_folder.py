@@ -9,6 +9,8 @@ from typing import Any
 
 import yaml
 
+from reflectgym.envs.data import question_key
+from reflectgym.episode import Task
 from reflectgym.errors import InputError
 from reflectgym.files import read_json_values, read_text, write_atomically
 
@@ -48,6 +50,22 @@ class RunFolder:
         if (path / "results.json").exists() and run.results()["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer reflectgym. Upgrade to open it.")
         return run
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
+    def base_model(self) -> Path:
+        """Only a model that was built on the spot is kept here."""
+        return self.path / "base_model"
+
+    def record_trained(self, tasks: Iterable[Task]) -> None:
+        self.append("trained_tasks.jsonl", ({"id": task.id, "key": question_key(task)} for task in tasks))
+
+    def trained_keys(self) -> set[str]:
+        path = self.path / "trained_tasks.jsonl"
+        return {row["key"] for row in read_json_values(path)} if path.exists() else set()
 
     def config(self) -> dict[str, Any]:
         try:

@@ -1,21 +1,24 @@
 """Means and bootstrap intervals, as plain functions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 RESAMPLES = 2000
 CONFIDENCE = 0.95
+_BLOCK = 100  # resamples drawn at once, which bounds the memory
 
 
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    """The percentile interval of the mean. The same values always give the same interval."""
+    """The percentile interval of the mean. The same values, in any order, give the same interval."""
     array = np.sort(np.asarray(values, dtype=float))
-    generator = np.random.default_rng(0)
-    means = [generator.choice(array, len(array)).mean() for _ in range(RESAMPLES)]
-    low, high = np.quantile(means, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return float(low), float(high)
+    return _percentiles(np.concatenate([array[picks].mean(1) for picks in _resamples(len(array))]))
+
+
+def resampled_interval(rows: np.ndarray, statistic: Callable[[np.ndarray], float]) -> tuple[float, float]:
+    """The percentile interval of any statistic, over resampled rows."""
+    return _percentiles([statistic(rows[picks]) for block in _resamples(len(rows)) for picks in block])
 
 
 def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
@@ -35,3 +38,14 @@ def to_columns(rows: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
         for name, value in row.items():
             columns.setdefault(name, []).append(value)
     return columns
+
+
+def _resamples(size: int) -> Iterator[np.ndarray]:
+    generator = np.random.default_rng(0)
+    for _ in range(RESAMPLES // _BLOCK):
+        yield generator.integers(size, size=(_BLOCK, size))
+
+
+def _percentiles(estimates: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(estimates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(low), float(high)

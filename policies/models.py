@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reflectgym.errors import InputError
+from reflectgym.hub import TIMEOUT_SECONDS, reason
 from reflectgym.policies.attention import enable_packing
 from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.local import LocalPolicy
@@ -17,6 +19,8 @@ from reflectgym.progress import note
 
 def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None) -> LocalPolicy:
     """`name` is a folder or a model on the hub."""
+    if not Path(name).is_dir():
+        _check_on_hub(name)
     options = {"trust_remote_code": settings.trust_remote_code}
     try:
         # The template is checked before the weights are fetched.
@@ -25,8 +29,7 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     except InputError:
         raise
     except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"Can't load model={name}: {cause} Give a chat model's name or folder.") from error
+        raise InputError(f"Can't load model={name} ({reason(error)}). Give a chat model's name or folder.") from error
     return as_policy(model, chat, settings, adapter)
 
 
@@ -34,8 +37,8 @@ def as_policy(
     model: Any, chat: ChatFormat, settings: PolicySettings, adapter: Path | None = None
 ) -> LocalPolicy:
     model = model.to(_device(settings.device))
-    if reason := enable_packing(model):
-        note(f"This model takes the plain path, one episode at a time, because {reason}.")
+    if obstacle := enable_packing(model):
+        note(f"This model takes the plain path, one episode at a time, because {obstacle}.")
     if adapter is not None:
         if not (adapter / "adapter_model.safetensors").is_file():
             raise InputError(f"{adapter} holds no adapter. Did the run finish?")
@@ -55,6 +58,24 @@ def add_lora(policy: LocalPolicy, settings: LoraSettings, seed: int) -> None:
         policy.model = get_peft_model(policy.model, config)
     except ValueError as error:
         raise InputError(f"lora.targets={settings.targets}: {error}") from error
+
+
+def save_adapter(policy: LocalPolicy, folder: Path) -> None:
+    # Left to itself, PEFT asks the hub whether the vocabulary was resized.
+    policy.model.save_pretrained(str(folder), selected_adapters=["default"], save_embedding_layers=False)
+
+
+def _check_on_hub(name: str) -> None:
+    """Loading retries an unreachable hub for minutes, so ask once. A model that was fetched before needs no hub."""
+    try:
+        if not isinstance(try_to_load_from_cache(name, "config.json"), str):
+            get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=TIMEOUT_SECONDS)
+            note(f"Downloading {name}.")
+    except Exception as error:
+        raise InputError(
+            f"model={name} is not a folder, and the Hugging Face hub did not give it ({reason(error)}). "
+            "Check the name and the connection, or set model= to a downloaded copy."
+        ) from error
 
 
 def _device(name: str) -> torch.device:

@@ -1,7 +1,8 @@
 """Log-probabilities of the trained tokens of many sequences, with each shared prefix computed once."""
 
 from collections.abc import Iterator, Sequence
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import torch
@@ -15,27 +16,21 @@ from reflectgym.policies.rollout import TokenSequence
 MAX_LOGITS = {"cpu": 1 << 26, "accelerator": 1 << 29}
 
 
-def score_tokens(
-    model: Any, sequences: Sequence[TokenSequence], temperature: float = 1.0
-) -> tuple[Tensor, Tensor]:
-    """(log-probabilities, entropies) of every trained token, flat, in the order of the sequences."""
+def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
+    """The log-probability of every trained token, flat, in the order of the sequences."""
     inner = getattr(model, "module", model)  # the pass itself goes through any distributed wrapper
     limit = MAX_LOGITS["cpu" if inner.device.type == "cpu" else "accelerator"]
     parts = list(_split(sequences, limit // inner.config.get_text_config().vocab_size))
 
-    def score(part: Sequence[TokenSequence]) -> tuple[Tensor, Tensor]:
+    def score(part: Sequence[TokenSequence]) -> Tensor:
         logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
-        logprobs = (logits.float() / temperature).log_softmax(-1)
-        with torch.no_grad():
-            entropies = torch.special.entr(logprobs.exp()).sum(-1)
-        return logprobs[rows, [s.ids[position] for s in part for position in s.trained]], entropies[rows]
+        targets = [sequence.ids[position] for sequence in part for position in sequence.trained]
+        return (logits.float() / temperature).log_softmax(-1)[rows, targets]
 
     if len(parts) > 1 and torch.is_grad_enabled():
         # Otherwise every part's logits would be held until the backward pass.
-        scored = [checkpoint(score, part, use_reentrant=False) for part in parts]
-    else:
-        scored = [score(part) for part in parts]
-    return torch.cat([logprobs for logprobs, _ in scored]), torch.cat([entropies for _, entropies in scored])
+        return torch.cat([checkpoint(score, part, use_reentrant=False) for part in parts])
+    return torch.cat([score(part) for part in parts])
 
 
 def _split(sequences: Sequence[TokenSequence], limit: int) -> Iterator[list[TokenSequence]]:
@@ -85,7 +80,7 @@ class _PrefixTree:
         # In sorted order, a sequence shares most with the one before it.
         for index in sorted(range(len(sequences)), key=sequences.__getitem__):
             ids = sequences[index]
-            shared = len(commonprefix([previous, ids]))
+            shared = sum(takewhile(bool, map(eq, previous, ids)))
             path = path[:shared] + list(range(len(self.ids), len(self.ids) + len(ids) - shared))
             self.paths[index], previous = path, ids
             if shared < len(ids):

@@ -14,7 +14,7 @@ HIDDEN, BAG_WIDTH, LEARNT_WIDTH = 512, 128, 128
 BAG_GAIN = 3.0  # a token is in few batches, so its row has to move further in each
 BONUS_SCALE = 2.0
 # Cosines over which the bonus fades in.
-KNOWN_TOOL = (0.85, 0.95)  # to the nearest tool of training
+SAME_TOOL, SIMILAR_TOOL = (0.85, 0.95), (0.5, 0.7)  # to the nearest gold tool of training
 KNOWN_QUERY = (0.3, 0.45)  # to the nearest mean of one tool's training queries
 SURE = (0.0, 0.2)  # of the learnt vectors, for the best tool of training
 
@@ -54,6 +54,8 @@ class DenseBranch(nn.Module):
     known_tools: Tensor
     known_learnt: Tensor
     known_queries: Tensor
+    tool_span: Tensor
+    strength: Tensor
 
     def __init__(self, width: int, vocabulary: int, known: int) -> None:
         super().__init__()
@@ -62,23 +64,23 @@ class DenseBranch(nn.Module):
         self.register_buffer("known_tools", torch.zeros(known, width))
         self.register_buffer("known_learnt", torch.zeros(known, LEARNT_WIDTH))
         self.register_buffer("known_queries", torch.zeros(known, width))
-
-    def tool_gate(self, general: Tensor) -> Tensor:
-        return _fade(general, self.known_tools, KNOWN_TOOL)
+        self.register_buffer("tool_span", torch.tensor(SAME_TOOL))
+        self.register_buffer("strength", torch.tensor(1.0))
 
     def tool_vectors(self, general: Tensor) -> Tensor:
-        return torch.cat([general, self.tool_gate(general) * self.tool_encoder(general)], dim=-1)
+        gate = _fade(general, self.known_tools, self.tool_span.tolist())
+        return torch.cat([general, gate * self.tool_encoder(general)], dim=-1)
 
     def query_vectors(self, general: Tensor, tokens: Sequence[Tensor]) -> Tensor:
         learnt = self.query_encoder(general, tokens)
         gate = _fade(general, self.known_queries, KNOWN_QUERY) * _fade(learnt, self.known_learnt, SURE)
-        return torch.cat([general, BONUS_SCALE * gate * learnt], dim=-1)
+        return torch.cat([general, BONUS_SCALE * self.strength * gate * learnt], dim=-1)
 
 
 def _unit_variance(vectors: Tensor) -> Tensor:
     return vectors * vectors.shape[-1] ** 0.5
 
 
-def _fade(vectors: Tensor, known: Tensor, span: tuple[float, float]) -> Tensor:
+def _fade(vectors: Tensor, known: Tensor, span: Sequence[float]) -> Tensor:
     nearest = torch.cat([(chunk @ known.T).amax(1, keepdim=True) for chunk in vectors.split(1024)])
     return ((nearest - span[0]) / (span[1] - span[0])).clamp(0, 1)

@@ -17,7 +17,6 @@ class Batch(NamedTuple):
     queries: Tensor  # general vectors
     tokens: Sequence[Tensor]  # of each query
     tools: Tensor  # general vectors of the batch's gold tools, and of other negatives
-    gates: Tensor  # tools x 1: how much of the bonus each may get
     gold: Tensor  # queries x tools, true or false
 
 
@@ -51,13 +50,13 @@ class JointModel(nn.Module):
         queries = self.dense.query_encoder(batch.queries, batch.tokens)
         tools = self.dense.tool_encoder(batch.tools)
         general = batch.queries @ batch.tools.T / self.temperature
-        bonus = BONUS_SCALE * queries @ (batch.gates * tools).T / self.temperature
+        bonus = BONUS_SCALE * queries @ tools.T / self.temperature
 
         # Tools added later get no bonus. So that gold outranks them, each negative also competes without one.
         rivals = general + softplus(bonus)
         contrastive = contrastive_loss(torch.where(batch.gold, general + bonus, rivals), batch.gold)
         # And so that they outrank wrong tools of training, those must get no bonus either.
-        wrong = bonus.masked_fill(batch.gold | (batch.gates.T < 1), EXCLUDED)
+        wrong = bonus.masked_fill(batch.gold, EXCLUDED)
         calibration = softplus(wrong.logsumexp(1)).mean()
 
         terms = {"contrastive": contrastive, "calibration": calibration}

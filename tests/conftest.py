@@ -21,3 +21,18 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("the real data sets are not in ../shared/data")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def hotpot_data(tmp_path_factory):
+    from tests.helpers import write_hotpot
+
+    return write_hotpot(tmp_path_factory.mktemp("data") / "hotpotqa")
+
+
+@pytest.fixture
+def hotpot(hotpot_data):
+    """Makes HotpotQA on the fixture's dev split, whose first task asks where a film's director was born."""
+    from reflectgym.envs import make_env
+
+    return lambda **settings: make_env("hotpotqa", **{"data": hotpot_data, "split": "dev", **settings})

@@ -12,7 +12,7 @@ from reflectgym.evaluation.tracking import Tracker
 from reflectgym.progress import note
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.trainers.retriever_settings import RetrieverTraining
-from reflectgym.trainers.retriever_splits import choose_splits
+from reflectgym.trainers.retriever_splits import choose_splits, set_aside
 
 __all__ = ["RetrieverTraining", "check_training", "train_retriever"]
 
@@ -54,7 +54,8 @@ def train_retriever(
     model = fit(examples, settings, seed, partial(tracker.log, "retriever"))
     save_encoder(run.path, base, examples.general, model.dense)
 
-    known = set().union(*(query.needed for query in splits.train))
+    fitted, _ = set_aside(splits.train)
+    known = set().union(*(query.needed for query in fitted))
     results = evaluate_retrieval(
         replace(data, queries={splits.test_name: splits.test}),
         RetrieverSettings(name="dense", model=str(run.path)),
@@ -71,6 +72,8 @@ def train_retriever(
         "encoder": base.name,
         "encoder_fingerprint": base.fingerprint,
         "seed": seed,
+        "bonus_strength": model.dense.strength.item(),
+        "bonus_tool_span": [round(cosine, 2) for cosine in model.dense.tool_span.tolist()],
     }
     tracker.log("eval", 0, results["metrics"])
     return results

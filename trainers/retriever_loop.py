@@ -14,6 +14,7 @@ from reflectgym.retrievers.generative import codebook_statistics
 from reflectgym.retrievers.joint import JointModel
 from reflectgym.trainers.retriever_examples import Examples
 from reflectgym.trainers.retriever_settings import RetrieverTraining
+from reflectgym.trainers.retriever_tuning import tune_bonus
 
 LOG_EVERY_STEPS = 20
 WARMUP_SHARE = 0.1
@@ -41,12 +42,11 @@ def fit(
 ) -> JointModel:
     torch.manual_seed(seed)
     model = new_model(examples, settings)
-    gates = model.dense.tool_gate(examples.tools)
     # Its own generator, so that one seed gives the same batches with and without the generative branch.
     generator = torch.Generator().manual_seed(seed)
-    steps_an_epoch = math.ceil(len(examples.queries) / settings.batch_size)
+    steps_an_epoch = math.ceil(len(examples.train.vectors) / settings.batch_size)
     epochs = max(settings.epochs, math.ceil(settings.min_steps / steps_an_epoch))
-    orders = (torch.randperm(len(examples.queries), generator=generator) for _ in range(epochs))
+    orders = (torch.randperm(len(examples.train.vectors), generator=generator) for _ in range(epochs))
     batches = (rows for order in orders for rows in order.tensor_split(steps_an_epoch))
     steps = epochs * steps_an_epoch
     optimiser = torch.optim.AdamW(
@@ -57,7 +57,7 @@ def fit(
     recent: list[dict[str, float]] = []
     with progress("Training the retriever", steps) as advance:
         for step, rows in enumerate(batches, 1):
-            losses = model.train()(examples.batch(rows, gates, settings.negatives, generator))
+            losses = model.train()(examples.batch(rows, settings.negatives, generator))
             if not losses["loss"].isfinite():
                 raise InputError(f"The loss is not finite at step {step}. Lower algo.learning_rate.")
             optimiser.zero_grad()
@@ -72,6 +72,8 @@ def fit(
                 recent.clear()
     with torch.no_grad():
         model.dense.known_learnt = model.eval().dense.tool_encoder(model.dense.known_tools)
+    if examples.tuning:
+        tune_bonus(model.dense, examples.tuning, examples.tools)
     return model
 
 

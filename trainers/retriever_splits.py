@@ -12,6 +12,7 @@ from reflectgym.trainers.retriever_settings import RetrieverTraining
 
 HELD_OUT = "held_out"
 SHARE_WITHOUT_TEST = 0.1  # held out when the data has no other split to score on
+TUNING_SHARE, FEWEST_FOR_TUNING, MOST_FOR_TUNING = 0.1, 20, 400
 COMMON_TOOL = 0.02  # to hold out a tool that more of the queries need would cost too many of them
 
 
@@ -38,6 +39,15 @@ def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
     if test_name := data.test_split(among=apart):
         return Splits(name, queries, test_name, data.split(test_name))
     return hold_out(name, queries, SHARE_WITHOUT_TEST, 0)
+
+
+def set_aside(queries: list[Query]) -> tuple[list[Query], list[Query]]:
+    """Queries to fit the weights on, and a few to choose the bonus on, where there are enough to spare."""
+    distinct = len({query.text for query in queries})
+    if distinct * TUNING_SHARE < FEWEST_FOR_TUNING:
+        return queries, []
+    splits = hold_out("train", queries, min(TUNING_SHARE, MOST_FOR_TUNING / distinct), 0)
+    return splits.train, splits.test
 
 
 def hold_out(name: str, queries: list[Query], query_share: float, tool_share: float) -> Splits:

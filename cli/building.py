@@ -1,0 +1,91 @@
+"""Turning a `Config` into the objects that it describes."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reflectgym.cli.config import Config
+from reflectgym.envs import ToolEnv, make_env
+from reflectgym.errors import InputError
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies.settings import TINY
+
+if TYPE_CHECKING:
+    from reflectgym.evaluation.retrieval_data import RetrievalData
+    from reflectgym.policies.local import LocalPolicy
+
+_PATH_SETTINGS = ("data", "model", "run", "corpus", "tools", "extra_tools")
+_NOT_PATHS = (TINY, "pooled", "own")
+
+
+def build_env(config: Config, split: str | None) -> ToolEnv:
+    settings = asdict(config.env)
+    return make_env(settings.pop("name"), split=split, rewards=config.rewards, retriever=config.retriever, **settings)
+
+
+def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = None) -> "LocalPolicy":
+    """The model of the config, with the adapter of `run` if there is one."""
+    from reflectgym.policies.chat import ChatFormat
+    from reflectgym.policies.models import as_policy, load_policy
+    from reflectgym.policies.tiny import build_tiny
+
+    if run:
+        return load_policy(str(run.base_model) if config.model == TINY else config.model, config.policy, run.adapter)
+    if config.model == TINY:
+        model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
+        return as_policy(model, ChatFormat(tokenizer), config.policy)
+    return load_policy(config.model, config.policy)
+
+
+def build_retrieval_data(config: Config) -> "RetrievalData":
+    from reflectgym.evaluation.retrieval_data import from_tasks, load_retrieval_data
+
+    if config.data is not None:
+        return load_retrieval_data(Path(config.data).expanduser())
+    env = build_env(config, "train")
+    splits = {"train": env, "validation": env.with_split("validation"), "test": env.with_split(env.report_split)}
+    if config.eval.split not in (None, *splits):
+        splits[config.eval.split] = env.with_split(config.eval.split)
+    tools = {name: tool.spec for part in splits.values() for name, tool in part.tool_pool(part.tasks[0]).items()}
+    return from_tasks(list(tools.values()), {name: part.tasks for name, part in splits.items()})
+
+
+def check_can_start(config: Config) -> None:
+    if config.out:
+        RunFolder.check_free(Path(config.out).expanduser())
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError("A run takes one process and one device. Start it without a distributed launcher.")
+
+
+@contextmanager
+def start_run(config: Config, label: str) -> Iterator[Tracker]:
+    stem = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{label}"
+    free = (path for n in count(1) if not (path := Path(stem if n == 1 else f"{stem}-{n}")).exists())
+    run = RunFolder.create(Path(config.out).expanduser() if config.out else next(free), _portable(config))
+    with Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
+        yield tracker
+
+
+def _portable(config: Config) -> dict[str, Any]:
+    """The config with absolute paths, so that the run can be evaluated from any working directory."""
+
+    def resolved(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: resolved(name, item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [resolved(key, item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if ":" in value:  # such as file.py:function or sql:file.db
+            return ":".join(os.path.abspath(part) if os.path.isfile(part) else part for part in value.split(":"))
+        if key in _PATH_SETTINGS and value not in _NOT_PATHS and os.path.exists(value):
+            return os.path.abspath(value)
+        return value
+
+    return resolved("", asdict(config))

@@ -1,0 +1,181 @@
+"""From `key=value` arguments to typed settings: defaults, then Hydra's groups, a saved run, and the user."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, make_dataclass
+from importlib.resources import files
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_module
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from reflectgym.envs import env_class
+from reflectgym.errors import InputError, check_choice, check_range, did_you_mean
+from reflectgym.evaluation.evaluate import EvalSettings
+from reflectgym.policies.settings import TINY, LoraSettings, PolicySettings
+from reflectgym.retrievers import RetrieverSettings
+from reflectgym.rewards import RewardSettings, default_rewards
+from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
+
+# `policy=oracle` is short for `policy.name=oracle`.
+NAMED_SECTIONS = ("env", "algo", "policy", "retriever")
+DEFAULT_ENV = "toolworld"
+_NULLS = ("null", "none")  # a W&B sweep passes None as a word
+
+
+@dataclass
+class WandbSettings:
+    project: str = "reflectgym"
+    mode: str = "auto"  # auto is online where the user is logged in, and otherwise offline
+
+    def __post_init__(self) -> None:
+        check_choice("wandb.mode", self.mode, ("auto", "offline", "disabled"))
+
+
+@dataclass
+class Config:
+    env: Any = None  # the environment's own settings, with its `name`
+    algo: Any = None  # likewise
+    model: str = ""
+    profile: str = "auto"
+    seed: int = 0
+    out: str | None = None
+    run: str | None = None  # a finished run to evaluate
+    task: str = "episodes"  # what to evaluate: episodes or retrieval
+    task_id: str | None = None  # the task to play by hand
+    data: str | None = None  # retrieval data; None takes the environment's own splits
+    policy: PolicySettings = field(default_factory=PolicySettings)
+    retriever: RetrieverSettings = field(default_factory=RetrieverSettings)
+    rewards: dict[str, RewardSettings] = field(default_factory=default_rewards)
+    lora: LoraSettings = field(default_factory=LoraSettings)
+    warmup: WarmupSettings = field(default_factory=WarmupSettings)
+    train: TrainSettings = field(default_factory=TrainSettings)
+    eval: EvalSettings = field(default_factory=EvalSettings)
+    wandb: WandbSettings = field(default_factory=WandbSettings)
+
+    def __post_init__(self) -> None:
+        check_choice("task", self.task, ("episodes", "retrieval"))
+        check_range("seed", self.seed, 0, 2**32 - 1)
+
+
+def parse_arguments(arguments: Sequence[str]) -> dict[str, str]:
+    """Values are split off by hand, since Hydra's grammar refuses paths with spaces, commas or accents."""
+    given = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals or key.startswith("-"):
+            raise InputError(f"Write settings as key=value, such as env=hotpotqa, and not as {argument}.")
+        key = key.lstrip("+")
+        given[f"{key}.name" if key in NAMED_SECTIONS else key] = value
+    return given
+
+
+def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None) -> Config:
+    saved = saved or {}
+    env = given.get("env.name") or saved.get("env", {}).get("name", DEFAULT_ENV)
+    env = env if ":" in env else env.lower()
+    algo = given.get("algo.name") or saved.get("algo", {}).get("name", "grpo")
+    check_choice("algo", algo, _options("algo"))
+    config = OmegaConf.structured(Config)
+    config.env = make_dataclass("Env", [("name", str, field(default=env))], bases=(env_class(env).Settings,))
+    config.algo = _algo_settings(algo)
+    _apply(config.copy(), given)  # a mistyped key is reported before the slow look for a GPU
+
+    profile = given.get("profile") or saved.get("profile", "auto")
+    check_choice("profile", profile, ["auto", *_options("profile")])
+    profile = _detect_profile() if profile == "auto" else profile
+    budget = TINY if given.get("model", saved.get("model")) == TINY else f"{profile}_{env}"
+    groups = [f"profile={profile}", f"algo={algo}", *([f"budget={budget}"] if budget in _options("budget") else [])]
+    with initialize_config_module("reflectgym.configs", version_base="1.3"):
+        presets = OmegaConf.to_container(compose("config", groups))
+    try:
+        config.merge_with(presets, _escaped(saved))
+    except OmegaConfBaseException as error:
+        raise InputError(f"The run's config.yaml has a bad {error.full_key}: {_first_line(error)}") from error
+    _apply(config, {**given, "profile": profile, "env.name": env})
+    loaded = OmegaConf.to_object(config)
+    assert isinstance(loaded, Config)
+    return loaded
+
+
+def _options(group: str) -> list[str]:
+    return sorted(path.name.removesuffix(".yaml") for path in (files("reflectgym.configs") / group).iterdir())
+
+
+def _algo_settings(name: str) -> type:
+    if name == "retriever":
+        from reflectgym.trainers.retriever import RetrieverTraining
+
+        return RetrieverTraining
+    return AlgoSettings
+
+
+def _detect_profile() -> str:
+    import torch
+
+    return "gpu" if torch.cuda.is_available() else "cpu"
+
+
+def _apply(config: DictConfig, given: Mapping[str, str]) -> None:
+    for key, text in given.items():
+        *path, leaf = key.split(".")
+        node: Any = config
+        for name in path:
+            if _is_open(node) and name not in node:
+                node[name] = RewardSettings() if node is config.rewards else {}
+            if not isinstance(node.get(name) if name in node.keys() else None, DictConfig):  # noqa: SIM118
+                raise _unknown_key(config, key)
+            node = node[name]
+        if not _is_open(node) and leaf not in node.keys():  # noqa: SIM118
+            raise _unknown_key(config, key)
+        current = node.get(leaf)
+        if isinstance(current, DictConfig) or node is config.rewards:
+            inside = next((name for name in _keys(config) if name.startswith(f"{key}.")), f"{key}.NAME")
+            raise InputError(f"{key} is a group of settings. Set one of them, such as {inside}=…")
+        try:
+            node[leaf] = _escaped(_value(text, key, current))
+        except (OmegaConfBaseException, yaml.YAMLError) as error:
+            raise InputError(f"{key}={text} is not valid: {_first_line(error)}") from error
+
+
+def _value(text: str, key: str, current: Any) -> Any:
+    """Typed settings convert text themselves, so that a name such as 007 stays as it was written."""
+    if text.lower() in _NULLS or (key == "eval.limit" and text == "all"):
+        return None
+    if isinstance(current, ListConfig) or (text.startswith("[") and text.endswith("]")):
+        return yaml.load(text if text.startswith("[") else f"[{text}]", yaml.BaseLoader)
+    return text
+
+
+def _escaped(value: Any) -> Any:
+    """`${…}` in a path or a command is text, and no interpolation."""
+    if isinstance(value, Mapping):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value.replace("${", r"\${") if isinstance(value, str) else value
+
+
+def _is_open(node: DictConfig) -> bool:
+    """A dictionary takes any key, where a dataclass takes only its fields."""
+    return OmegaConf.get_type(node) is dict
+
+
+def _keys(node: DictConfig, prefix: str = "") -> Iterator[str]:
+    for name, value in node.items():
+        if isinstance(value, DictConfig):
+            yield from _keys(value, f"{prefix}{name!s}.")
+        else:
+            yield f"{prefix}{name!s}"
+
+
+def _unknown_key(config: DictConfig, key: str) -> InputError:
+    keys = [*NAMED_SECTIONS, *_keys(config)]
+    same_ending = [other for other in keys if other.endswith(f".{key}")]
+    hint = f" Did you mean {' or '.join(same_ending)}?" if same_ending else did_you_mean(key, keys)
+    return InputError(f"There is no setting {key}.{hint or ' See reflectgym --help.'}")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).splitlines()[0]

@@ -1,0 +1,88 @@
+"""`reflectgym evaluate`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from reflectgym.cli.building import build_env, build_local_policy, build_retrieval_data, check_can_start, start_run
+from reflectgym.cli.config import Config, load_config, parse_arguments
+from reflectgym.cli.tables import print_results
+from reflectgym.errors import InputError
+from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.evaluate import Exam
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.policies import OraclePolicy, Policy, RandomPolicy
+from reflectgym.progress import note, warn
+
+_SCRIPTED = {"oracle": OraclePolicy, "random": RandomPolicy}
+_TRAINING_ONLY = ("algo.", "lora.", "warmup.", "train.")
+
+
+def run(arguments: Sequence[str]) -> None:
+    given = parse_arguments(arguments)
+    if stray := next((key for key in given if key.startswith(_TRAINING_ONLY)), None):
+        raise InputError(f"{stray.removesuffix('.name')}= is a setting of training, and does nothing here.")
+    source = RunFolder.open(Path(given["run"]).expanduser()) if "run" in given else None
+    saved = _saved_settings(source, given) if source else {"eval": {"limit": None}}
+    config = load_config(given, saved)
+    check_can_start(config)
+    folder, results = _retrieval(config) if config.task == "retrieval" else _episodes(config, source, given)
+    folder.write_results(results)
+    print_results(results, folder)
+
+
+def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
+    """A run's settings, less those that the arguments make wrong."""
+    saved = {**source.config(), "out": None}
+    if saved["run"]:
+        raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
+    if saved.pop("algo")["name"] == "retriever":
+        retriever = {**saved["retriever"], "name": "dense", "model": str(source.path)}
+        return {**saved, "task": "retrieval", "retriever": retriever, "eval": {**saved["eval"], "limit": None}}
+    env = saved["env"]
+    if given.get("env.name", env["name"]).lower() != env["name"].lower():
+        saved["env"] = {key: env[key] for key in ("reflection", "context")}
+        saved["eval"]["split"] = None
+    elif "env.data" in given:
+        env["hold_out"] = False
+    elif env.get("data", "") is None and (source.path / "results.json").exists():
+        # The data came from $REFLECTGYM_DATA or the hub, and the run recorded where.
+        recorded = source.results()["protocol"]["data"]
+        env["data"] = recorded if Path(recorded).exists() else None
+    if "profile" in given:
+        saved["policy"] = {key: value for key, value in saved["policy"].items() if key not in ("device", "dtype")}
+    return saved
+
+
+def _episodes(config: Config, source: RunFolder | None, given: Mapping[str, str]) -> tuple[RunFolder, dict[str, Any]]:
+    if config.data:
+        raise InputError("data= is for task=retrieval. An environment's tasks come from env.data=.")
+    env = build_env(config, config.eval.split)
+    exam = Exam(env, config.eval, source.trained_keys() if source else ())
+    local = config.policy.name == "local"
+    policy: Policy = build_local_policy(config, env, source) if local else _SCRIPTED[config.policy.name]()
+    if local:
+        note(f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}.")
+    with start_run(config, f"{env.name}-evaluation") as tracker:
+        done = exam.sit(policy, config.seed)
+        tracker.log("eval", 0, done.results["metrics"])
+        tracker.run.append("episodes.jsonl", map(episode_row, done.episodes))
+    protocol = done.results["protocol"]
+    if local:
+        protocol.update(model=config.model, profile=config.profile)
+    if source and local and (source.path / "results.json").exists():
+        earlier = source.results()["protocol"]
+        protocol.update(run=str(source.path), training=earlier.get("training"))
+        changed = [key for key in ("data_fingerprint", "corpus_fingerprint") if earlier.get(key) != protocol.get(key)]
+        if changed and not any(key.startswith(("env.", "eval.")) for key in given):
+            warn(f"The data has changed since the run ({', '.join(changed)}), so the scores are not comparable.")
+    return tracker.run, done.results
+
+
+def _retrieval(config: Config) -> tuple[RunFolder, dict[str, Any]]:
+    from reflectgym.evaluation.retrieval import evaluate_retrieval
+
+    results = evaluate_retrieval(build_retrieval_data(config), config.retriever, config.eval.split, config.eval.limit)
+    with start_run(config, "retrieval") as tracker:
+        tracker.log("eval", 0, results["metrics"])
+    return tracker.run, results

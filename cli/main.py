@@ -1,0 +1,61 @@
+"""The `reflectgym` command. It imports only the command that is run."""
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from reflectgym.errors import InputError, ReflectGymError, did_you_mean
+from reflectgym.registry import ENVIRONMENTS
+
+COMMANDS = ("train", "evaluate", "play", "tools")
+USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
+
+  train     env=NAME [model=NAME_OR_DIR|tiny] [seed=0] [out=DIR] [train.steps=N] [warmup.episodes=N]
+            algo=retriever data=DIR [out=DIR]
+  evaluate  run=DIR [env.data=PATH] [eval.limit=N|all] [eval.split=NAME] [out=DIR]
+            env=NAME policy=oracle|random|local
+            task=retrieval data=DIR retriever=bm25|dense|fused [retriever.model=DIR]
+  play      env=NAME [task_id=ID] [seed=0]
+  tools     FILE [format=jsonl] [query="..."]
+
+Environments: {", ".join(ENVIRONMENTS)}, or package.module:Class
+Algorithms: grpo, retriever
+Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
+  env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
+  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
+docs/settings.md lists them all. REFLECTGYM_DEBUG=1 shows tracebacks and the libraries' warnings."""
+
+_QUIET = {
+    "TRANSFORMERS_VERBOSITY": "error",
+    "DATASETS_VERBOSITY": "error",
+    "HF_HUB_VERBOSITY": "error",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    "WANDB_SILENT": "true",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if {"-h", "--help"} & {command, *rest}:
+        print(USAGE)
+        return
+    debug = bool(os.environ.get("REFLECTGYM_DEBUG"))
+    try:
+        if command not in COMMANDS:
+            raise InputError(f"There is no command {command}.{did_you_mean(command, COMMANDS)} See --help.")
+        with warnings.catch_warnings():
+            if not debug:
+                warnings.simplefilter("ignore")
+                os.environ.update({**_QUIET, **os.environ})
+            importlib.import_module(f"reflectgym.cli.{command}").run(rest)
+    except ReflectGymError as error:
+        if debug:
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        raise SystemExit(130) from None

@@ -1,0 +1,63 @@
+"""The short table that ends a run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from reflectgym.evaluation.run_folder import RunFolder
+
+# These are in results.json, and would crowd the table.
+_DETAIL = ("tool_call_rate", "wasted_call_rate", "repeated_call_rate")
+_STAGES = {"untrained": "untrained", "warm_start": "warm start", "rl": "RL"}
+MAX_GROUPS = 12
+
+
+def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    protocol = results["protocol"]
+    stages = results.get("stages") or {protocol.get("policy", "score"): results}
+    table = Table("", *(_STAGES.get(stage, stage) for stage in stages), box=box.SIMPLE_HEAD, padding=0)
+    for name in results["metrics"]:
+        if name not in _DETAIL and not (name == "success" and "em" in results["metrics"]):
+            table.add_row(name, *(_score(stage, name) for stage in stages.values()))
+    if gains := [stage["gain"] for stage in stages.values() if "gain" in stage]:
+        table.add_row(f"gain in {gains[0]['metric']}", "", *(_cell(g["mean"], g["interval"], "+") for g in gains))
+    for tag, groups in results.get("by", {}).items():
+        for value, group in groups.items() if 1 < len(groups) <= MAX_GROUPS else ():
+            parts = (stage["by"][tag].get(value) for stage in stages.values())
+            label = f"{protocol['metric']}, {tag} {value} ({group['n']})"
+            table.add_row(label, *(_score(part, protocol["metric"]) for part in parts))
+    console.print(table)
+    lines = [_scope(results), f"Results: {folder.path / 'results.json'}"]
+    if idle := [name for name, part in results.get("rewards", {}).items() if part is None]:
+        lines.insert(1, f"These rewards don't apply here: {', '.join(idle)}.")
+    console.print("\n".join(lines), soft_wrap=True)
+
+
+def _scope(results: Mapping[str, Any]) -> str:
+    protocol = results["protocol"]
+    total = protocol.get("tasks_in_split", results["n"])
+    parts = [f"{results['n']} of {total} tasks, split {protocol['split']}"]
+    if "corpus" in protocol and protocol.get("corpus_passages"):
+        parts.append(f"corpus {protocol['corpus']} ({protocol['corpus_passages']:,} passages)")
+    elif protocol.get("corpus"):
+        parts.append(f"corpus {protocol['corpus']}")
+    if protocol.get("candidates") == "oracle":
+        parts.append("gold tools were among the candidates")
+    if results.get("errors"):
+        parts.append(f"{results['errors']} failed episodes left out")
+    return "; ".join(parts) + ". Brackets are 95% bootstrap intervals."
+
+
+def _score(summary: Mapping[str, Any] | None, name: str) -> str:
+    if summary is None or name not in summary["metrics"]:
+        return "n/a"
+    return _cell(summary["metrics"][name], summary["intervals"][name])
+
+
+def _cell(mean: float, interval: Sequence[float], sign: str = "") -> str:
+    bounds = f"[{interval[0]:.2f},{interval[1]:.2f}]".replace("0.", ".")
+    return f"{mean:{sign}.3f} {bounds}"

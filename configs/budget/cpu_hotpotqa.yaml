@@ -1,0 +1,4 @@
+# @package _global_
+warmup:
+  episodes: 550
+  mistakes: 0.05

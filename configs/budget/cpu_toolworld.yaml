@@ -1,0 +1,14 @@
+# @package _global_
+policy:
+  max_action_tokens: 64
+  batch_size: 50
+warmup:
+  episodes: 96
+train:
+  steps: 6
+  tasks_per_step: 8
+  group_size: 4
+  micro_batch: 8
+  learning_rate: 2e-4
+eval:
+  untrained: true

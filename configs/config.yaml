@@ -1,0 +1,5 @@
+defaults:
+  - profile: cpu
+  - budget: null
+  - algo: grpo
+  - _self_

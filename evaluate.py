@@ -1,0 +1,6 @@
+import sys
+
+from reflectgym.cli.main import main
+
+if __name__ == "__main__":
+    main(["evaluate", *sys.argv[1:]])

@@ -1,0 +1,74 @@
+"""Playing a policy on held-out tasks."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reflectgym.envs import ToolEnv
+from reflectgym.envs.data import question_key
+from reflectgym.episode import Episode, Stop, Task
+from reflectgym.errors import InputError, check_range
+from reflectgym.evaluation.scores import score_episodes
+from reflectgym.policies import Policy
+from reflectgym.progress import progress, warn
+
+
+@dataclass
+class EvalSettings:
+    split: str | None = None  # None: the split that the environment reports on
+    limit: int | None = None  # a fixed sample of this many tasks; None for all
+    untrained: bool = True  # in training, also evaluate the model as it came
+    allow_trained: bool = False  # permit tasks that the run trained on
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            check_range("eval.limit", self.limit, 1)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: list[Episode]
+    results: dict[str, Any]
+
+
+class Exam:
+    """One fixed set of tasks, which any number of policies can sit."""
+
+    def __init__(self, env: ToolEnv, settings: EvalSettings, trained_keys: Collection[str] = ()) -> None:
+        split = settings.split or env.report_split
+        self.env = env if env.split == split else env.with_split(split)
+        everything = self.env.tasks
+        limited = settings.limit is not None and settings.limit < len(everything)
+        self.tasks: Sequence[Task] = self.env.subset(everything, settings.limit or 0) if limited else everything
+        self._trained_on = sum(question_key(task) in trained_keys for task in self.tasks)
+        if self._trained_on and not settings.allow_trained:
+            raise InputError(
+                f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks of this run, "
+                "so the score would mislead. Choose another eval.split= or env.data=, "
+                "or set eval.allow_trained=true."
+            )
+
+    def sit(self, policy: Policy, seed: int, label: str = "Evaluating") -> Evaluation:
+        with progress(label, len(self.tasks)) as advance:
+            episodes = [rollout.episode for rollout in policy.play(self.env, self.tasks, seed, advance)]
+        results = score_episodes(episodes, list(self.env.rubric.weights))
+        results["protocol"] = {
+            **self.env.protocol(self.tasks),
+            "tasks_in_split": len(self.env.tasks),
+            "tasks_trained_on": self._trained_on,
+            "metric": self.env.metric,
+            "reward_weights": self.env.rubric.weights,
+            **policy.describe(),
+        }
+        _warn_of_lost_scores(episodes, results)
+        return Evaluation(episodes, results)
+
+
+def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -> None:
+    if results["errors"]:
+        first = next(episode.error for episode in episodes if episode.error)
+        warn(f"{results['errors']} episodes failed, and are left out of the scores. The first error: {first}")
+    if results["tool_timeouts"]:
+        warn(f"{results['tool_timeouts']} tool calls timed out, which may lower the score. See env.tool_timeout.")
+    if cut := results["stops"].get(Stop.TOKEN_BUDGET):
+        warn(f"{cut} episodes ran out of tokens, which may lower the score. See policy.max_tokens.")

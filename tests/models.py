@@ -1,0 +1,81 @@
+"""Small random models and tokenizers, built on the spot."""
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from reflectgym.policies.chat import ChatFormat
+from reflectgym.policies.models import add_lora, as_policy
+from reflectgym.policies.settings import LoraSettings, PolicySettings
+from reflectgym.policies.tiny import TEMPLATE
+
+CONTROLS = ["<|user|>", "<|assistant|>", "<|end|>"]
+ARCHITECTURES = {
+    "llama": ("LlamaConfig", {}),
+    "qwen3": ("Qwen3Config", {"head_dim": 8}),
+    "granite": ("GraniteConfig", {"logits_scaling": 2.0, "attention_multiplier": 0.2}),
+    "gemma": ("GemmaConfig", {"head_dim": 8}),
+    "sliding": ("Gemma3TextConfig", {"head_dim": 8, "sliding_window": 6}),
+}
+
+
+def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_tokens=()):
+    """Every byte is a token, and so is "ab": text that holds it can be split in two ways."""
+    vocabulary = {piece: index for index, piece in enumerate([*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"])}
+    backend = Tokenizer(models.BPE(vocabulary, [("a", "b")]))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.add_special_tokens(list(controls))
+    backend.add_tokens(list(plain_tokens))
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token=eos, pad_token=eos, bos_token=controls[0], chat_template=template
+    )
+
+
+def random_policy(architecture="llama", dropout=0.0, **settings):
+    """Its LoRA is not zero, and it ends a turn every few tokens, so its episodes are of uneven length."""
+    tokenizer = byte_tokenizer()
+    name, extra = ARCHITECTURES[architecture]
+    config = getattr(transformers, name)(
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=4096,
+        initializer_range=0.15,
+        attention_dropout=dropout,
+        tie_word_embeddings=False,
+        **extra,
+    )
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    model.lm_head.bias = torch.nn.Parameter(torch.zeros(len(tokenizer)))
+    model.lm_head.bias.data[tokenizer.eos_token_id] = 4
+    policy = as_policy(model, ChatFormat(tokenizer), PolicySettings(**{"max_action_tokens": 8, "device": "cpu", **settings}))
+    add_lora(policy, LoraSettings(rank=2, alpha=2), seed=0)
+    for name, parameter in policy.model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.1)
+    policy.model.eval()
+    return policy
+
+
+def plain_logprobs(model, sequence, temperature=1.0):
+    """The reference: one ordinary forward pass over one whole sequence."""
+    ids, positions = torch.tensor(sequence.ids), torch.tensor(sequence.trained)
+    logprobs = (model(input_ids=ids[None]).logits[0] / temperature).log_softmax(-1)
+    return logprobs[positions - 1, ids[positions]]
+
+
+def gradient(model):
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    flat = torch.cat([parameter.grad.flatten() for parameter in parameters])
+    model.zero_grad()
+    return flat
+
+
+def assert_same_gradient(first, second):
+    assert first.norm() > 0
+    assert (first - second).norm() < 1e-4 * first.norm()

@@ -1,0 +1,164 @@
+import threading
+from dataclasses import replace
+
+import pytest
+import torch
+
+from reflectgym import RewardError, Stop
+from reflectgym.envs import make_env
+from reflectgym.policies import local, scoring
+from reflectgym.policies.attention import is_packed
+from reflectgym.policies.scoring import score_tokens
+from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
+
+
+@pytest.fixture(scope="module")
+def env():
+    return make_env("toolworld", tools=5, train_tasks=3, max_steps=3)
+
+
+def groups(env, size=3):
+    return [task for task in env.tasks for _ in range(size)]
+
+
+def sampled(rollouts):
+    return [[segment.sampled for segment in rollout.segments] for rollout in rollouts]
+
+
+def tokens_read(policy):
+    counts = []
+    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    return counts
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_sampling_and_scoring_agree_with_a_plain_pass(env, architecture):
+    policy = random_policy(architecture, temperature=0.8, batch_size=4)
+    assert is_packed(policy.model) == (architecture != "sliding")
+    rollouts = policy.play(env, groups(env, 2))
+    sequences = [rollout.sequence() for rollout in rollouts]
+    assert len({len(sequence.ids) for sequence in sequences}) > 2
+    plain = torch.cat([plain_logprobs(policy.model, sequence, 0.8) for sequence in sequences])
+    fast = score_tokens(policy.model, sequences, 0.8)
+    recorded = torch.tensor([value for r in rollouts for segment in r.segments for value in segment.logprobs])
+    assert torch.allclose(recorded, plain, atol=1e-4)
+    assert torch.allclose(fast, plain, atol=1e-4)
+
+    weights = torch.linspace(-1, 1, len(plain))
+    (weights * plain).sum().backward()
+    expected = gradient(policy.model)
+    (weights * fast).sum().backward()
+    assert_same_gradient(expected, gradient(policy.model))
+
+
+def test_greedy_tokens_are_those_of_generate(env):
+    policy = random_policy()
+    policy.model.get_output_embeddings().bias.data.zero_()
+    for segment in policy.play(env, env.tasks)[1].segments:
+        ids = torch.tensor([segment.context])
+        expected = policy.model.generate(input_ids=ids, max_new_tokens=8, do_sample=False, eos_token_id=policy.chat.end_of_turn)
+        assert expected[0, ids.shape[1] :].tolist() == segment.sampled
+
+
+def test_sampled_ids_are_never_encoded_again(env):
+    policy = random_policy(temperature=1)
+    tokenizer = policy.chat.tokenizer
+    policy.model.get_output_embeddings().bias.data[tokenizer.convert_tokens_to_ids(["a", "b"])] = 7
+    rollouts = policy.play(env, groups(env))
+    turns = [turn for episode in sampled(rollouts) for turn in episode]
+    assert any(tokenizer.encode(tokenizer.decode(turn), add_special_tokens=False) != turn for turn in turns)
+    for rollout, episode in zip(rollouts, sampled(rollouts), strict=True):
+        sequence = rollout.sequence()
+        assert [sequence.ids[position] for position in sequence.trained] == [t for turn in episode for t in turn]
+
+
+def test_everything_stays_aligned_wherever_the_token_budget_cuts(env):
+    opening = len(random_policy().chat.opening(env.begin(env.tasks[0]).episode.prompt))
+    for budget in (0, 1, 3, 60, 150, 153):
+        policy = random_policy(temperature=1, max_tokens=opening + budget)
+        for rollout in policy.play(env, [env.tasks[0]] * 3):
+            sequence = rollout.sequence()
+            assert (rollout.episode.stop, rollout.episode.metrics["success"]) == (Stop.TOKEN_BUDGET, 0)
+            assert len(sequence.ids) <= opening + budget
+            assert len(rollout.segments) == len(rollout.episode.steps)
+            if budget:
+                recorded = torch.tensor([value for segment in rollout.segments for value in segment.logprobs])
+                assert torch.allclose(recorded, plain_logprobs(policy.model, sequence), atol=1e-4)
+
+
+def test_the_cache_is_kept_across_turns_and_a_shared_prompt_is_read_once(env):
+    policy = random_policy(temperature=1)
+    counts = tokens_read(policy)
+    rollouts = policy.play(env, [env.tasks[0]] * 4)
+    prompt = len(rollouts[0].segments[0].context)
+    distinct = prompt + sum(len(rollout.sequence().ids) - prompt for rollout in rollouts)
+    assert sum(counts) <= distinct
+    counts.clear()
+    score_tokens(policy.model, [rollout.sequence() for rollout in rollouts])
+    assert sum(counts) <= distinct
+
+
+def test_logits_are_bounded_and_splitting_them_changes_nothing(env, monkeypatch):
+    policy = random_policy(temperature=1)
+    sequences = [rollout.sequence() for rollout in policy.play(env, groups(env))]
+    score_tokens(policy.model, sequences).sum().backward()
+    expected = gradient(policy.model)
+    limit, sizes, saved = 30 * policy.model.config.vocab_size, [], []
+    monkeypatch.setitem(scoring.MAX_LOGITS, "cpu", limit)
+    policy.model.get_output_embeddings().register_forward_hook(lambda *args: sizes.append(args[2].numel()))
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.numel()) or t, lambda t: t):
+        total = score_tokens(policy.model, sequences).sum()
+    total.backward()
+    assert max(sizes) <= limit < sum(sizes)
+    assert sum(saved) <= limit
+    assert_same_gradient(expected, gradient(policy.model))
+
+
+def test_a_seed_repeats_the_samples_at_any_batch_size_and_a_group_still_differs(env):
+    first, again, other = (
+        sampled(random_policy(temperature=1, batch_size=size).play(env, groups(env), seed))
+        for size, seed in ((9, 1), (2, 1), (9, 2))
+    )
+    assert first == again != other
+    assert first[0] != first[1]
+
+
+def test_one_broken_episode_is_recorded_and_the_rest_go_on(env, monkeypatch):
+    policy, encode = random_policy(temperature=1), random_policy().chat.opening
+
+    def opening(prompt):
+        if "BROKEN" in prompt:
+            raise ValueError("can't encode")
+        return encode(prompt)
+
+    monkeypatch.setattr(policy.chat, "opening", opening)
+    rollouts = policy.play(env, [env.tasks[0], replace(env.tasks[1], question="BROKEN"), env.tasks[2]])
+    assert [rollout.episode.error for rollout in rollouts] == [None, "ValueError: can't encode", None]
+    assert rollouts[2].episode.stop
+
+
+def test_a_broken_reward_stops_the_run():
+    env = make_env("toolworld", train_tasks=1, rewards={"mine": {"function": lambda _: 1 / 0}})
+    with pytest.raises(RewardError):
+        random_policy().play(env, env.tasks)
+
+
+def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
+    others_done, finished, step = threading.Event(), [], type(env).step
+
+    def slow_step(self, action):
+        if self.episode.task is env.tasks[0]:
+            assert others_done.wait(60)
+        return step(self, action)
+
+    def on_done():
+        finished.append(1)
+        if len(finished) == 2:
+            others_done.set()
+
+    expected = sampled(random_policy(temperature=1).play(env, env.tasks))
+    monkeypatch.setattr(local, "TOOL_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(type(env), "step", slow_step)
+    rollouts = random_policy(temperature=1).play(env, env.tasks, 0, on_done)
+    assert [rollout.episode.error for rollout in rollouts] == [None] * 3
+    assert sampled(rollouts) == expected

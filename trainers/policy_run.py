@@ -1,0 +1,101 @@
+"""A whole training run: the warm start and RL, each followed by an evaluation on the same held-out tasks."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from reflectgym.envs import ToolEnv
+from reflectgym.errors import InputError
+from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.evaluate import Evaluation, Exam
+from reflectgym.evaluation.scores import paired_gain
+from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies.demonstrations import Demonstration, demonstrations
+from reflectgym.policies.local import LocalPolicy
+from reflectgym.policies.models import save_adapter
+from reflectgym.progress import note
+from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
+from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
+from reflectgym.trainers.warm_start import warm_start
+
+STAGE_LABELS = {"untrained": "untrained", "warm_start": "after the warm start", "rl": "after RL"}
+
+
+@dataclass
+class PolicyRun:
+    """Making one checks the input. Nothing is written until `train`."""
+
+    policy: LocalPolicy
+    env: ToolEnv
+    exam: Exam
+    warmup: WarmupSettings
+    settings: TrainSettings
+    algo: AlgoSettings
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.shown = self._demonstrations() if self.warmup.episodes else []
+
+    def train(self, tracker: Tracker, evaluate_untrained: bool) -> dict[str, Any]:
+        """Return the results of the last stage, with those of every stage under `stages`."""
+        run, stages = tracker.run, {}
+        shown_tasks = [one.episode.task for one in self.shown]
+        count = self.settings.steps * self.settings.tasks_per_step
+        schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
+        run.record_trained({id(task): task for task in [*shown_tasks, *schedule]}.values())
+
+        def evaluate(stage: str) -> None:
+            stages[stage] = done = self.exam.sit(self.policy, self.seed, f"Evaluating, {STAGE_LABELS[stage]}")
+            tracker.log("eval", list(STAGE_LABELS).index(stage), done.results["metrics"])
+            last = stage == ("rl" if schedule else "warm_start" if self.shown else "untrained")
+            run.append("episodes.jsonl" if last else f"episodes_{stage}.jsonl", map(episode_row, done.episodes))
+
+        if evaluate_untrained or not self.shown:
+            evaluate("untrained")
+        if self.shown:
+            warm_start(self.policy, self.shown, self.warmup, self.seed, tracker, self.settings.gradient_checkpointing)
+            save_adapter(self.policy, run.path / "checkpoints" / "warm_start")
+            evaluate("warm_start")
+        if schedule:
+            reinforce(self.policy, self.env, schedule, self.settings, self.algo, self.seed, tracker)
+        save_adapter(self.policy, run.adapter)
+        if schedule:
+            evaluate("rl")
+        return self._results(stages)
+
+    def _demonstrations(self) -> list[Demonstration]:
+        warmup = self.warmup
+        made = demonstrations(self.env, warmup.episodes, self.seed, warmup.mistakes, warmup.noise)
+        if not made:
+            raise InputError(
+                f"No train task of {self.env.name} has gold calls that a policy could imitate. "
+                "Add them, or set warmup.episodes=0 to skip the warm start."
+            )
+        lengths = [len(self.policy.chat.as_rollout(one.episode).sequence().ids) for one in made]
+        fitting = [one for one, length in zip(made, lengths, strict=True) if length <= self.policy.max_tokens]
+        if not fitting:
+            raise InputError(
+                f"The shortest demonstration has {min(lengths)} tokens, and an episode may have "
+                f"{self.policy.max_tokens}. Raise policy.max_tokens, or choose a model with a longer context."
+            )
+        if len(fitting) < warmup.episodes:
+            note(f"The {len(self.env.tasks)} train tasks give {len(fitting)} demonstrations, not {warmup.episodes}.")
+        return fitting
+
+    def _results(self, stages: dict[str, Evaluation]) -> dict[str, Any]:
+        results = dict(list(stages.values())[-1].results)
+        results["stages"] = {
+            stage: {key: done.results[key] for key in ("n", "metrics", "intervals", "by")}
+            for stage, done in stages.items()
+        }
+        for (_, before), (stage, after) in pairwise(stages.items()):
+            results["stages"][stage]["gain"] = paired_gain(before.episodes, after.episodes, self.exam.env.metric)
+        results["protocol"]["training"] = {
+            "warm_start": "scripted demonstrations from the train split's gold labels" if self.shown else None,
+            "demonstrations": len(self.shown),
+            "algo": self.algo.name,
+            "rl_episodes": self.settings.steps * self.settings.episodes_per_step,
+            "data_fingerprint": self.env.protocol(self.env.tasks)["data_fingerprint"],
+            "seed": self.seed,
+        }
+        return results
