@@ -21,7 +21,8 @@ class PlainDecoder:
         self.model = model
         self._caches: dict[int, tuple[Any, int]] = {}
 
-    def next_logits(self, sequences: Mapping[int, list[int]]) -> Tensor:
+    def next_logits(self, sequences: Mapping[int, list[int]], drafts: Mapping[int, list[int]]) -> Tensor:
+        assert not any(drafts.values()), "Not every model's cache can take back a wrong guess."
         self._caches = {key: self._caches.get(key, (None, 0)) for key in sequences}
         logits = []
         for key, ids in sequences.items():
@@ -54,13 +55,16 @@ class PackedDecoder:
     def __init__(self, model: Any, slots: int) -> None:
         self.model = model
         self._tokens = np.full((slots, 0), -1)  # what each slot holds
-        self._lengths = [0] * slots
+        self._lengths = [0] * slots  # without drafts
         self._slot_of: dict[int, int] = {}
         self._layers: dict[int, list[Tensor]] = {}  # keys and values: [slots, heads, capacity, head size]
 
-    def next_logits(self, sequences: Mapping[int, list[int]]) -> Tensor:
-        """A key's sequence may only grow from one call to the next. A key that is left out frees its slot."""
-        count, longest = len(sequences), max(map(len, sequences.values()))
+    def next_logits(self, sequences: Mapping[int, list[int]], drafts: Mapping[int, list[int]]) -> Tensor:
+        """For each key in turn, a row after its sequence, and one after each token of its draft.
+
+        A key's sequence may only grow from one call to the next. A key that is left out frees its slot.
+        """
+        count, longest = len(sequences), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
         if longest > self._tokens.shape[1]:
             extra = longest + GROWTH - self._tokens.shape[1]
             self._tokens = np.pad(self._tokens, ((0, 0), (0, extra)), constant_values=-1)
@@ -69,26 +73,35 @@ class PackedDecoder:
         free = iter(sorted(set(range(count)) - set(staying.values())))
         self._slot_of = {key: staying[key] if key in staying else next(free) for key in sequences}
 
-        decoding = [key for key, slot in staying.items() if len(sequences[key]) == self._lengths[slot] + 1]
+        decoding = [
+            key
+            for key, slot in staying.items()
+            if len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
+        ]
+        if 2 * len(decoding) < count:
+            decoding = []  # their joint attention reads every slot, which pays only when most take part
         ids = [sequences[key][-1] for key in decoding]
         positions = [len(sequences[key]) - 1 for key in decoding]
         slots = [staying[key] for key in decoding]
         self._tokens[slots, positions] = ids
+        for slot, position in zip(slots, positions, strict=True):
+            self._tokens[slot, position + 1 :] = -1  # what is left of a wrong draft
         device = self.model.device
         self._decoding = torch.tensor([slots, positions], dtype=torch.long, device=device)
-        last = {key: index for index, key in enumerate(decoding)}
+        rows = {key: range(index, index + 1) for index, key in enumerate(decoding)}
         self._prefills = []
         for key, sequence in sequences.items():
-            if key not in last:
-                prefill = self._plan_prefill(self._slot_of[key], sequence, len(ids))
+            if key not in rows:
+                whole, wanted = sequence + drafts[key], 1 + len(drafts[key])
+                prefill = self._plan_prefill(self._slot_of[key], whole, wanted, len(ids))
                 self._prefills.append(prefill)
-                ids += sequence[prefill.start :]
+                ids += whole[prefill.start :]
                 positions += range(prefill.start, prefill.end)
-                last[key] = len(ids) - 1
+                rows[key] = range(len(ids) - wanted, len(ids))
             self._lengths[self._slot_of[key]] = len(sequence)
         lengths = torch.tensor(self._lengths[:count], device=device)
         self._visible = (torch.arange(longest, device=device) < lengths[:, None])[:, None, None]
-        return run_packed(self.model, ids, positions, [last[key] for key in sequences], self)
+        return run_packed(self.model, ids, positions, [row for key in sequences for row in rows[key]], self)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         stores = self._stores(layer, key, value)
@@ -118,9 +131,9 @@ class PackedDecoder:
         output = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
         return output.flatten(1, 2)[slots].transpose(0, 1)
 
-    def _plan_prefill(self, slot: int, sequence: list[int], offset: int) -> _Prefill:
+    def _plan_prefill(self, slot: int, sequence: list[int], wanted: int, offset: int) -> _Prefill:
         matches = self._tokens[:, : len(sequence)] == sequence
-        matches[:, -1] = False  # the last token is always computed, for its logits
+        matches[:, -wanted] = False  # the tokens whose logits are wanted are always computed
         shared = matches.argmin(1)
         donor = int(shared.argmax())
         self._tokens[slot, : len(sequence)] = sequence

@@ -12,6 +12,8 @@ from reflectgym.envs.toolbox import FIND_TOOLS
 from reflectgym.episode import Due, Episode, Status, Stop, Task
 from reflectgym.policies.scripted import honest_action, honest_review, open_needs, reachable_call, seen_text
 
+WRONG_TOOL_SHARE = 0.1  # of the noise
+
 
 @dataclass
 class Demonstration:
@@ -22,8 +24,9 @@ class Demonstration:
 def demonstrations(env: ToolEnv, count: int, seed: int, mistakes: float, noise: float) -> list[Demonstration]:
     """Up to `count` demonstrations, each of another task. Tasks with no imitable path are passed over.
 
-    A share `mistakes` hold a slip and its repair. At each step, with chance `noise`, the demonstrator goes
-    wrong without noticing, and that is imitated: it leaves RL something to correct.
+    A share `mistakes` hold a slip and its repair. With `noise`, the demonstrator also goes wrong without
+    noticing, and that is imitated: it leaves RL something to correct. After each result it answers too early
+    with that chance, and now and then it calls the wrong tool.
     """
     tasks = [task for task in env.tasks if env.can_demonstrate(task)]
     random.Random(stable_number(seed, "demonstrations")).shuffle(tasks)
@@ -53,9 +56,9 @@ def _demonstrate(
             return None
         if not calls:
             action = honest_action(env, answer=env.gold_answer(task))
-        elif astray:
-            action, astray = honest_action(env, answer=_last_name(env)), False
-        elif generator.random() < noise:
+        elif astray or (episode.results and generator.random() < noise):
+            action, astray, strayed = honest_action(env, answer=_last_name(env)), False, True
+        elif generator.random() < noise * WRONG_TOOL_SHARE:
             action, astray = honest_action(env, [_other_tool(env, calls[0], generator)]), True
             strayed = True
         elif slip_at is not None and len(episode.met) >= slip_at:

@@ -2,9 +2,10 @@
 
 import random
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from reflectgym.errors import ReflectGymError
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.decoding import PackedDecoder, PlainDecoder
+from reflectgym.policies.drafts import Drafter
 from reflectgym.policies.rollout import Rollout, Segment, recording_errors
 from reflectgym.policies.settings import PolicySettings
 
@@ -68,7 +70,9 @@ class LocalPolicy:
         workers: ThreadPoolExecutor,
     ) -> list[Rollout]:
         size = min(self.settings.batch_size, len(tasks))
-        decoder = PackedDecoder(self.model, size) if is_packed(self.model) else PlainDecoder(self.model)
+        packed = is_packed(self.model)
+        decoder = PackedDecoder(self.model, size) if packed else PlainDecoder(self.model)
+        drafter = Drafter(self.settings.draft_tokens if packed else 0, self.chat.end_of_turn)
         waiting, rollouts = deque(enumerate(tasks)), []
         writing: dict[int, _Game] = {}
         stepping: dict[Future[None], tuple[int, _Game]] = {}
@@ -86,10 +90,9 @@ class LocalPolicy:
                 rollouts.append(Rollout(started.episode))
                 resume(index, _Game(started, rollouts[-1], random.Random(stable_number(seed, index))))
             if writing:
-                logits = decoder.next_logits({index: game.ids for index, game in writing.items()})
                 acted = {
                     workers.submit(_step, writing[i].env, text): (i, writing.pop(i))
-                    for i, text in self._sample(writing, logits)
+                    for i, text in self._write(writing, decoder, drafter)
                 }
                 wait(acted, TOOL_WAIT_SECONDS)
                 stepping.update(acted)
@@ -116,13 +119,42 @@ class LocalPolicy:
             game.env.end(Stop.TOKEN_BUDGET)
         return False
 
-    def _sample(self, games: dict[int, _Game], logits: Tensor) -> list[tuple[int, str]]:
-        """Give each game its next token, and return the actions that are now complete."""
+    def _write(
+        self, games: dict[int, _Game], decoder: PackedDecoder | PlainDecoder, drafter: Drafter
+    ) -> list[tuple[int, str]]:
+        """One pass gives each game a token, and more while its draft holds. Returns the finished actions."""
+        drafts = {index: drafter.draft(game.ids, self._room(game) - 1) for index, game in games.items()}
+        logits = decoder.next_logits({index: game.ids for index, game in games.items()}, drafts)
+        starts = accumulate((1 + len(draft) for draft in drafts.values()), initial=0)
+        rows, complete = dict(zip(games, starts, strict=False)), []
+        while rows:
+            samples = self._sample(logits[list(rows.values())], [games[index].generator for index in rows])
+            going_on = {}
+            for (index, row), (token, logprob) in zip(rows.items(), samples, strict=True):
+                game, segment = games[index], games[index].rollout.segments[-1]
+                game.ids.append(token)
+                segment.sampled.append(token)
+                segment.logprobs.append(logprob)
+                drafter.record(game.ids)
+                if token == self.chat.end_of_turn or not self._room(game):
+                    complete.append((index, self.chat.text(segment.sampled)))
+                elif drafts[index] and drafts[index].pop(0) == token:
+                    going_on[index] = row + 1
+            rows = going_on
+        return complete
+
+    def _room(self, game: _Game) -> int:
+        """How many more tokens the action may have."""
+        written = len(game.rollout.segments[-1].sampled)
+        return min(self.settings.max_action_tokens - written, self.max_tokens - len(game.ids))
+
+    def _sample(self, logits: Tensor, generators: list[random.Random]) -> Iterator[tuple[int, float]]:
+        """A token for each row, with its log-probability."""
         temperature = self.settings.temperature
         logprobs = (logits.float() / (temperature or 1)).log_softmax(-1)
         if temperature:
             cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
-            draws = cumulative.new_tensor([[game.generator.random()] for game in games.values()])
+            draws = cumulative.new_tensor([[generator.random()] for generator in generators])
             tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp(max=logits.shape[1] - 1)
         else:
             tokens = logprobs.argmax(-1, keepdim=True)
@@ -131,18 +163,7 @@ class LocalPolicy:
             raise ReflectGymError(
                 "The model's output is not finite. If it is training, lower the learning rate."
             )
-        complete = []
-        for (index, game), token, logprob in zip(
-            games.items(), tokens[:, 0].tolist(), chosen.tolist(), strict=True
-        ):
-            segment = game.rollout.segments[-1]
-            game.ids.append(token)
-            segment.sampled.append(token)
-            segment.logprobs.append(logprob)
-            cut = len(segment.sampled) >= self.settings.max_action_tokens or len(game.ids) >= self.max_tokens
-            if cut or token == self.chat.end_of_turn:
-                complete.append((index, self.chat.text(segment.sampled)))
-        return complete
+        return zip(tokens[:, 0].tolist(), chosen.tolist(), strict=True)
 
 
 def _step(env: ToolEnv, action: str) -> None:

@@ -14,6 +14,7 @@ class PolicySettings:
     max_action_tokens: int = 256
     max_tokens: int = 4096  # of a whole episode
     batch_size: int = 32  # episodes in play at once
+    draft_tokens: int = 0  # the most tokens guessed ahead for one pass to check; it changes only the speed
     dtype: str = "float32"
     device: str = "auto"
     trust_remote_code: bool = False
@@ -22,6 +23,7 @@ class PolicySettings:
         check_choice("policy", self.name, ("local", "oracle", "random"))
         check_choice("policy.dtype", self.dtype, ("float32", "bfloat16"))
         check_range("policy.temperature", self.temperature, 0, 100)
+        check_range("policy.draft_tokens", self.draft_tokens, 0, 256)
         for name in ("max_action_tokens", "max_tokens", "batch_size"):
             check_range(f"policy.{name}", getattr(self, name), 1)
 

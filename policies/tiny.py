@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
+from torch.nn.functional import normalize
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from reflectgym.envs import ToolEnv
@@ -16,32 +17,54 @@ TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
+WIDTH = 64
 MAX_VOCABULARY = 2048
 SAMPLE_EPISODES = 400
 SAMPLE_CHARS = 300_000
 
 
 def build_tiny(env: ToolEnv) -> tuple[Any, Any]:
-    """(model, tokenizer). The weights are the same for every seed of a run, as a pretrained model's would be."""
+    """(model, tokenizer). Every seed of a run gets the same weights, as with a pretrained model."""
     tokenizer = _tokenizer(env)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
-        hidden_size=96,
-        intermediate_size=192,
+        hidden_size=WIDTH,
+        intermediate_size=2 * WIDTH,
         num_hidden_layers=2,
-        num_attention_heads=4,
-        max_position_embeddings=8192,
-        tie_word_embeddings=True,
+        num_attention_heads=2,
+        max_position_embeddings=32768,
+        initializer_range=0.05,
+        tie_word_embeddings=False,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=None,
     )
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         model = LlamaForCausalLM(config)
-        # LoRA leaves the embeddings as they are, so they must be large enough for confident logits.
-        torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.15)
+        _draw_weights(model)
     return model, tokenizer
+
+
+def _draw_weights(model: Any) -> None:
+    """Random weights, correlated so that attending to a token raises that token's logit.
+
+    With independent weights, learning to copy a name takes thousands of steps instead of a few hundred.
+    """
+    embeddings, to_output = model.get_input_embeddings().weight, _rotation()
+    embeddings.copy_(normalize(torch.randn_like(embeddings), dim=-1) * WIDTH**0.5)
+    # LoRA leaves the head as it is, so it must be large enough for confident logits.
+    model.get_output_embeddings().weight.copy_(0.3 * embeddings @ to_output.T)
+    for layer in model.model.layers:
+        attention, to_values = layer.self_attn, _rotation()
+        attention.q_proj.weight.normal_(std=0.1)
+        attention.k_proj.weight.normal_(std=0.1)
+        attention.v_proj.weight.copy_(to_values)
+        attention.o_proj.weight.copy_(to_output @ to_values.T)
+
+
+def _rotation() -> torch.Tensor:
+    return torch.nn.init.orthogonal_(torch.empty(WIDTH, WIDTH))
 
 
 def _tokenizer(env: ToolEnv) -> Any:

@@ -12,7 +12,7 @@ class WarmupSettings:
     batch_size: int = 4
     learning_rate: float = 1e-3
     mistakes: float = 0.15  # the share that recover from a slip
-    noise: float = 0.0  # the chance, at each step, that the demonstrator goes wrong without noticing
+    noise: float = 0.0  # the chance, after each result, that the demonstrator answers too early
 
     def __post_init__(self) -> None:
         check_range("warmup.episodes", self.episodes, 0)

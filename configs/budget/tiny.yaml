@@ -3,23 +3,25 @@ policy:
   device: cpu
   dtype: float32
   max_action_tokens: 48
-  max_tokens: 8192
+  max_tokens: 32768
   batch_size: 128
+  draft_tokens: 0
 lora:
-  rank: 48
-  alpha: 48
+  rank: 32
+  alpha: 32
+  targets: [embed_tokens, q_proj, k_proj, v_proj, o_proj, gate_proj, up_proj, down_proj]
 warmup:
   episodes: 4000
   epochs: 2
   batch_size: 16
-  learning_rate: 3e-3
-  noise: 0.5
+  learning_rate: 5e-3
+  noise: 0.6
 train:
-  steps: 60
+  steps: 30
   tasks_per_step: 16
   group_size: 8
   micro_batch: 64
-  learning_rate: 5e-4
+  learning_rate: 1.5e-4
   gradient_checkpointing: false
 eval:
   limit: 200

@@ -4,6 +4,7 @@ policy:
   device: cpu
   dtype: float32
   max_action_tokens: 160
+  draft_tokens: 24
 warmup:
   episodes: 200
 train:

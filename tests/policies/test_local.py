@@ -162,3 +162,22 @@ def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
     rollouts = random_policy(temperature=1).play(env, env.tasks, 0, on_done)
     assert [rollout.episode.error for rollout in rollouts] == [None] * 3
     assert sampled(rollouts) == expected
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize("batch_size", [2, 9])
+def test_drafts_save_passes_and_change_no_token(env, temperature, batch_size):
+    def play(draft_tokens):
+        policy = random_policy(
+            temperature=temperature, batch_size=batch_size, draft_tokens=draft_tokens, max_action_tokens=30
+        )
+        # Few tokens are likely, so that guesses are often right and often wrong.
+        policy.model.get_output_embeddings().bias.data[[70, 71]] = torch.tensor([8.5, 7.0])
+        passes = tokens_read(policy)
+        rollouts = policy.play(env, groups(env))
+        return sampled(rollouts), [v for r in rollouts for s in r.segments for v in s.logprobs], len(passes)
+
+    (tokens, logprobs, passes), (drafted, drafted_logprobs, fewer) = play(0), play(6)
+    assert drafted == tokens
+    assert drafted_logprobs == pytest.approx(logprobs, abs=1e-4)
+    assert fewer < passes

@@ -97,7 +97,7 @@ def test_the_end_of_a_turn_is_trained_although_it_is_the_padding_token(tmp_path)
 def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monkeypatch):
     scored, score = [], grpo.score_tokens
     monkeypatch.setattr(grpo, "score_tokens", lambda *args: scored.append(score(*args)) or scored[-1])
-    (report,), _ = train(tmp_path, random_policy(dropout=0.5), updates_per_step=2, learning_rate=0.05)
+    (report,), _ = train(tmp_path, random_policy(dropout=0.5), estimator=by_step, updates_per_step=2, learning_rate=0.05)
     sampler = [value for rollout in report.rollouts[:4] for s in rollout.segments for value in s.logprobs]
     assert torch.allclose(scored[0], torch.tensor(sampler), atol=1e-4)
     assert report.metrics["clip_ratio"] > 0
