@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from reflectgym.cli.config import Config
 from reflectgym.envs import ToolEnv, make_env
 from reflectgym.errors import InputError
+from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.settings import TINY
 
 if TYPE_CHECKING:
-    from reflectgym.evaluation.retrieval_data import RetrievalData
     from reflectgym.policies.local import LocalPolicy
 
 _PATH_SETTINGS = ("data", "model", "run", "corpus", "tools", "extra_tools")
@@ -43,16 +43,19 @@ def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = Non
     return load_policy(config.model, config.policy)
 
 
-def build_retrieval_data(config: Config) -> "RetrievalData":
-    from reflectgym.evaluation.retrieval_data import from_tasks, load_retrieval_data
-
+def build_retrieval_data(config: Config) -> RetrievalData:
     if config.data is not None:
         return load_retrieval_data(Path(config.data).expanduser())
     env = build_env(config, "train")
     splits = {"train": env, "validation": env.with_split("validation"), "test": env.with_split(env.report_split)}
-    if config.eval.split not in (None, *splits):
+    if config.eval.split not in (None, HELD_OUT, *splits):
         splits[config.eval.split] = env.with_split(config.eval.split)
     tools = {name: tool.spec for part in splits.values() for name, tool in part.tool_pool(part.tasks[0]).items()}
+    if any(need.call.name not in tools for task in env.tasks for need in task.needs or ()):
+        raise InputError(
+            f"Each task of {env.name} has tools of its own, so there is no pool to retrieve from. "
+            "For bfcl, set env.pool=all."
+        )
     return from_tasks(list(tools.values()), {name: part.tasks for name, part in splits.items()})
 
 

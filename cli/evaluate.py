@@ -10,6 +10,8 @@ from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.evaluate import Exam
+from reflectgym.evaluation.retrieval import evaluate_retrieval
+from reflectgym.evaluation.retrieval_data import HELD_OUT
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.policies import OraclePolicy, Policy, RandomPolicy
 from reflectgym.progress import note, warn
@@ -38,7 +40,10 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
         raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
     if saved.pop("algo")["name"] == "retriever":
         retriever = {**saved["retriever"], "name": "dense", "model": str(source.path)}
-        return {**saved, "task": "retrieval", "retriever": retriever, "eval": {**saved["eval"], "limit": None}}
+        same_data = not any(key == "data" or key.startswith("env.") for key in given)
+        split = source.results()["protocol"]["split"] if same_data else None
+        scope = {**saved["eval"], "split": split, "limit": None}
+        return {**saved, "task": "retrieval", "retriever": retriever, "eval": scope}
     env = saved["env"]
     if given.get("env.name", env["name"]).lower() != env["name"].lower():
         saved["env"] = {key: env[key] for key in ("reflection", "context")}
@@ -80,9 +85,14 @@ def _episodes(config: Config, source: RunFolder | None, given: Mapping[str, str]
 
 
 def _retrieval(config: Config) -> tuple[RunFolder, dict[str, Any]]:
-    from reflectgym.evaluation.retrieval import evaluate_retrieval
-
-    results = evaluate_retrieval(build_retrieval_data(config), config.retriever, config.eval.split, config.eval.limit)
+    data, scope = build_retrieval_data(config), config.eval
+    trained: set[str] = set()
+    if config.retriever.name != "bm25":
+        trained = RunFolder(Path(config.retriever.model).expanduser()).trained_keys()
+    if scope.split == HELD_OUT:
+        data = data.with_held_out(trained)
+    refused = () if scope.allow_trained else trained
+    results = evaluate_retrieval(data, config.retriever, scope.split, scope.limit, refused=refused)
     with start_run(config, "retrieval") as tracker:
         tracker.log("eval", 0, results["metrics"])
     return tracker.run, results

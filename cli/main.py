@@ -50,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             if not debug:
                 warnings.simplefilter("ignore")
                 os.environ.update({**_QUIET, **os.environ})
+            # Huge pages spare torch most page faults on its large, short-lived tensors.
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
             importlib.import_module(f"reflectgym.cli.{command}").run(rest)
     except ReflectGymError as error:
         if debug:

@@ -55,8 +55,9 @@ def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
 
 
 def _train_retriever(config: Config) -> tuple[RunFolder, dict[str, Any]]:
-    from reflectgym.trainers.retriever import train_retriever
+    from reflectgym.trainers.retriever import check_training, train_retriever
 
     data = build_retrieval_data(config)
+    check_training(data, config.algo, config.model)
     with start_run(config, "retriever") as tracker:
         return tracker.run, train_retriever(data, config.algo, config.model, config.seed, tracker.run, tracker)

@@ -46,8 +46,9 @@ def progress(label: str, total: int) -> Iterator[Callable[..., None]]:
         now = time.monotonic()
         if bar.disable and 0 < done < total and now - last_line > LOG_FILE_INTERVAL_SECONDS:
             last_line = now
-            left = _clock((now - started) / done * (total - done))
-            note(f"{label}: {done}/{total}, {left} left  {detail}".rstrip())
+            seconds = bar.tasks[0].time_remaining
+            left = "" if seconds is None else f", {_clock(seconds)} left"
+            note(f"{label}: {done}/{total}{left}  {detail}".rstrip())
 
     if bar.disable:
         yield advance

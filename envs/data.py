@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,7 +54,7 @@ class DataEnv(ToolEnv):
         for split, tasks in self.splits.items():
             if len({task.id for task in tasks}) < len(tasks):
                 ids = sorted(task.id for task in tasks)
-                twice = next(first for first, second in zip(ids, ids[1:], strict=False) if first == second)
+                twice = next(first for first, second in pairwise(ids) if first == second)
                 raise InputError(f"The id {twice} stands twice in the {split} split of {self.data_path}.")
         if self.settings.hold_out and WHOLE_FILE in self.splits:
             self.splits = {"train": self.splits[WHOLE_FILE]}

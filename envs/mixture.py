@@ -19,9 +19,14 @@ MAX_TRAIN_TASKS = 200_000
 class MixtureSettings(EnvSettings):
     weights: dict[str, float] = field(default_factory=dict)  # each environment's share of the train tasks
     parts: dict[str, Any] = field(default_factory=dict)  # settings for one environment alone
+    # Parts have defaults of their own for these, which 0 leaves in place.
+    max_steps: int = 0
+    tool_timeout: float = 0
+    result_chars: int = 0
+    k: int = 0
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        """The common settings are checked by each part."""
         if not self.weights:
             raise InputError("Name a mixture's parts, such as env.weights.toolworld=1 env.weights.gsm8k=2.")
         for name, weight in self.weights.items():
@@ -36,8 +41,8 @@ class Mixture(ToolEnv):
     Settings = MixtureSettings
 
     def prepare(self) -> None:
-        ours, defaults = asdict(self.settings), asdict(EnvSettings())
-        common = {name: ours[name] for name, default in defaults.items() if ours[name] != default}
+        ours = asdict(self.settings)
+        common = {setting.name: ours[setting.name] for setting in fields(EnvSettings) if ours[setting.name]}
         self._whole = {}
         for name in self.settings.weights:
             kind = env_class(name)
@@ -71,6 +76,9 @@ class Mixture(ToolEnv):
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         return self._playing.step(action) if hasattr(self, "_playing") else super().step(action)
 
+    def can_demonstrate(self, task: Task) -> bool:
+        return self._parts[task.tags["env"]].can_demonstrate(task)
+
     def tool_pool(self, task: Task) -> Mapping[str, Any]:
         return self._parts[task.tags["env"]].tool_pool(task)
 
@@ -90,7 +98,9 @@ class Mixture(ToolEnv):
 
 
 def _tagged(task: Task, name: str) -> Task:
-    return replace(task, id=f"{name}/{task.id}", tags={**task.tags, "env": name})
+    # Two parts may use one tag, such as hops, for different things.
+    tags = {f"{name} {tag}": value for tag, value in task.tags.items()}
+    return replace(task, id=f"{name}/{task.id}", tags={"env": name, **tags})
 
 
 def _of(tasks: Sequence[Task], name: str) -> list[Task]:

@@ -36,8 +36,11 @@ northern southern eastern western central coastal rural urban honorary elected a
 preferred reserve regional national civil naval academic medical financial technical cultural formal nominal"""
 
 # A name is one syllable from each list. A small model can copy a name that it never saw, piece by piece.
-HEADS = ["Bal", "Bel", "Bor", "Cal", "Cor", "Dal", "Dar", "Dor", "El", "Fal", "Fen", "Gal", "Gar", "Gil", "Hal", "Hel", "Jar", "Kal", "Kel", "Kor", "Lan", "Lor", "Mal", "Mar", "Mel", "Mor", "Nar", "Nor", "Or", "Pal", "Pel", "Quin", "Ral", "Ros", "Sal", "Sel", "Tal", "Tor", "Ul", "Val", "Vor", "Wil", "Yar", "Zan"]
-TAILS = ["bert", "bury", "dale", "den", "don", "dor", "ford", "gan", "gard", "ham", "kin", "land", "ley", "lin", "low", "man", "mond", "mont", "more", "ness", "rick", "ston", "ton", "vale", "van", "vin", "ward", "well", "wick", "win", "wood", "worth"]
+_HEADS = """Bal Bel Bor Cal Cor Dal Dar Dor El Fal Fen Gal Gar Gil Hal Hel Jar Kal Kel Kor Lan Lor Mal Mar
+Mel Mor Nar Nor Or Pal Pel Quin Ral Ros Sal Sel Tal Tor Ul Val Vor Wil Yar Zan"""
+_TAILS = """bert bury dale den don dor ford gan gard ham kin land ley lin low man mond mont more ness rick
+ston ton vale van vin ward well wick win wood worth"""
+HEADS, TAILS = _HEADS.split(), _TAILS.split()
 WORDS = sorted({*TYPES, *f"{_SEEN} {_UNSEEN} {_WHEN} {_HOW}".replace(",", "").split()})
 
 _SHARE_OF_NAMES = {"train": (0.0, 0.7), "validation": (0.7, 0.85), "test": (0.85, 1.0)}

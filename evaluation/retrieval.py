@@ -2,11 +2,11 @@
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from reflectgym.errors import InputError, check_range
-from reflectgym.evaluation.retrieval_data import Query, RetrievalData, queries_fingerprint
+from reflectgym.evaluation.retrieval_data import HELD_OUT, Query, RetrievalData, queries_fingerprint
 from reflectgym.evaluation.statistics import summarise
 from reflectgym.progress import progress
 from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever
@@ -53,10 +53,12 @@ def evaluate_retrieval(
     split: str | None = None,
     limit: int | None = None,
     seen_tools: Set[str] | None = None,
+    refused: Collection[str] = (),
 ) -> dict[str, Any]:
     """`n`, `metrics`, `intervals` and `protocol` for one split, searched against the whole pool.
 
-    With `seen_tools`, `by_tools` gives apart the queries that need only those tools, and the other queries.
+    With `seen_tools`, `by` gives apart the queries that need only those tools, and the other queries.
+    `refused` holds the keys of the queries that the retriever was trained on.
     """
     split = split or data.test_split()
     if split is None:
@@ -66,6 +68,11 @@ def evaluate_retrieval(
         check_range("eval.limit", limit, 1)
         # Files are often sorted by tool or by difficulty, so their first rows are no fair sample.
         queries = random.Random(0).sample(queries, len(queries))[:limit] if limit < len(queries) else queries
+    if count := sum(query.key in refused for query in queries):
+        raise InputError(
+            f"The retriever was trained on {count} of these {len(queries)} queries, so the score would "
+            f"mislead. Set eval.split={HELD_OUT} or another split, or eval.allow_trained=true."
+        )
     retriever = build_retriever(settings, data.tools)
     protocol = {
         "task": "retrieval",
@@ -74,7 +81,8 @@ def evaluate_retrieval(
         "corpus_fingerprint": data.pool_fingerprint(),
         "pool_size": len(data.tools),
         "split": split,
-        "split_size": len(data.split(split)),
+        "tasks_in_split": len(data.split(split)),
+        "metric": "ndcg@5",
         "retriever": retriever.describe(),
     }
     rows = score_queries(retriever, queries)
@@ -83,5 +91,5 @@ def evaluate_retrieval(
         groups: dict[str, list[dict[str, float]]] = {}
         for query, row in zip(queries, rows, strict=True):
             groups.setdefault("seen" if set(query.gold) <= seen_tools else "unseen", []).append(row)
-        results["by_tools"] = {name: summarise(group) for name, group in sorted(groups.items())}
+        results["by"] = {"tools": {name: summarise(group) for name, group in sorted(groups.items())}}
     return results

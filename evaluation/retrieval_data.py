@@ -1,13 +1,15 @@
 """Retrieval data: a pool of tools, and queries with the tools that they need."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from reflectgym.cache import fingerprint
 from reflectgym.episode import Task, ToolSpec
 from reflectgym.errors import InputError, check_choice
 from reflectgym.retrievers import tool_text
+
+HELD_OUT = "held_out"  # the part of a train split that a run did not train on
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Query:
     def needed(self) -> set[str]:
         """Its gold tools and those of its sub-questions."""
         return set(self.gold).union(*(part.gold for part in self.subquestions))
+
+    @property
+    def key(self) -> str:
+        """What a run records of a query that it trained on. Official splits do share texts, under other ids."""
+        return fingerprint([self.id, self.text])
 
     @property
     def gains(self) -> dict[str, int]:
@@ -62,6 +69,14 @@ class RetrievalData:
         ]
         preferred = ("test", "test_in_domain", "all", "dev", "validation", "val")
         return next((name for name in (*preferred, *names) if name in names), None)
+
+    def with_held_out(self, trained: Set[str]) -> "RetrievalData":
+        """Add the split `held_out`: what training left of the smallest split that holds all it trained on."""
+        holding = [queries for queries in self.queries.values() if trained <= {q.key for q in queries}]
+        if not trained or not holding:
+            raise InputError(f"eval.split={HELD_OUT} needs a retriever that was trained on {self.source}.")
+        left = [query for query in min(holding, key=len) if query.key not in trained]
+        return replace(self, queries={**self.queries, HELD_OUT: left})
 
     def pool_fingerprint(self) -> str:
         return fingerprint(sorted(self.tools.items()))

@@ -9,8 +9,6 @@ from typing import Any
 
 import yaml
 
-from reflectgym.envs.data import question_key
-from reflectgym.episode import Task
 from reflectgym.errors import InputError
 from reflectgym.files import read_json_values, read_text, write_atomically
 
@@ -60,8 +58,9 @@ class RunFolder:
         """Only a model that was built on the spot is kept here."""
         return self.path / "base_model"
 
-    def record_trained(self, tasks: Iterable[Task]) -> None:
-        self.append("trained_tasks.jsonl", ({"id": task.id, "key": question_key(task)} for task in tasks))
+    def record_trained(self, keys: Mapping[str, str]) -> None:
+        """`keys` holds, by id, what each trained task or query is recognised by."""
+        self.append("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
 
     def trained_keys(self) -> set[str]:
         path = self.path / "trained_tasks.jsonl"

@@ -19,6 +19,7 @@ from reflectgym.policies.attention import is_packed
 from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.decoding import PackedDecoder, PlainDecoder
 from reflectgym.policies.drafts import Drafter
+from reflectgym.policies.merged import merged_linears
 from reflectgym.policies.rollout import Rollout, Segment, recording_errors
 from reflectgym.policies.settings import PolicySettings
 
@@ -56,7 +57,7 @@ class LocalPolicy:
         was_training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad(), ThreadPoolExecutor(self.settings.batch_size) as workers:
+            with torch.no_grad(), merged_linears(self.model), ThreadPoolExecutor(self.settings.batch_size) as workers:
                 return self._play(env, tasks, seed, on_done, workers)
         finally:
             self.model.train(was_training)

@@ -79,3 +79,7 @@ def parts(episode):
     """Each module's weighted part of the return."""
     names = {name for step in episode.steps for name in step.rewards}
     return {name: round(sum(step.rewards.get(name, 0) for step in episode.steps), 9) for name in names}
+
+
+def length_reward(episode):
+    return sum(len(step.action.text) for step in episode.steps) % 97 / 97

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.evaluate import Evaluation, Exam
@@ -42,7 +43,7 @@ class PolicyRun:
         shown_tasks = [one.episode.task for one in self.shown]
         count = self.settings.steps * self.settings.tasks_per_step
         schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
-        run.record_trained({id(task): task for task in [*shown_tasks, *schedule]}.values())
+        run.record_trained({task.id: question_key(task) for task in [*shown_tasks, *schedule]})
 
         def evaluate(stage: str) -> None:
             stages[stage] = done = self.exam.sit(self.policy, self.seed, f"Evaluating, {STAGE_LABELS[stage]}")

@@ -49,6 +49,7 @@ def train_retriever(
         f"Training on {len(splits.train)} queries of split {splits.train_name}, over {len(data.tools)} tools. "
         f"Results will be on the {len(splits.test)} queries of split {splits.test_name}."
     )
+    run.record_trained({query.id: query.key for query in splits.train})
     base = load_encoder(encoder)
     examples = encode_examples(base, data.tools, splits.train, splits.hidden_tools, settings.max_distractors)
     model = fit(examples, settings, seed, partial(tracker.log, "retriever"))

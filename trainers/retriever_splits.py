@@ -7,10 +7,9 @@ from math import ceil
 from statistics import median
 
 from reflectgym.errors import InputError
-from reflectgym.evaluation.retrieval_data import Query, RetrievalData
+from reflectgym.evaluation.retrieval_data import HELD_OUT, Query, RetrievalData
 from reflectgym.trainers.retriever_settings import RetrieverTraining
 
-HELD_OUT = "held_out"
 SHARE_WITHOUT_TEST = 0.1  # held out when the data has no other split to score on
 TUNING_SHARE, FEWEST_FOR_TUNING, MOST_FOR_TUNING = 0.1, 20, 400
 COMMON_TOOL = 0.02  # to hold out a tool that more of the queries need would cost too many of them
@@ -30,11 +29,11 @@ def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
     queries = data.split(name)
     if settings.held_out_queries or settings.held_out_tools:
         return hold_out(name, queries, settings.held_out_queries, settings.held_out_tools)
-    trained_on = {(query.id, query.text) for query in queries}
+    trained_on = {query.key for query in queries}
     apart = [
         split
         for split, others in data.queries.items()
-        if trained_on.isdisjoint((query.id, query.text) for query in others)
+        if trained_on.isdisjoint(query.key for query in others)
     ]
     if test_name := data.test_split(among=apart):
         return Splits(name, queries, test_name, data.split(test_name))

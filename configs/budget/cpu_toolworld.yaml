@@ -3,12 +3,13 @@ policy:
   max_action_tokens: 64
   batch_size: 50
 warmup:
-  episodes: 96
+  episodes: 112
+  learning_rate: 2e-3
 train:
-  steps: 6
+  steps: 3
   tasks_per_step: 8
   group_size: 4
   micro_batch: 8
-  learning_rate: 2e-4
+  learning_rate: 1e-4
 eval:
   untrained: true

@@ -45,7 +45,7 @@ def test_a_query_with_no_hit_counts_as_zero_and_gold_subquestions_are_not_used()
     assert results["n"] == 2
     assert set(results["metrics"].values()) == {0.5}
     assert results["intervals"]["ndcg@5"] == [0, 1]
-    assert {name: part["metrics"]["ndcg@5"] for name, part in results["by_tools"].items()} == {
+    assert {name: part["metrics"]["ndcg@5"] for name, part in results["by"]["tools"].items()} == {
         "seen": 1,
         "unseen": 0,
     }
@@ -55,7 +55,7 @@ def test_a_limit_samples_the_whole_split_and_is_recorded():
     queries = [Query(str(n), "rain", ("weather" if n < 50 else "music",)) for n in range(100)]
     data = RetrievalData(TOOLS, {"dev": queries})
     some, every = evaluate_retrieval(data, BM25, None, 20), evaluate_retrieval(data, BM25, "dev", 500)
-    assert (some["n"], some["protocol"]["split_size"], every["n"]) == (20, 100, 100)
+    assert (some["n"], some["protocol"]["tasks_in_split"], every["n"]) == (20, 100, 100)
     assert 0 < some["metrics"]["recall@3"] < 1
     assert some["protocol"]["data_fingerprint"] != every["protocol"]["data_fingerprint"]
     assert some == evaluate_retrieval(data, BM25, None, 20)

@@ -110,5 +110,5 @@ def test_an_environments_tasks():
 )
 def test_real_data_loads_whole_and_bm25_scores_as_known(real_data, name, tools, queries, low, high):
     results = evaluate_retrieval(load_retrieval_data(real_data / name), RetrieverSettings(), limit=300)
-    assert (results["protocol"]["pool_size"], results["protocol"]["split_size"]) == (tools, queries)
+    assert (results["protocol"]["pool_size"], results["protocol"]["tasks_in_split"]) == (tools, queries)
     assert low < results["metrics"]["ndcg@5"] < high
