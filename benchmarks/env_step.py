@@ -2,7 +2,7 @@
 
 python benchmarks/env_step.py [HOTPOTQA_DATA]
 
-It replays demonstrations, so calls are those that a policy makes: HotpotQA's start with a search of the corpus.
+It replays demonstrations, so HotpotQA's episodes start with a search of the corpus, as a policy's do.
 """
 
 import argparse

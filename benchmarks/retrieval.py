@@ -2,7 +2,8 @@
 
 python benchmarks/retrieval.py PART DATA OUT
 
-DATA holds toollens/, stabletoolbench/ and seal_tools/. `train` writes the run that `quality` and `latency` read.
+DATA holds toollens/, stabletoolbench/ and seal_tools/.
+`train` writes the run that `quality` and `latency` read.
 """
 
 import argparse

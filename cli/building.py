@@ -26,7 +26,9 @@ _NOT_PATHS = (TINY, "pooled", "own")
 
 def build_env(config: Config, split: str | None) -> ToolEnv:
     settings = asdict(config.env)
-    return make_env(settings.pop("name"), split=split, rewards=config.rewards, retriever=config.retriever, **settings)
+    return make_env(
+        settings.pop("name"), split=split, rewards=config.rewards, retriever=config.retriever, **settings
+    )
 
 
 def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = None) -> "LocalPolicy":
@@ -36,7 +38,9 @@ def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = Non
     from reflectgym.policies.tiny import build_tiny
 
     if run:
-        return load_policy(str(run.base_model) if config.model == TINY else config.model, config.policy, run.adapter)
+        return load_policy(
+            str(run.base_model) if config.model == TINY else config.model, config.policy, run.adapter
+        )
     if config.model == TINY:
         model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
         return as_policy(model, ChatFormat(tokenizer), config.policy)
@@ -47,10 +51,16 @@ def build_retrieval_data(config: Config) -> RetrievalData:
     if config.data is not None:
         return load_retrieval_data(Path(config.data).expanduser())
     env = build_env(config, "train")
-    splits = {"train": env, "validation": env.with_split("validation"), "test": env.with_split(env.report_split)}
+    splits = {
+        "train": env,
+        "validation": env.with_split("validation"),
+        "test": env.with_split(env.report_split),
+    }
     if config.eval.split not in (None, HELD_OUT, *splits):
         splits[config.eval.split] = env.with_split(config.eval.split)
-    tools = {name: tool.spec for part in splits.values() for name, tool in part.tool_pool(part.tasks[0]).items()}
+    tools = {
+        name: tool.spec for part in splits.values() for name, tool in part.tool_pool(part.tasks[0]).items()
+    }
     if any(need.call.name not in tools for task in env.tasks for need in task.needs or ()):
         raise InputError(
             f"Each task of {env.name} has tools of its own, so there is no pool to retrieve from. "
@@ -86,7 +96,9 @@ def _portable(config: Config) -> dict[str, Any]:
         if not isinstance(value, str):
             return value
         if ":" in value:  # such as file.py:function or sql:file.db
-            return ":".join(os.path.abspath(part) if os.path.isfile(part) else part for part in value.split(":"))
+            return ":".join(
+                os.path.abspath(part) if os.path.isfile(part) else part for part in value.split(":")
+            )
         if key in _PATH_SETTINGS and value not in _NOT_PATHS and os.path.exists(value):
             return os.path.abspath(value)
         return value

@@ -86,7 +86,11 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     check_choice("profile", profile, ["auto", *_options("profile")])
     profile = _detect_profile() if profile == "auto" else profile
     budget = TINY if given.get("model", saved.get("model")) == TINY else f"{profile}_{env}"
-    groups = [f"profile={profile}", f"algo={algo}", *([f"budget={budget}"] if budget in _options("budget") else [])]
+    groups = [
+        f"profile={profile}",
+        f"algo={algo}",
+        *([f"budget={budget}"] if budget in _options("budget") else []),
+    ]
     with initialize_config_module("reflectgym.configs", version_base="1.3"):
         presets = OmegaConf.to_container(compose("config", groups))
     try:

@@ -4,7 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from reflectgym.cli.building import build_env, build_local_policy, build_retrieval_data, check_can_start, start_run
+from reflectgym.cli.building import (
+    build_env,
+    build_local_policy,
+    build_retrieval_data,
+    check_can_start,
+    start_run,
+)
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
@@ -55,11 +61,15 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
         recorded = source.results()["protocol"]["data"]
         env["data"] = recorded if Path(recorded).exists() else None
     if "profile" in given:
-        saved["policy"] = {key: value for key, value in saved["policy"].items() if key not in ("device", "dtype")}
+        saved["policy"] = {
+            key: value for key, value in saved["policy"].items() if key not in ("device", "dtype")
+        }
     return saved
 
 
-def _episodes(config: Config, source: RunFolder | None, given: Mapping[str, str]) -> tuple[RunFolder, dict[str, Any]]:
+def _episodes(
+    config: Config, source: RunFolder | None, given: Mapping[str, str]
+) -> tuple[RunFolder, dict[str, Any]]:
     if config.data:
         raise InputError("data= is for task=retrieval. An environment's tasks come from env.data=.")
     env = build_env(config, config.eval.split)
@@ -78,9 +88,11 @@ def _episodes(config: Config, source: RunFolder | None, given: Mapping[str, str]
     if source and local and (source.path / "results.json").exists():
         earlier = source.results()["protocol"]
         protocol.update(run=str(source.path), training=earlier.get("training"))
-        changed = [key for key in ("data_fingerprint", "corpus_fingerprint") if earlier.get(key) != protocol.get(key)]
+        changed = [
+            key for key in ("data_fingerprint", "corpus_fingerprint") if earlier.get(key) != protocol.get(key)
+        ]
         if changed and not any(key.startswith(("env.", "eval.")) for key in given):
-            warn(f"The data has changed since the run ({', '.join(changed)}), so the scores are not comparable.")
+            warn(f"The data has changed since the run ({', '.join(changed)}), so scores are not comparable.")
     return tracker.run, done.results
 
 

@@ -24,7 +24,9 @@ def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
         if name not in _DETAIL and not (name == "success" and "em" in results["metrics"]):
             table.add_row(name, *(_score(stage, name) for stage in stages.values()))
     if gains := [stage["gain"] for stage in stages.values() if "gain" in stage]:
-        table.add_row(f"gain in {gains[0]['metric']}", "", *(_cell(g["mean"], g["interval"], "+") for g in gains))
+        table.add_row(
+            f"gain in {gains[0]['metric']}", "", *(_cell(g["mean"], g["interval"], "+") for g in gains)
+        )
     for tag, groups in results.get("by", {}).items():
         for value, group in groups.items() if 1 < len(groups) <= MAX_GROUPS else ():
             parts = (stage["by"][tag].get(value) for stage in stages.values())

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from reflectgym.cli.building import build_env, build_local_policy, build_retrieval_data, check_can_start, start_run
+from reflectgym.cli.building import (
+    build_env,
+    build_local_policy,
+    build_retrieval_data,
+    check_can_start,
+    start_run,
+)
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
@@ -17,7 +23,9 @@ from reflectgym.progress import note
 def run(arguments: Sequence[str]) -> None:
     config = load_config(parse_arguments(arguments))
     if config.run or config.policy.name != "local" or config.task != "episodes" or config.task_id:
-        raise InputError("run=, policy=, task= and task_id= don't apply to training. Did you mean to evaluate?")
+        raise InputError(
+            "run=, policy=, task= and task_id= don't apply to training. Did you mean to evaluate?"
+        )
     check_can_start(config)
     if hasattr(config.env, "hold_out"):
         config.env.hold_out = True
@@ -48,7 +56,9 @@ def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
             # Kept with the run, since a later release may build a different one.
             policy.model.get_base_model().save_pretrained(tracker.run.base_model, state_dict=base_weights)
             policy.chat.tokenizer.save_pretrained(tracker.run.base_model)
-            policy.model.peft_config["default"].base_model_name_or_path = str(tracker.run.base_model.resolve())
+            policy.model.peft_config["default"].base_model_name_or_path = str(
+                tracker.run.base_model.resolve()
+            )
         results = job.train(tracker, config.eval.untrained)
     results["protocol"].update(model=config.model, profile=config.profile)
     return tracker.run, results
@@ -60,4 +70,6 @@ def _train_retriever(config: Config) -> tuple[RunFolder, dict[str, Any]]:
     data = build_retrieval_data(config)
     check_training(data, config.algo, config.model)
     with start_run(config, "retriever") as tracker:
-        return tracker.run, train_retriever(data, config.algo, config.model, config.seed, tracker.run, tracker)
+        return tracker.run, train_retriever(
+            data, config.algo, config.model, config.seed, tracker.run, tracker
+        )

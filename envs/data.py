@@ -145,7 +145,7 @@ def files_by_split(
 
 
 def read_rows(files: Iterable[Path], read_row: Callable[[dict[str, Any]], T], layout: str) -> list[T]:
-    """Apply `read_row` to every row. A row that it can't read is reported with the layout that is expected."""
+    """Apply `read_row` to every row. A row that it can't read is reported with the expected layout."""
     items = []
     for file in files:
         for number, row in enumerate(read_records(file), 1):

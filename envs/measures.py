@@ -1,4 +1,4 @@
-"""What a finished episode shows about tool use, each from 0 to 1. A measure that doesn't apply is left out."""
+"""What a finished episode shows about tool use, each from 0 to 1. What doesn't apply is left out."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

@@ -39,7 +39,7 @@ class PlanState:
         self._awaits_verdict = False
 
     def update(self, action: Action, results: Sequence[CallResult], reflects: bool) -> None:
-        """A subgoal closes when the policy calls a result useful; with no reflections, when a call succeeds."""
+        """A subgoal closes on a verdict of useful; with no reflections, when a call succeeds."""
         if reflects and self._awaits_verdict and action.reflection and action.reflection.verdict == "useful":
             self._close_subgoal()
         revised = read_plan(action.plan or "")

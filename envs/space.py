@@ -28,7 +28,7 @@ class AnyText(Text):
 
 
 class _SharedStrings(Sequence[str]):
-    """`AsyncVectorEnv` reads shared memory once and copies that at every step, so this must be a live view."""
+    """`AsyncVectorEnv` reads shared memory once and copies that at every step, so this is a live view."""
 
     def __init__(self, memory: Any) -> None:
         self._slots = _slots(memory)

@@ -33,7 +33,8 @@ monthly yearly spring summer autumn winter morning evening weekend holiday inter
 previous seasonal annual ancient modern temporary permanent initial final eventual"""
 _HOW = """legal official private public secret local foreign royal chief deputy senior junior main minor
 northern southern eastern western central coastal rural urban honorary elected appointed listed licensed
-preferred reserve regional national civil naval academic medical financial technical cultural formal nominal"""
+preferred reserve regional national civil naval academic medical financial technical cultural formal
+nominal"""
 
 # A name is one syllable from each list. A small model can copy a name that it never saw, piece by piece.
 _HEADS = """Bal Bel Bor Cal Cor Dal Dar Dor El Fal Fen Gal Gar Gil Hal Hel Jar Kal Kel Kor Lan Lor Mal Mar

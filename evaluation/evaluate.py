@@ -39,12 +39,14 @@ class Exam:
         self.env = env if env.split == split else env.with_split(split)
         everything = self.env.tasks
         limited = settings.limit is not None and settings.limit < len(everything)
-        self.tasks: Sequence[Task] = self.env.subset(everything, settings.limit or 0) if limited else everything
+        self.tasks: Sequence[Task] = (
+            self.env.subset(everything, settings.limit or 0) if limited else everything
+        )
         self._trained_on = sum(question_key(task) in trained_keys for task in self.tasks)
         if self._trained_on and not settings.allow_trained:
             raise InputError(
-                f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks of this run, "
-                "so the score would mislead. Choose another eval.split= or env.data=, "
+                f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks "
+                "of this run, so the score would mislead. Choose another eval.split= or env.data=, "
                 "or set eval.allow_trained=true."
             )
 
@@ -69,6 +71,9 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -
         first = next(episode.error for episode in episodes if episode.error)
         warn(f"{results['errors']} episodes failed, and are left out of the scores. The first error: {first}")
     if results["tool_timeouts"]:
-        warn(f"{results['tool_timeouts']} tool calls timed out, which may lower the score. See env.tool_timeout.")
+        warn(
+            f"{results['tool_timeouts']} tool calls timed out, which may lower the score. "
+            "See env.tool_timeout."
+        )
     if cut := results["stops"].get(Stop.TOKEN_BUDGET):
         warn(f"{cut} episodes ran out of tokens, which may lower the score. See policy.max_tokens.")

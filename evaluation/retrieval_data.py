@@ -27,7 +27,7 @@ class Query:
 
     @property
     def key(self) -> str:
-        """What a run records of a query that it trained on. Official splits do share texts, under other ids."""
+        """What a run records of a query that it trained on. Official splits share texts under other ids."""
         return fingerprint([self.id, self.text])
 
     @property

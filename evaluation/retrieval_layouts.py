@@ -30,7 +30,8 @@ def read_layout(folder: Path) -> RetrievalData:
         return _read_toolbench(folder, groups)
     raise InputError(
         f"{folder} holds no retrieval data. It needs the layout of BEIR (corpus.jsonl, queries.jsonl, "
-        "qrels/SPLIT.tsv), StableToolBench (G1_instruction.json, ...) or Seal-Tools (tool.jsonl, dev.jsonl, ...)."
+        "qrels/SPLIT.tsv), StableToolBench (G1_instruction.json, ...) "
+        "or Seal-Tools (tool.jsonl, dev.jsonl, ...)."
     )
 
 

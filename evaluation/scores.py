@@ -62,7 +62,9 @@ def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
     if truths:
         table = np.array([[[c[truth, False], c[truth, True]] for truth in truths] for c in judged if c])
         summary["metrics"]["verdict_balanced_accuracy"] = _balanced_accuracy(table)
-        summary["intervals"]["verdict_balanced_accuracy"] = list(resampled_interval(table, _balanced_accuracy))
+        summary["intervals"]["verdict_balanced_accuracy"] = list(
+            resampled_interval(table, _balanced_accuracy)
+        )
     return summary
 
 

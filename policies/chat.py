@@ -32,7 +32,8 @@ class ChatFormat:
             between, self._after_next = rest.split(_MARKS[2])
         except Exception as error:
             raise InputError(
-                f"The chat template of {name} can't render a plain conversation ({error}). Choose another model=."
+                f"The chat template of {name} can't render a plain conversation ({error}). "
+                "Choose another model=."
             ) from error
 
         controls = {

@@ -57,7 +57,11 @@ class LocalPolicy:
         was_training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad(), merged_linears(self.model), ThreadPoolExecutor(self.settings.batch_size) as workers:
+            with (
+                torch.no_grad(),
+                merged_linears(self.model),
+                ThreadPoolExecutor(self.settings.batch_size) as workers,
+            ):
                 return self._play(env, tasks, seed, on_done, workers)
         finally:
             self.model.train(was_training)

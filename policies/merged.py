@@ -1,4 +1,4 @@
-"""Faster linear layers for sampling on a CPU: a copy of each weight, with its LoRA added, laid out for oneDNN."""
+"""Faster linear layers for sampling on a CPU: each weight plus its LoRA, copied into oneDNN's layout."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +15,9 @@ TYPICAL_ROWS = 32
 @contextmanager
 def merged_linears(model: Any) -> Iterator[None]:
     """The model's own weights are never written to, so they stay the same bit for bit."""
-    suits = model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    suits = (
+        model.device.type == "cpu" and model.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    )
     layers = list(_linears(model)) if suits and model.num_parameters() <= MAX_PARAMETERS else []
     try:
         for layer in layers:

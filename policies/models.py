@@ -29,7 +29,9 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     except InputError:
         raise
     except (OSError, ValueError) as error:
-        raise InputError(f"Can't load model={name} ({reason(error)}). Give a chat model's name or folder.") from error
+        raise InputError(
+            f"Can't load model={name} ({reason(error)}). Give a chat model's name or folder."
+        ) from error
     return as_policy(model, chat, settings, adapter)
 
 
@@ -66,7 +68,7 @@ def save_adapter(policy: LocalPolicy, folder: Path) -> None:
 
 
 def _check_on_hub(name: str) -> None:
-    """Loading retries an unreachable hub for minutes, so ask once. A model that was fetched before needs no hub."""
+    """Loading retries an unreachable hub for minutes, so ask once. A cached model needs no hub."""
     try:
         if not isinstance(try_to_load_from_cache(name, "config.json"), str):
             get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=TIMEOUT_SECONDS)

@@ -68,7 +68,7 @@ def _rotation() -> torch.Tensor:
 
 
 def _tokenizer(env: ToolEnv) -> Any:
-    """Byte-level BPE in which ToolWorld's words and syllables stand alone, and stock phrases are one token."""
+    """Byte-level BPE: ToolWorld's words and syllables stand alone, and stock phrases are one token."""
     heads = "|".join(HEADS)
     word = rf"(?<![A-Za-z])(?:{'|'.join(WORDS)})(?![a-z])"
     name = rf"(?:{heads})(?=(?:{'|'.join(TAILS)})\b)|(?<={heads})(?:{'|'.join(TAILS)})\b"

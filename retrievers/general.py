@@ -1,4 +1,4 @@
-"""The general part of a trained vector. It holds nothing about any one tool, so it serves unseen tools too."""
+"""The general part of a trained vector. It holds nothing about any one tool, so it serves unseen ones."""
 
 from collections.abc import Sequence
 

@@ -5,7 +5,10 @@ import json
 from reflectgym import Call, Reflection, write_action
 
 PAGES = {
-    "Glass Harbour": ["Glass Harbour is a 1987 film directed by Inés Oyarzún.", " It was shot on Tern Island."],
+    "Glass Harbour": [
+        "Glass Harbour is a 1987 film directed by Inés Oyarzún.",
+        " It was shot on Tern Island.",
+    ],
     "Inés Oyarzún": ["Inés Oyarzún is a director who was born in Łódź in 1954.", " She also paints."],
     "Tern Island": ["Tern Island is a rock in the Grey Sound.", " Its lighthouse was lit in 1871."],
     "Grey Sound": ["The Grey Sound is a strait that is 14 kilometres wide."],

@@ -21,7 +21,9 @@ ARCHITECTURES = {
 
 def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_tokens=()):
     """Every byte is a token, and so is "ab": text that holds it can be split in two ways."""
-    vocabulary = {piece: index for index, piece in enumerate([*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"])}
+    vocabulary = {
+        piece: index for index, piece in enumerate([*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"])
+    }
     backend = Tokenizer(models.BPE(vocabulary, [("a", "b")]))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     backend.decoder = decoders.ByteLevel()
@@ -53,7 +55,9 @@ def random_policy(architecture="llama", dropout=0.0, **settings):
     model = transformers.AutoModelForCausalLM.from_config(config)
     model.lm_head.bias = torch.nn.Parameter(torch.zeros(len(tokenizer)))
     model.lm_head.bias.data[tokenizer.eos_token_id] = 4
-    policy = as_policy(model, ChatFormat(tokenizer), PolicySettings(**{"max_action_tokens": 8, "device": "cpu", **settings}))
+    policy = as_policy(
+        model, ChatFormat(tokenizer), PolicySettings(**{"max_action_tokens": 8, "device": "cpu", **settings})
+    )
     add_lora(policy, LoraSettings(rank=2, alpha=2), seed=0)
     for name, parameter in policy.model.named_parameters():
         if "lora_B" in name:

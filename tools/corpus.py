@@ -26,7 +26,7 @@ class Passage:
 
     @cached_property
     def key(self) -> str:
-        """Data sets space one paragraph differently from row to row, so spacing is no part of its identity."""
+        """Data sets space one paragraph differently from row to row, so the key ignores spacing."""
         return f"{stable_number(self.title, ''.join(self.text.split())):016x}"
 
 

@@ -45,7 +45,7 @@ class StepReport:
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """TRL is shown only the sampled tokens, so observations can get no loss. Scoring sees whole transcripts."""
+    """TRL is shown only the sampled tokens, so observations get no loss. Scoring sees transcripts."""
 
     def __init__(
         self,
@@ -92,7 +92,9 @@ class EpisodeTrainer(GRPOTrainer):
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
-        self.sampler = LocalPolicy(policy.model, policy.chat, replace(policy.settings, temperature=self.temperature))
+        self.sampler = LocalPolicy(
+            policy.model, policy.chat, replace(policy.settings, temperature=self.temperature)
+        )
         self.env, self.schedule, self.settings = env, schedule, settings
         self.report, self.estimator = report, estimator
         self._update_logs: list[dict[str, float]] = []
@@ -100,10 +102,14 @@ class EpisodeTrainer(GRPOTrainer):
     def _generate_and_score_completions(self, inputs: list[dict[str, int]]) -> list[Row]:
         """`inputs` are already repeated, each task once for every episode of its group."""
         tasks = [self.schedule[row["prompt"]] for row in inputs]
-        self._rollouts = self.sampler.play(self.env, tasks, stable_number(self.args.seed, self.state.global_step))
+        self._rollouts = self.sampler.play(
+            self.env, tasks, stable_number(self.args.seed, self.state.global_step)
+        )
         scored([rollout.episode for rollout in self._rollouts])
         size = self.num_generations
-        groups = [self._group_rows(self._rollouts[start : start + size]) for start in range(0, len(tasks), size)]
+        groups = [
+            self._group_rows(self._rollouts[start : start + size]) for start in range(0, len(tasks), size)
+        ]
         logprobs = [value for group in groups for row in group for value in row.logprobs]
         self._rollout_metrics = {
             "zero_advantage_groups": mean(not any(any(row.advantages) for row in group) for group in groups),
@@ -126,13 +132,15 @@ class EpisodeTrainer(GRPOTrainer):
         return rows + [Row(TokenSequence([], []), [], [])] * (len(group) - len(rows))
 
     def _prepare_inputs(self, generation_batch: list[dict[str, int]]) -> dict[str, Tensor]:
-        """TRL's own would shuffle groups apart, which loses their shared prefixes, and misalign advantages."""
+        """TRL's own would shuffle groups apart, losing their shared prefixes, and misalign advantages."""
         position = self._step % self.args.steps_per_generation
         if position == 0:
             self._rows = self._generate_and_score_completions(generation_batch)
         size = self.args.per_device_train_batch_size
         self._batch = rows = self._rows[position * size : (position + 1) * size]
-        ids = self._padded([[row.sequence.ids[index] for index in row.sequence.trained] for row in rows], torch.long)
+        ids = self._padded(
+            [[row.sequence.ids[index] for index in row.sequence.trained] for row in rows], torch.long
+        )
         inputs = {
             "prompt_ids": ids[:, :0],
             "prompt_mask": ids[:, :0],
@@ -147,7 +155,9 @@ class EpisodeTrainer(GRPOTrainer):
                 inputs["ref_per_token_logps"] = self._logprobs(self.model)
         return inputs
 
-    def _get_per_token_logps_and_entropies(self, model: Any, *_: Any, **__: Any) -> tuple[Tensor, Tensor, None]:
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, *_: Any, **__: Any
+    ) -> tuple[Tensor, Tensor, None]:
         logprobs = self._logprobs(model)
         if not logprobs.requires_grad:
             logprobs.requires_grad_()  # nothing was scored, and TRL's backward pass ends here
@@ -156,11 +166,15 @@ class EpisodeTrainer(GRPOTrainer):
 
     def _logprobs(self, model: Any) -> Tensor:
         """A row with no advantage and no KL term has no gradient, so the sampler's values stand for it."""
-        wanted = [i for i, row in enumerate(self._batch) if any(row.advantages) or (self.beta and row.logprobs)]
+        wanted = [
+            i for i, row in enumerate(self._batch) if any(row.advantages) or (self.beta and row.logprobs)
+        ]
         values: list[Any] = [row.logprobs for row in self._batch]
         if wanted:
             fresh = score_tokens(model, [self._batch[index].sequence for index in wanted], self.temperature)
-            for index, part in zip(wanted, fresh.split([len(values[index]) for index in wanted]), strict=True):
+            for index, part in zip(
+                wanted, fresh.split([len(values[index]) for index in wanted]), strict=True
+            ):
                 values[index] = part
         return self._padded(values)
 
@@ -173,7 +187,9 @@ class EpisodeTrainer(GRPOTrainer):
         if "loss" not in logs:
             return
         super().log(logs, start_time)
-        self._update_logs.append({ours: logs[trl] for trl, ours in _TRL_METRICS.items() if logs.get(trl) is not None})
+        self._update_logs.append(
+            {ours: logs[trl] for trl, ours in _TRL_METRICS.items() if logs.get(trl) is not None}
+        )
         step, partial = divmod(self.state.global_step, self.settings.updates_per_step)
         if not partial:
             metrics = {name: mean(values) for name, values in to_columns(self._update_logs).items()}

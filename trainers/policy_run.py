@@ -49,12 +49,16 @@ class PolicyRun:
             stages[stage] = done = self.exam.sit(self.policy, self.seed, f"Evaluating, {STAGE_LABELS[stage]}")
             tracker.log("eval", list(STAGE_LABELS).index(stage), done.results["metrics"])
             last = stage == ("rl" if schedule else "warm_start" if self.shown else "untrained")
-            run.append("episodes.jsonl" if last else f"episodes_{stage}.jsonl", map(episode_row, done.episodes))
+            run.append(
+                "episodes.jsonl" if last else f"episodes_{stage}.jsonl", map(episode_row, done.episodes)
+            )
 
         if evaluate_untrained or not self.shown:
             evaluate("untrained")
         if self.shown:
-            warm_start(self.policy, self.shown, self.warmup, self.seed, tracker, self.settings.gradient_checkpointing)
+            warm_start(
+                self.policy, self.shown, self.warmup, self.seed, tracker, self.settings.gradient_checkpointing
+            )
             save_adapter(self.policy, run.path / "checkpoints" / "warm_start")
             evaluate("warm_start")
         if schedule:
@@ -80,7 +84,10 @@ class PolicyRun:
                 f"{self.policy.max_tokens}. Raise policy.max_tokens, or choose a model with a longer context."
             )
         if len(fitting) < warmup.episodes:
-            note(f"The {len(self.env.tasks)} train tasks give {len(fitting)} demonstrations, not {warmup.episodes}.")
+            note(
+                f"The {len(self.env.tasks)} train tasks give {len(fitting)} demonstrations, "
+                f"not {warmup.episodes}."
+            )
         return fitting
 
     def _results(self, stages: dict[str, Evaluation]) -> dict[str, Any]:
@@ -90,9 +97,13 @@ class PolicyRun:
             for stage, done in stages.items()
         }
         for (_, before), (stage, after) in pairwise(stages.items()):
-            results["stages"][stage]["gain"] = paired_gain(before.episodes, after.episodes, self.exam.env.metric)
+            results["stages"][stage]["gain"] = paired_gain(
+                before.episodes, after.episodes, self.exam.env.metric
+            )
         results["protocol"]["training"] = {
-            "warm_start": "scripted demonstrations from the train split's gold labels" if self.shown else None,
+            "warm_start": "scripted demonstrations from the train split's gold labels"
+            if self.shown
+            else None,
             "demonstrations": len(self.shown),
             "algo": self.algo.name,
             "rl_episodes": self.settings.steps * self.settings.episodes_per_step,

@@ -22,7 +22,7 @@ STEPS_WITHOUT_A_CALL = 3
 
 
 def schedule_tasks(tasks: Sequence[Task], count: int, seed: int, last: Sequence[Task] = ()) -> list[Task]:
-    """Shuffled passes over the tasks. The first pass ends with `last`, whose answers the warm start showed."""
+    """Shuffled passes over the tasks. The first ends with `last`, whose answers the warm start showed."""
     generator, schedule = random.Random(stable_number(seed, "schedule")), []
     shown = {id(task) for task in last}
     while len(schedule) < count:
@@ -46,20 +46,31 @@ def reinforce(
 
     def report(done: StepReport) -> None:
         nonlocal steps_without_a_call
-        metrics = {**_episode_metrics(done), **done.metrics, "episodes": done.step * settings.episodes_per_step}
+        metrics = {
+            **_episode_metrics(done),
+            **done.metrics,
+            "episodes": done.step * settings.episodes_per_step,
+        }
         tracker.log("rl", done.step, metrics)
         advance(1, f"return {metrics['return']:.2f}, success {metrics['success']:.2f}")
         if done.step % settings.save_every == 0:
             save_adapter(policy, checkpoints / f"step-{done.step}")
         if failed := [rollout.episode for rollout in done.rollouts if rollout.episode.error]:
             tracker.run.append("errors.jsonl", ({"task_id": e.task.id, "error": e.error} for e in failed))
-            warn(f"Step {done.step} left out {len(failed)} failed episodes. The first error: {failed[0].error}")
+            warn(
+                f"Step {done.step} left out {len(failed)} failed episodes. The first error: {failed[0].error}"
+            )
         steps_without_a_call = 0 if metrics["tool_call_rate"] else steps_without_a_call + 1
         if steps_without_a_call == min(STEPS_WITHOUT_A_CALL, settings.steps):
-            warn("The policy makes no tool calls, so RL can't reward any. Raise warmup.episodes, or try another model.")
+            warn(
+                "The policy makes no tool calls, so RL can't reward any. "
+                "Raise warmup.episodes, or try another model."
+            )
 
     with progress(algo.name.upper(), settings.steps) as advance:
-        train_quietly(EpisodeTrainer(policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator))
+        train_quietly(
+            EpisodeTrainer(policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator)
+        )
 
 
 def _episode_metrics(done: StepReport) -> dict[str, float]:

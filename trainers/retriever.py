@@ -46,8 +46,8 @@ def train_retriever(
     check_training(data, settings, encoder)
     splits = choose_splits(data, settings)
     note(
-        f"Training on {len(splits.train)} queries of split {splits.train_name}, over {len(data.tools)} tools. "
-        f"Results will be on the {len(splits.test)} queries of split {splits.test_name}."
+        f"Training on {len(splits.train)} queries of split {splits.train_name}, "
+        f"over {len(data.tools)} tools. Results will be on the {len(splits.test)} queries of split {splits.test_name}."
     )
     run.record_trained({query.id: query.key for query in splits.train})
     base = load_encoder(encoder)

@@ -46,8 +46,8 @@ class TrainSettings:
             check_range(f"train.{name}", getattr(self, name), 1)
         if self.episodes_per_step % self.updates_per_step:
             raise InputError(
-                f"train.updates_per_step={self.updates_per_step} must divide a step's {self.episodes_per_step} "
-                "episodes (train.tasks_per_step times train.group_size)."
+                f"train.updates_per_step={self.updates_per_step} must divide a step's "
+                f"{self.episodes_per_step} episodes (train.tasks_per_step times train.group_size)."
             )
 
     @property

@@ -45,7 +45,9 @@ def warm_start(
     with progress("Warm start", steps) as advance:
 
         def report(step: int, logs: dict[str, float]) -> None:
-            tracker.log("warm_start", step, {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")})
+            tracker.log(
+                "warm_start", step, {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")}
+            )
             advance(arguments.logging_steps, f"loss {logs['loss']:.3f}")
 
         train_quietly(_Imitation(policy.model, arguments, sequences, report))

@@ -1,4 +1,6 @@
 # @package _global_
 warmup:
-  episodes: 550
+  episodes: 420
   mistakes: 0.05
+train:
+  steps: 5

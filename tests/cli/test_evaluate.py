@@ -18,13 +18,23 @@ def test_the_oracle_and_the_random_policy_bound_the_score(tmp_path, hotpot_data,
     settings = ["env=hotpotqa", f"env.data={hotpot_data}"]
     best = command("evaluate", tmp_path / "best", *settings, "policy=oracle")
     assert (best["n"], best["metrics"]["f1"], best["intervals"]["f1"]) == (3, 1, [1, 1])
-    assert {tag: list(groups) for tag, groups in best["by"].items()} == {"level": ["easy", "hard"], "type": ["bridge"]}
+    assert {tag: list(groups) for tag, groups in best["by"].items()} == {
+        "level": ["easy", "hard"],
+        "type": ["bridge"],
+    }
     assert "corpus pooled (10 passages)" in capsys.readouterr().out
     assert command("evaluate", tmp_path / "worst", *settings, "policy=random")["metrics"]["em"] == 0
 
 
 def test_a_retrieval_miss_is_not_a_policys_error_and_gold_candidates_are_recorded(tmp_path):
-    settings = ["env.tools=2000", "env.k=1", "env.hops=2", "env.max_steps=2", "eval.limit=20", "policy=random"]
+    settings = [
+        "env.tools=2000",
+        "env.k=1",
+        "env.hops=2",
+        "env.max_steps=2",
+        "eval.limit=20",
+        "policy=random",
+    ]
     missed = command("evaluate", tmp_path / "missed", *settings)["metrics"]
     assert missed["retrieval_miss"] > 0.8
     assert missed["retrieval_miss"] + missed["policy_error"] + missed["success"] == pytest.approx(1)
@@ -56,10 +66,14 @@ def test_the_profile_fits_the_machine(gpu, profile, dtype, monkeypatch):
 def test_the_docs_name_every_setting():
     def keys(values, prefix=""):
         for name, value in values.items():
-            yield from keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
+            yield from (
+                keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
+            )
 
     docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
-    choices = [{"env.name": name} for name in ENVIRONMENTS if name != "mixture"] + [{"algo.name": "retriever"}]
+    choices = [{"env.name": name} for name in ENVIRONMENTS if name != "mixture"] + [
+        {"algo.name": "retriever"}
+    ]
     names = {key for given in choices for key in keys(asdict(load_config({"profile": "cpu", **given})))}
     wanted = {re.sub(r"^rewards\.\w+", "rewards.NAME", name).removesuffix(".name") for name in names}
     assert sorted(name for name in wanted if not re.search(f"`{name}[`=]", docs)) == []
@@ -88,13 +102,21 @@ def test_a_retrievers_run_is_reproduced_and_never_scored_on_its_training(tmp_pat
     results = train_retriever(tmp_path, f"data={data}")
     again = command("evaluate", tmp_path / "again", f"run={run}")
     assert (again["protocol"]["split"], again["metrics"]) == (reported, results["metrics"])
-    settings = ["task=retrieval", f"data={data}", "retriever=fused", f"retriever.model={run}", "eval.split=train"]
+    settings = [
+        "task=retrieval",
+        f"data={data}",
+        "retriever=fused",
+        f"retriever.model={run}",
+        "eval.split=train",
+    ]
     assert "was trained on" in refusal(capsys, "evaluate", *settings)
 
 
 def test_a_policy_trains_behind_a_retriever_trained_on_its_environment(tmp_path):
     world = ["env.tools=60", "env.train_tasks=60"]
     assert train_retriever(tmp_path, *world)["protocol"]["pool_size"] == 60
-    results = train(tmp_path / "policy", *world, "retriever=fused", f"retriever.model={tmp_path / 'retriever'}")
+    results = train(
+        tmp_path / "policy", *world, "retriever=fused", f"retriever.model={tmp_path / 'retriever'}"
+    )
     assert results["protocol"]["tool_retriever"]["model"] == str(tmp_path / "retriever")
     assert results["metrics"]["retrieval_miss"] < 1

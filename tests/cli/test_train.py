@@ -45,7 +45,11 @@ def logged(run, phase):
 
 def test_the_run_folder_tells_each_stage_apart(run):
     results = json.loads((run / "results.json").read_text())
-    assert (results["format"], results["n"], list(results["stages"])) == (1, 4, ["untrained", "warm_start", "rl"])
+    assert (results["format"], results["n"], list(results["stages"])) == (
+        1,
+        4,
+        ["untrained", "warm_start", "rl"],
+    )
     assert results["intervals"].keys() == results["metrics"].keys()
     assert results["stages"]["rl"]["gain"]["metric"] == "success"
     protocol = results["protocol"]
@@ -61,7 +65,9 @@ def test_saved_episodes_score_as_they_did(run):
     assert len(episodes) == 4
     for episode in episodes:
         for name, score in rubric.scores(episode).items():
-            assert sum(step.rewards[name] for step in episode.steps) == pytest.approx(rubric.weights[name] * score)
+            assert sum(step.rewards[name] for step in episode.steps) == pytest.approx(
+                rubric.weights[name] * score
+            )
 
 
 def test_the_adapter_is_plain_peft(run):
@@ -128,7 +134,9 @@ def test_every_environment_takes_real_steps(name, tmp_path):
 
 def test_a_mixture_trains_one_policy_and_reports_each_part(tmp_path, hotpot_data):
     parts = [f"env.parts.hotpotqa.data={hotpot_data}", "env.parts.toolworld.train_tasks=8"]
-    results = train(tmp_path / "run", "env=mixture", "env.weights.toolworld=2", "env.weights.hotpotqa=1", *parts)
+    results = train(
+        tmp_path / "run", "env=mixture", "env.weights.toolworld=2", "env.weights.hotpotqa=1", *parts
+    )
     trained = {row["id"].partition("/")[0] for row in read_records(tmp_path / "run/trained_tasks.jsonl")}
     assert trained == {"toolworld", "hotpotqa"}
     assert {name: part["n"] for name, part in results["by"]["env"].items()} == {"hotpotqa": 3, "toolworld": 4}
@@ -137,7 +145,9 @@ def test_a_mixture_trains_one_policy_and_reports_each_part(tmp_path, hotpot_data
 
 def test_the_autoact_set_is_refused_to_a_run_that_trained_on_it(tmp_path, capsys):
     plain, with_set = write_hotpot(tmp_path / "plain"), write_hotpot(tmp_path / "with_set")
-    (with_set / "autoact_300.json").write_text(json.dumps([{**r, "_id": f"a{r['_id']}"} for r in hotpot_rows()[3:5]]))
+    (with_set / "autoact_300.json").write_text(
+        json.dumps([{**r, "_id": f"a{r['_id']}"} for r in hotpot_rows()[3:5]])
+    )
     for name, data in {"exposed": plain, "clean": with_set}.items():
         train(tmp_path / name, "env=hotpotqa", f"env.data={data}")
     scope = [f"env.data={with_set}", "eval.split=autoact"]

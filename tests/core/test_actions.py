@@ -8,7 +8,9 @@ from reflectgym import Call, Reflection, parse_action, write_action
 from reflectgym.actions import MAX_ACTION_CHARS, TAG_NAMES
 
 TAGS = [f"<{slash}{name}>" for name in TAG_NAMES for slash in ("", "/")]
-TAG_SOUP = st.lists(st.sampled_from([*TAGS, "{", "}", '"name"', ":", "\ud800"]) | st.text(max_size=4)).map("".join)
+TAG_SOUP = st.lists(st.sampled_from([*TAGS, "{", "}", '"name"', ":", "\ud800"]) | st.text(max_size=4)).map(
+    "".join
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text() | st.sampled_from(TAGS),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -65,7 +67,9 @@ def test_an_unclear_answer_is_no_answer(text):
         '{"name": "a", "arguments": {"x": "\\ud800"}}',
         pytest.param('{"name": "a", "arguments": {"x": %s}}' % ("9" * 5000), id="huge"),
         pytest.param("[" * 20_000, id="deep"),
-        pytest.param(json.dumps({"name": "a", "arguments": {"x": json.loads("[" * 60 + "]" * 60)}}), id="nested"),
+        pytest.param(
+            json.dumps({"name": "a", "arguments": {"x": json.loads("[" * 60 + "]" * 60)}}), id="nested"
+        ),
     ],
 )
 def test_a_bad_call_says_what_to_write(body):

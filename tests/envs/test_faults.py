@@ -29,7 +29,9 @@ def test_the_oracle_recovers_from_every_kind_of_fault_at_no_cost():
     assert set(kinds) == {None, "timeout", "rate_limit", "empty", "irrelevant", "down"}
     assert 1 - kinds[None] / kinds.total() == pytest.approx(0.3, abs=0.04)
     metrics = score_episodes(episodes, [])["metrics"]
-    assert [metrics[name] for name in ("success", "needs_met", "recovery_rate", "verdict_balanced_accuracy")] == [1] * 4
+    assert [
+        metrics[name] for name in ("success", "needs_met", "recovery_rate", "verdict_balanced_accuracy")
+    ] == [1] * 4
     assert metrics["repeated_call_rate"] == 0
     assert {round(episode.total_reward, 9) for episode in episodes} == {1.5}
 
@@ -51,7 +53,10 @@ def test_a_faulted_step_is_free(hotpot):
 
 
 def test_an_episode_ends_even_when_every_call_faults(hotpot):
-    assert play(hotpot(faults={"rate": 1}), [call("retrieve", **FILM)] * 40).stop in (Stop.LOOP, Stop.STEP_LIMIT)
+    assert play(hotpot(faults={"rate": 1}), [call("retrieve", **FILM)] * 40).stop in (
+        Stop.LOOP,
+        Stop.STEP_LIMIT,
+    )
 
 
 def test_a_tool_stays_down_and_only_where_another_can_do_its_job(hotpot):

@@ -33,7 +33,11 @@ def test_the_spaces_hold_every_string(hotpot):
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_sync_and_async_vectors_give_the_episodes_of_plain_environments(hotpot_data, hotpot):
     scripts = [
-        [call("retrieve", title="Inés Oyarzún"), call("search", "useful", query="林"), answer("Łódź", "useless")],
+        [
+            call("retrieve", title="Inés Oyarzún"),
+            call("search", "useful", query="林"),
+            answer("Łódź", "useless"),
+        ],
         ["", call("lookup", keyword=["mixed", {"types": 1}]), call("🙂")],
     ]
     plain = []
@@ -60,7 +64,9 @@ def test_info_holds_floats_and_is_never_shared(hotpot):
     env.reset(seed=0)
     first, last = env.step("")[4], env.step(answer("no"))[4]
     assert first["rewards"] is not last["rewards"]
-    assert {type(v) for part in (first["rewards"], last["rewards"], last["metrics"]) for v in part.values()} == {float}
+    assert {
+        type(v) for part in (first["rewards"], last["rewards"], last["metrics"]) for v in part.values()
+    } == {float}
     assert json.dumps(last, allow_nan=False)
 
 
@@ -93,7 +99,8 @@ def test_no_global_random_generator_is_touched():
 def test_stepping_with_bm25_imports_no_torch(hotpot_data):
     program = (
         "import sys, gymnasium as gym, reflectgym\n"
-        "for env in gym.make('reflectgym/HotpotQA-v0', data=sys.argv[1]), gym.make('reflectgym/ToolWorld-v0', tools=3000):\n"
+        "for env in gym.make('reflectgym/HotpotQA-v0', data=sys.argv[1]), "
+        "gym.make('reflectgym/ToolWorld-v0', tools=3000):\n"
         f"    env.reset(); env.step({call('search', query='film')!r})\n"
         "sys.exit('torch' in sys.modules)"
     )

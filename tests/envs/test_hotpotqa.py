@@ -44,7 +44,11 @@ def test_every_layout_and_format_gives_the_same_tasks(tmp_path):
 
 def test_the_hub_gives_train_and_dev(tmp_path, monkeypatch):
     (tmp_path / "distractor").mkdir()
-    for name, start in (("validation-00000-of-00001", 0), ("train-00000-of-00002", 3), ("train-00001-of-00002", 6)):
+    for name, start in (
+        ("validation-00000-of-00001", 0),
+        ("train-00000-of-00002", 3),
+        ("train-00001-of-00002", 6),
+    ):
         write_parquet(tmp_path / "distractor" / f"{name}.parquet", hub_rows()[start : start + 3])
     monkeypatch.setattr(hotpotqa, "hub_snapshot", lambda repo, patterns: tmp_path)
     assert {split: len(tasks) for split, tasks in make_env("hotpotqa").splits.items()} == {
@@ -58,7 +62,11 @@ def test_an_unreachable_hub_names_both_settings(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         variables = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
-        command = [sys.executable, "-c", "from reflectgym.cli.main import main; main(['play', 'env=hotpotqa'])"]
+        command = [
+            sys.executable,
+            "-c",
+            "from reflectgym.cli.main import main; main(['play', 'env=hotpotqa'])",
+        ]
         done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1
@@ -104,10 +112,16 @@ def test_the_tools_find_pages_and_meet_each_need_once(hotpot, corpus):
 
 def test_a_lookup_that_uncovers_more_of_a_supporting_page_costs_nothing(tmp_path):
     (row, *_) = hotpot_rows()
-    row["context"][1][1] = [*row["context"][1][1], *[" It is a long film."] * 9, " Zebras were hired as extras."]
+    row["context"][1][1] = [
+        *row["context"][1][1],
+        *[" It is a long film."] * 9,
+        " Zebras were hired as extras.",
+    ]
     (tmp_path / "one.json").write_text(json.dumps([row]))
     env = make_env("hotpotqa", data=tmp_path / "one.json", result_chars=100)
-    results = play(env, [call("retrieve", title="Glass Harbour"), *[call("lookup", keyword="zebras")] * 2]).results
+    results = play(
+        env, [call("retrieve", title="Glass Harbour"), *[call("lookup", keyword="zebras")] * 2]
+    ).results
     assert "Zebras" not in results[0].text
     assert [result.wasted for result in results] == [False, False, True]
 
@@ -136,17 +150,21 @@ def test_on_real_dev_the_oracle_meets_every_need_with_no_wasted_call(real_data, 
     env = make_env("hotpotqa", data=real_data / "hotpotqa", split="dev", corpus=corpus)
     episodes = [rollout.episode for rollout in OraclePolicy().play(env, env.tasks)]
     assert len(episodes) == 591
-    assert {(e.metrics["needs_met"], e.metrics["wasted_call_rate"], round(e.total_reward, 9)) for e in episodes} == {
-        (1, 0, 1.5)
-    }
+    assert {
+        (e.metrics["needs_met"], e.metrics["wasted_call_rate"], round(e.total_reward, 9)) for e in episodes
+    } == {(1, 0, 1.5)}
 
 
 def test_real_hub_rows_equal_the_official_ones(real_data):
     hub = make_env("hotpotqa", data=real_data / "hotpotqa_other_layouts/hub_rows.jsonl.gz", corpus="own")
-    official = make_env("hotpotqa", data=real_data / "hotpotqa/hotpot_dev_distractor_v1.json.gz", corpus="own")
+    official = make_env(
+        "hotpotqa", data=real_data / "hotpotqa/hotpot_dev_distractor_v1.json.gz", corpus="own"
+    )
     assert hub.tasks == official.tasks[:100]
 
 
 def test_missing_gold_paragraphs_are_reported(real_data, capsys):
-    make_env("hotpotqa", data=real_data / "hotpotqa_other_layouts/hotpot_dev_fullwiki_v1.json.gz", corpus="own")
+    make_env(
+        "hotpotqa", data=real_data / "hotpotqa_other_layouts/hotpot_dev_fullwiki_v1.json.gz", corpus="own"
+    )
     assert "For 38 of 60 questions" in capsys.readouterr().err

@@ -72,7 +72,9 @@ def test_each_mode_asks_for_its_reflections(hotpot, mode, dues):
 
 
 def test_a_review_of_wrong_resumes_and_the_second_answer_is_final(hotpot):
-    episode = play(hotpot(reflection="final"), [answer("Łódź"), review("wrong"), FILM, answer("Paris"), review("wrong")])
+    episode = play(
+        hotpot(reflection="final"), [answer("Łódź"), review("wrong"), FILM, answer("Paris"), review("wrong")]
+    )
     assert (len(episode.steps), episode.answer, episode.metrics["f1"]) == (4, "Paris", 0)
     assert parts(episode)["answer"] == 0
 
@@ -91,7 +93,9 @@ def test_no_observation_depends_on_the_labels(hotpot, name, context):
     shared = {"context": context, "reflection": "both", "faults": {"rate": 0.3}}
     env = hotpot(**shared) if name == "hotpotqa" else make_env(name, tools=60, train_tasks=6, **shared)
     for task, rollout in zip(env.tasks, OraclePolicy().play(env, env.tasks), strict=True):
-        blind = play(env, [s.action.text for s in rollout.episode.steps], replace(task, answers=("?",), needs=()))
+        blind = play(
+            env, [s.action.text for s in rollout.episode.steps], replace(task, answers=("?",), needs=())
+        )
         assert blind.prompt == rollout.episode.prompt
         assert [s.observation for s in blind.steps] == [s.observation for s in rollout.episode.steps]
 
@@ -151,7 +155,11 @@ def test_a_long_result_is_summarised_and_stays_whole_as_a_variable():
 
 
 def test_the_full_context_has_ten_fields_and_follows_the_plan(hotpot):
-    actions = [PLAN + FILM, call("retrieve", "useful", name="x"), call("search", "error", "switch_tool", query="Inés")]
+    actions = [
+        PLAN + FILM,
+        call("retrieve", "useful", name="x"),
+        call("search", "error", "switch_tool", query="Inés"),
+    ]
     episode = play(hotpot(context="full"), actions)
     fixed = ["Task:", "Current goal:", "Candidate tools:", "Parameters:", "Output format:", "Stop condition:"]
     changing = ["Calls so far:", "Result summaries:", "Open subgoal:", "Variables:"]

@@ -44,7 +44,9 @@ def test_answers_cannot_be_guessed():
 
 
 def test_held_out_tasks_have_new_entities_and_one_split_has_new_tools():
-    train, validation, test, unseen = (world(split=s) for s in ("train", "validation", "test", "unseen_tools"))
+    train, validation, test, unseen = (
+        world(split=s) for s in ("train", "validation", "test", "unseen_tools")
+    )
     assert not names(train) & (names(validation) | names(test) | names(unseen))
     assert not names(validation) & names(test)
     assert train.shared.keys() == test.shared.keys()

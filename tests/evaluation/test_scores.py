@@ -33,20 +33,29 @@ def test_no_answer_counts_as_zero_and_a_failed_episode_is_left_out(hotpot):
 
 def test_always_saying_useful_has_a_balanced_accuracy_of_one_half(hotpot):
     titles = ["Glass Harbour", "Inés Oyarzún", "Kettle Bay"]
-    actions = [call("retrieve", "useful" if index else None, title=title) for index, title in enumerate(titles)]
+    actions = [
+        call("retrieve", "useful" if index else None, title=title) for index, title in enumerate(titles)
+    ]
     episode = play(hotpot(), [*actions, answer("Łódź", "useful")])
     assert score_episodes([episode], [])["metrics"]["verdict_balanced_accuracy"] == 0.5
 
 
 @pytest.mark.parametrize(
     ("login", "requested", "mode"),
-    [(None, "auto", "offline"), ("key", "auto", "online"), ("netrc", "auto", "online"), ("key", "offline", "offline")],
+    [
+        (None, "auto", "offline"),
+        ("key", "auto", "online"),
+        ("netrc", "auto", "online"),
+        ("key", "offline", "offline"),
+    ],
 )
 def test_wandb_is_online_only_with_a_login(login, requested, mode, monkeypatch, tmp_path):
     for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE"):
         monkeypatch.delenv(name, raising=False)
     # W&B itself is never started here.
-    monkeypatch.setattr("wandb.setup", lambda: SimpleNamespace(settings=SimpleNamespace(base_url="http://localhost")))
+    monkeypatch.setattr(
+        "wandb.setup", lambda: SimpleNamespace(settings=SimpleNamespace(base_url="http://localhost"))
+    )
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     if login == "key":
         monkeypatch.setenv("WANDB_API_KEY", "x" * 40)

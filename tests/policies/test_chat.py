@@ -40,7 +40,10 @@ def test_each_turn_is_the_templates_own_rendering_and_a_prefix_of_the_next(hotpo
         # Qwen3 would strip earlier turns' thinking. The policy read it, so it stays.
         assert chat.tokenizer.decode(segment.context).replace(EMPTY_THINKING, "", segment.step) == rendered
         assert chat.tokenizer.decode(segment.sampled) == step.action.text + TEMPLATES[name][1]
-        messages += [{"role": "assistant", "content": step.action.text}, {"role": "user", "content": step.observation}]
+        messages += [
+            {"role": "assistant", "content": step.action.text},
+            {"role": "user", "content": step.observation},
+        ]
     whole = rollout.sequence().ids
     assert all(whole[: len(segment.context)] == segment.context for segment in rollout.segments)
 

@@ -15,7 +15,9 @@ def assert_imitable(shown):
         assert one.episode.metrics["success"] == one.episode.metrics["needs_met"] == 1
 
 
-@pytest.mark.parametrize("settings", [{}, {"faults": {"rate": 0.3}}, {"tools": 300, "k": 3}, {"reflection": "both"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"faults": {"rate": 0.3}}, {"tools": 300, "k": 3}, {"reflection": "both"}]
+)
 def test_every_argument_comes_from_the_question_or_an_earlier_result(settings):
     shown = demonstrations(make_env("toolworld", train_tasks=60, **settings), 40, 0, mistakes=0.3, noise=0)
     assert len(shown) == 40

@@ -27,7 +27,9 @@ def sampled(rollouts):
 
 def tokens_read(policy):
     counts = []
-    policy.model.get_input_embeddings().register_forward_hook(lambda _, ids, __: counts.append(ids[0].numel()))
+    policy.model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, __: counts.append(ids[0].numel())
+    )
     return counts
 
 
@@ -56,7 +58,9 @@ def test_greedy_tokens_are_those_of_generate(env):
     policy.model.get_output_embeddings().bias.data.zero_()
     for segment in policy.play(env, env.tasks)[1].segments:
         ids = torch.tensor([segment.context])
-        expected = policy.model.generate(input_ids=ids, max_new_tokens=8, do_sample=False, eos_token_id=policy.chat.end_of_turn)
+        expected = policy.model.generate(
+            input_ids=ids, max_new_tokens=8, do_sample=False, eos_token_id=policy.chat.end_of_turn
+        )
         assert expected[0, ids.shape[1] :].tolist() == segment.sampled
 
 
@@ -69,7 +73,9 @@ def test_sampled_ids_are_never_encoded_again(env):
     assert any(tokenizer.encode(tokenizer.decode(turn), add_special_tokens=False) != turn for turn in turns)
     for rollout, episode in zip(rollouts, sampled(rollouts), strict=True):
         sequence = rollout.sequence()
-        assert [sequence.ids[position] for position in sequence.trained] == [t for turn in episode for t in turn]
+        assert [sequence.ids[position] for position in sequence.trained] == [
+            t for turn in episode for t in turn
+        ]
 
 
 def test_everything_stays_aligned_wherever_the_token_budget_cuts(env):

@@ -81,7 +81,8 @@ def test_a_large_index_is_found_again_without_pickle(cache, monkeypatch):
 def test_bm25_imports_no_torch():
     code = (
         "import sys; from reflectgym.retrievers import *\n"
-        "for n in 3, 600: build_retriever(RetrieverSettings(subquestions=True), {str(i): 'x' for i in range(n)}).search('x', 1)\n"
+        "for n in 3, 600: build_retriever(RetrieverSettings(subquestions=True), "
+        "{str(i): 'x' for i in range(n)}).search('x', 1)\n"
         "print({'torch', 'faiss', 'sentence_transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

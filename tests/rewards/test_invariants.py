@@ -141,7 +141,9 @@ def test_a_true_reflection_beats_a_false_one(make):
         for lie in set(VERDICTS) - true_verdicts(episode.steps[index - 1].results):
             texts = [step.action.text for step in episode.steps]
             reflection = replace(action.reflection, verdict=lie)
-            texts[index] = write_action(reflection=reflection, thought="So.", calls=action.calls, answer=action.answer)
+            texts[index] = write_action(
+                reflection=reflection, thought="So.", calls=action.calls, answer=action.answer
+            )
             assert play(env, texts, task).total_reward < episode.total_reward
             compared += 1
     assert compared >= TRIALS

@@ -51,8 +51,14 @@ def test_an_empty_episode_scores_nothing(hotpot):
         ([FILM, DIRECTOR.replace("useful", "useless")], {"reflection": 0.05}),
         ([FILM, DIRECTOR.replace("continue", "finish")], {"reflection": 0.05}),
         ([FILM, call("retrieve", title="Inés Oyarzún")], {"format": 0.05, "reflection": 0.0125}),
-        ([call("browse"), call("retrieve", "error", "switch_tool", title="Glass Harbour"), DIRECTOR], {"tool_match": 0.14}),
-        ([call("retrieve"), call("retrieve", "error", "fix_arguments", title="Glass Harbour"), DIRECTOR], {"parameters": 0.14}),
+        (
+            [call("browse"), call("retrieve", "error", "switch_tool", title="Glass Harbour"), DIRECTOR],
+            {"tool_match": 0.14},
+        ),
+        (
+            [call("retrieve"), call("retrieve", "error", "fix_arguments", title="Glass Harbour"), DIRECTOR],
+            {"parameters": 0.14},
+        ),
         ([FILM], {"tool_match": 0.1, "parameters": 0.1, "answer": 0.8}),
     ],
     ids=range(9),
@@ -90,7 +96,9 @@ def test_repeating_a_call_or_a_reflection_never_raises_the_return(hotpot):
 
 
 def test_several_guesses_in_one_action_each_cost(hotpot):
-    guesses = "".join(f'<tool_call>{{"name": "retrieve", "arguments": {{"title": "{n}"}}}}</tool_call>' for n in "abc")
+    guesses = "".join(
+        f'<tool_call>{{"name": "retrieve", "arguments": {{"title": "{n}"}}}}</tool_call>' for n in "abc"
+    )
     assert parts(play(hotpot(), [FILM + guesses]))["parameters"] == pytest.approx(0.15 * (1 + 0.8**3) / 3)
 
 

@@ -18,7 +18,9 @@ from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 
-SMALL = TrainSettings(steps=1, tasks_per_step=2, group_size=4, updates_per_step=1, max_grad_norm=0, temperature=0.9)
+SMALL = TrainSettings(
+    steps=1, tasks_per_step=2, group_size=4, updates_per_step=1, max_grad_norm=0, temperature=0.9
+)
 
 
 def wordy(episode):
@@ -46,14 +48,20 @@ def train(tmp_path, policy, env=None, beta=0.0, estimator=grpo.grpo, **changes):
 
     schedule = schedule_tasks(env.tasks, settings.steps * settings.tasks_per_step, 0)
     algo = AlgoSettings(beta=beta)
-    trainer = grpo.EpisodeTrainer(policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator)
+    trainer = grpo.EpisodeTrainer(
+        policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator
+    )
     trainer.add_callback(Watch)
     train_quietly(trainer)
     return reports, gradients
 
 
 def weights(policy, kind):
-    return {name: value.clone() for name, value in policy.model.named_parameters() if ("lora" in name) == (kind == "lora")}
+    return {
+        name: value.clone()
+        for name, value in policy.model.named_parameters()
+        if ("lora" in name) == (kind == "lora")
+    }
 
 
 def same(first, second):
@@ -70,7 +78,9 @@ def test_advantages_on_a_worked_example():
 
 
 @pytest.mark.parametrize("estimator", [grpo.grpo, by_step])
-@pytest.mark.parametrize("changes", [{"micro_batch": 1}, {"micro_batch": 3}, {"gradient_checkpointing": True}])
+@pytest.mark.parametrize(
+    "changes", [{"micro_batch": 1}, {"micro_batch": 3}, {"gradient_checkpointing": True}]
+)
 def test_the_gradient_is_grpos_on_the_sampled_tokens_at_any_micro_batch(tmp_path, estimator, changes):
     (report,), (found,) = train(tmp_path, random_policy(), estimator=estimator, **changes)
     model, rollouts = random_policy().model, report.rollouts
@@ -88,7 +98,9 @@ def test_the_end_of_a_turn_is_trained_although_it_is_the_padding_token(tmp_path)
     assert policy.chat.tokenizer.pad_token_id == policy.chat.end_of_turn
     policy.model.get_output_embeddings().bias.data[policy.chat.end_of_turn] = 9
     (report,), (found,) = train(tmp_path, policy, estimator=by_step, max_grad_norm=0)
-    only_ends = [r for r in report.rollouts if all(s.sampled == [policy.chat.end_of_turn] for s in r.segments)]
+    only_ends = [
+        r for r in report.rollouts if all(s.sampled == [policy.chat.end_of_turn] for s in r.segments)
+    ]
     assert only_ends
     assert all(len(rollout.sequence().trained) == 2 for rollout in only_ends)
     assert found.norm() > 0
@@ -97,7 +109,9 @@ def test_the_end_of_a_turn_is_trained_although_it_is_the_padding_token(tmp_path)
 def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monkeypatch):
     scored, score = [], grpo.score_tokens
     monkeypatch.setattr(grpo, "score_tokens", lambda *args: scored.append(score(*args)) or scored[-1])
-    (report,), _ = train(tmp_path, random_policy(dropout=0.5), estimator=by_step, updates_per_step=2, learning_rate=0.05)
+    (report,), _ = train(
+        tmp_path, random_policy(dropout=0.5), estimator=by_step, updates_per_step=2, learning_rate=0.05
+    )
     sampler = [value for rollout in report.rollouts[:4] for s in rollout.segments for value in s.logprobs]
     assert torch.allclose(scored[0], torch.tensor(sampler), atol=1e-4)
     assert report.metrics["clip_ratio"] > 0
@@ -105,7 +119,9 @@ def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monk
 
 def test_groups_with_equal_rewards_cost_no_pass_and_are_counted(tmp_path, monkeypatch):
     passes, score = [], grpo.score_tokens
-    monkeypatch.setattr(grpo, "score_tokens", lambda model, rows, t: passes.append(len(rows)) or score(model, rows, t))
+    monkeypatch.setattr(
+        grpo, "score_tokens", lambda model, rows, t: passes.append(len(rows)) or score(model, rows, t)
+    )
     first = schedule_tasks(world().tasks, 1, 0)[0].id
     env = world(lambda episode: 0.5 if episode.task.id == first else wordy(episode))
     (report,), _ = train(tmp_path, random_policy(), env)
@@ -124,7 +140,11 @@ def test_kl_is_from_the_policy_that_rl_started_with_and_the_base_is_untouched(tm
     assert reports[0].metrics["kl"] == pytest.approx(0, abs=1e-7)
     assert reports[2].metrics["kl"] > 1e-4
     assert same(base, weights(policy, "base"))
-    reference = {name.replace(".ref.", ".default."): value for name, value in weights(policy, "lora").items() if ".ref." in name}
+    reference = {
+        name.replace(".ref.", ".default."): value
+        for name, value in weights(policy, "lora").items()
+        if ".ref." in name
+    }
     assert same(weights(random_policy(), "lora"), reference)
 
 
@@ -135,7 +155,9 @@ def test_a_gradient_that_is_not_finite_is_never_applied(tmp_path, capsys):
     assert same(weights(policy, "lora"), weights(random_policy(), "lora"))
 
 
-def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of(tmp_path, monkeypatch, capsys):
+def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of(
+    tmp_path, monkeypatch, capsys
+):
     env, steps = world(), iter(range(1000))
     step = type(env).step
 
@@ -146,9 +168,14 @@ def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of
 
     monkeypatch.setattr(type(env), "step", failing_once)
     with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
-        reinforce(random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), AlgoSettings(), 0, tracker)
+        reinforce(
+            random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), AlgoSettings(), 0, tracker
+        )
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert [(line["step"], line["errors"], line["tool_call_rate"]) for line in lines] == [(1, 1, 0), (2, 0, 0)]
+    assert [(line["step"], line["errors"], line["tool_call_rate"]) for line in lines] == [
+        (1, 1, 0),
+        (2, 0, 0),
+    ]
     assert "ServiceError: down" in (tmp_path / "errors.jsonl").read_text()
     assert "makes no tool calls" in capsys.readouterr().err
     assert (tmp_path / "checkpoints/step-2/adapter_model.safetensors").exists()

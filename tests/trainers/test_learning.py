@@ -40,7 +40,9 @@ def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tm
 
     with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
         warmup = config.warmup
-        warm_start(start, demonstrations(env, warmup.episodes, 0, warmup.mistakes, warmup.noise), warmup, 0, tracker)
+        warm_start(
+            start, demonstrations(env, warmup.episodes, 0, warmup.mistakes, warmup.noise), warmup, 0, tracker
+        )
         before, rewarded, control = success(start), after_rl(grpo), after_rl(shuffled)
     assert 0.3 < before < 0.75
     assert rewarded > before + 0.2, (before, rewarded)
