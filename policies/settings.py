@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from reflectgym.errors import check_choice, check_range
+from reflectgym.errors import InputError, check_choice, check_range
 
 TINY = "tiny"
 
@@ -37,3 +37,5 @@ class LoraSettings:
     def __post_init__(self) -> None:
         check_range("lora.rank", self.rank, 1)
         check_range("lora.alpha", self.alpha, 1e-6)
+        if any(target.endswith("lm_head") for target in self.targets):
+            raise InputError("TRL does not train a LoRA on lm_head. Take it out of lora.targets.")

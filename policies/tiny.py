@@ -54,7 +54,7 @@ def _draw_weights(model: Any) -> None:
     embeddings, to_output = model.get_input_embeddings().weight, _rotation()
     embeddings.copy_(normalize(torch.randn_like(embeddings), dim=-1) * WIDTH**0.5)
     # LoRA leaves the head as it is, so it must be large enough for confident logits.
-    model.get_output_embeddings().weight.copy_(0.3 * embeddings @ to_output.T)
+    model.get_output_embeddings().weight.copy_(0.5 * embeddings @ to_output.T)
     for layer in model.model.layers:
         attention, to_values = layer.self_attn, _rotation()
         attention.q_proj.weight.normal_(std=0.1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
@@ -92,6 +93,10 @@ class EpisodeTrainer(GRPOTrainer):
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
+        if self.beta:
+            # TRL copies the warm-started adapter to "ref", but leaves out a LoRA on the embeddings.
+            warm = get_peft_model_state_dict(self.model, save_embedding_layers=False)
+            set_peft_model_state_dict(self.model, warm, "ref")
         self.sampler = LocalPolicy(
             policy.model, policy.chat, replace(policy.settings, temperature=self.temperature)
         )
@@ -150,7 +155,6 @@ class EpisodeTrainer(GRPOTrainer):
             "old_per_token_logps": self._padded([row.logprobs for row in rows]),
         }
         if self.beta:
-            # TRL copied the warm-started adapter to "ref" when it was constructed.
             with torch.no_grad(), use_adapter(self.model, "ref"):
                 inputs["ref_per_token_logps"] = self._logprobs(self.model)
         return inputs

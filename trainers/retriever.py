@@ -47,7 +47,8 @@ def train_retriever(
     splits = choose_splits(data, settings)
     note(
         f"Training on {len(splits.train)} queries of split {splits.train_name}, "
-        f"over {len(data.tools)} tools. Results will be on the {len(splits.test)} queries of split {splits.test_name}."
+        f"over {len(data.tools)} tools. "
+        f"Results will be on the {len(splits.test)} queries of split {splits.test_name}."
     )
     run.record_trained({query.id: query.key for query in splits.train})
     base = load_encoder(encoder)

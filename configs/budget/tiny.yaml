@@ -21,7 +21,7 @@ train:
   tasks_per_step: 16
   group_size: 8
   micro_batch: 64
-  learning_rate: 1.5e-4
+  learning_rate: 3e-4
   gradient_checkpointing: false
 eval:
   limit: 200

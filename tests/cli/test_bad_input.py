@@ -36,6 +36,7 @@ from tests.models import byte_tokenizer
         ("train data=.", "env.data="),
         ("train model=.", "Can't load model=."),
         ("train model=tiny env.train_tasks=9 lora.targets=nothing", "lora.targets"),
+        ("train lora.targets=[q_proj,lm_head]", "Take it out of lora.targets"),
         ("train algo=retriever data=.", "holds no retrieval data"),
         ("train algo=retriever algo.epochs=0", "algo.epochs=0 must be"),
         ("evaluate run=.", "not a run folder"),

@@ -107,7 +107,7 @@ def test_trained_tasks_are_not_evaluated_unless_asked_for(run, tmp_path, capsys)
     settings = [f"run={run}", "eval.split=train", "eval.limit=all"]
     assert "are training tasks" in refusal(capsys, "evaluate", *settings)
     results = command("evaluate", tmp_path, *settings, "eval.allow_trained=true")
-    assert results["protocol"]["tasks_trained_on"] >= 24
+    assert results["protocol"]["tasks_trained_on"] == 16 + 4
 
 
 @pytest.mark.parametrize(
