@@ -15,6 +15,7 @@ from reflectgym.errors import InputError
 from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
+from reflectgym.hub import must_stay_offline
 from reflectgym.policies.settings import TINY
 
 if TYPE_CHECKING:
@@ -38,9 +39,9 @@ def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = Non
     from reflectgym.policies.tiny import build_tiny
 
     if run:
-        return load_policy(
-            str(run.base_model) if config.model == TINY else config.model, config.policy, run.adapter
-        )
+        name = str(run.base_model) if config.model == TINY else config.model
+        checkpoint = config.eval.checkpoint
+        return load_policy(name, config.policy, run.checkpoints / checkpoint if checkpoint else run.adapter)
     if config.model == TINY:
         model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
         return as_policy(model, ChatFormat(tokenizer), config.policy)
@@ -69,11 +70,14 @@ def build_retrieval_data(config: Config) -> RetrievalData:
     return from_tasks(list(tools.values()), {name: part.tasks for name, part in splits.items()})
 
 
-def check_can_start(config: Config) -> None:
+def check_can_start(config: Config, needs_model: bool) -> None:
+    """The quick checks, before any data is downloaded or indexed."""
     if config.out:
         RunFolder.check_free(Path(config.out).expanduser())
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("A run takes one process and one device. Start it without a distributed launcher.")
+    if needs_model and config.model != TINY:
+        must_stay_offline(config.model)
 
 
 @contextmanager

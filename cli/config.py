@@ -31,6 +31,8 @@ class WandbSettings:
 
     def __post_init__(self) -> None:
         check_choice("wandb.mode", self.mode, ("auto", "offline", "disabled"))
+        if not 0 < len(self.project) <= 128 or set(self.project) & set("/\\#?%:"):
+            raise InputError(f"wandb.project={self.project} is no project name. Name a team in WANDB_ENTITY.")
 
 
 @dataclass

@@ -12,6 +12,7 @@ from reflectgym.cli.building import (
     start_run,
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
+from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import episode_row
@@ -23,18 +24,18 @@ from reflectgym.policies import OraclePolicy, Policy, RandomPolicy
 from reflectgym.progress import note, warn
 
 _SCRIPTED = {"oracle": OraclePolicy, "random": RandomPolicy}
-_TRAINING_ONLY = ("algo.", "lora.", "warmup.", "train.")
+_SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps")  # settings that leave it alone
 
 
 def run(arguments: Sequence[str]) -> None:
     given = parse_arguments(arguments)
-    if stray := next((key for key in given if key.startswith(_TRAINING_ONLY)), None):
-        raise InputError(f"{stray.removesuffix('.name')}= is a setting of training, and does nothing here.")
     source = RunFolder.open(Path(given["run"]).expanduser()) if "run" in given else None
     saved = _saved_settings(source, given) if source else {"eval": {"limit": None}}
     config = load_config(given, saved)
-    check_can_start(config)
-    folder, results = _retrieval(config) if config.task == "retrieval" else _episodes(config, source, given)
+    retrieves = config.task == "retrieval"
+    refuse_unread("evaluating a retriever" if retrieves else "evaluating a policy", config, given)
+    check_can_start(config, needs_model=not retrieves and config.policy.name == "local")
+    folder, results = _retrieval(config) if retrieves else _episodes(config, source, given)
     folder.write_results(results)
     print_results(results, folder)
 
@@ -54,6 +55,7 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
     if given.get("env.name", env["name"]).lower() != env["name"].lower():
         saved["env"] = {key: env[key] for key in ("reflection", "context")}
         saved["eval"]["split"] = None
+        del saved["policy"]["max_action_tokens"]
     elif "env.data" in given:
         env["hold_out"] = False
     elif env.get("data", "") is None and (source.path / "results.json").exists():
@@ -70,8 +72,6 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
 def _episodes(
     config: Config, source: RunFolder | None, given: Mapping[str, str]
 ) -> tuple[RunFolder, dict[str, Any]]:
-    if config.data:
-        raise InputError("data= is for task=retrieval. An environment's tasks come from env.data=.")
     env = build_env(config, config.eval.split)
     exam = Exam(env, config.eval, source.trained_keys() if source else ())
     local = config.policy.name == "local"
@@ -87,11 +87,13 @@ def _episodes(
         protocol.update(model=config.model, profile=config.profile)
     if source and local and (source.path / "results.json").exists():
         earlier = source.results()["protocol"]
-        protocol.update(run=str(source.path), training=earlier.get("training"))
-        changed = [
-            key for key in ("data_fingerprint", "corpus_fingerprint") if earlier.get(key) != protocol.get(key)
+        protocol.update(run=str(source.path), checkpoint=config.eval.checkpoint, training=earlier["training"])
+        keys = [
+            "corpus_fingerprint",
+            *(["split_fingerprint"] if earlier["split"] == protocol["split"] else []),
         ]
-        if changed and not any(key.startswith(("env.", "eval.")) for key in given):
+        changed = [key for key in keys if earlier.get(key) != protocol.get(key)]
+        if changed and all(key.startswith(_SAME_DATA) for key in given if key.startswith("env.")):
             warn(f"The data has changed since the run ({', '.join(changed)}), so scores are not comparable.")
     return tracker.run, done.results
 
@@ -100,7 +102,10 @@ def _retrieval(config: Config) -> tuple[RunFolder, dict[str, Any]]:
     data, scope = build_retrieval_data(config), config.eval
     trained: set[str] = set()
     if config.retriever.name != "bm25":
-        trained = RunFolder(Path(config.retriever.model).expanduser()).trained_keys()
+        model = Path(config.retriever.model).expanduser()  # a run, or the folder of weights inside it
+        trained = RunFolder(
+            model.resolve().parent if (model / "retriever.json").exists() else model
+        ).trained_keys()
     if scope.split == HELD_OUT:
         data = data.with_held_out(trained)
     refused = () if scope.allow_trained else trained

@@ -21,8 +21,12 @@ def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
     stages = results.get("stages") or {protocol.get("policy", "score"): results}
     table = Table("", *(_STAGES.get(stage, stage) for stage in stages), box=box.SIMPLE_HEAD, padding=0)
     for name in results["metrics"]:
-        if name not in _DETAIL and not (name == "success" and "em" in results["metrics"]):
-            table.add_row(name, *(_score(stage, name) for stage in stages.values()))
+        if name not in _DETAIL and not (name == "success" and protocol["metric"] == "f1"):
+            count = results["counts"].get(name, results["n"])
+            table.add_row(
+                name if count == results["n"] else f"{name} ({count})",
+                *(_score(stage, name) for stage in stages.values()),
+            )
     if gains := [stage["gain"] for stage in stages.values() if "gain" in stage]:
         table.add_row(
             f"gain in {gains[0]['metric']}", "", *(_cell(g["mean"], g["interval"], "+") for g in gains)
@@ -47,6 +51,8 @@ def _scope(results: Mapping[str, Any]) -> str:
         parts.append(f"corpus {protocol['corpus']} ({protocol['corpus_passages']:,} passages)")
     elif protocol.get("corpus"):
         parts.append(f"corpus {protocol['corpus']}")
+    if retriever := protocol.get("tool_retriever") or (protocol.get("task") and protocol["retriever"]):
+        parts.append(" ".join(filter(None, ["retriever", retriever.get("name"), retriever.get("model")])))
     if protocol.get("candidates") == "oracle":
         parts.append("gold tools were among the candidates")
     if results.get("errors"):

@@ -11,6 +11,7 @@ from reflectgym.cli.building import (
     start_run,
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
+from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
@@ -21,22 +22,21 @@ from reflectgym.progress import note
 
 
 def run(arguments: Sequence[str]) -> None:
-    config = load_config(parse_arguments(arguments))
-    if config.run or config.policy.name != "local" or config.task != "episodes" or config.task_id:
-        raise InputError(
-            "run=, policy=, task= and task_id= don't apply to training. Did you mean to evaluate?"
-        )
-    check_can_start(config)
+    given = parse_arguments(arguments)
+    config = load_config(given)
+    retrieves = config.algo.name == "retriever"
+    refuse_unread("training a retriever" if retrieves else "training a policy", config, given)
+    check_can_start(config, needs_model=not retrieves)
     if hasattr(config.env, "hold_out"):
         config.env.hold_out = True
-    folder, results = _train_retriever(config) if config.algo.name == "retriever" else _train_policy(config)
+    folder, results = _train_retriever(config) if retrieves else _train_policy(config)
     folder.write_results(results)
     print_results(results, folder)
 
 
 def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
-    if config.data:
-        raise InputError("data= is for algo=retriever. An environment's tasks come from env.data=.")
+    if config.policy.device.partition(":")[2] not in ("", "0"):
+        raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
     env = build_env(config, "train")
     exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
     policy = build_local_policy(config, env)

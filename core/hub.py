@@ -3,6 +3,7 @@
 import shutil
 import urllib.request
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from reflectgym.cache import cached, fingerprint
@@ -30,6 +31,29 @@ def hub_snapshot(repo: str, patterns: Sequence[str], repo_type: str = "dataset")
             return Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
         except Exception:
             raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({reason(error)}).") from error
+
+
+@cache
+def must_stay_offline(model: str) -> bool:
+    """Whether to load a model from the cache alone. Loading retries an unreachable hub for minutes."""
+    if Path(model).is_dir():
+        return False
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    is_cached = False
+    try:
+        is_cached = isinstance(try_to_load_from_cache(model, "config.json"), str)
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=TIMEOUT_SECONDS)
+    except Exception as error:
+        if is_cached:
+            return True
+        raise InputError(
+            f"{model} is not a folder, and the Hugging Face hub did not give it ({reason(error)}). "
+            "Check its full name and the connection, or give the folder of a downloaded copy."
+        ) from error
+    if not is_cached:
+        note(f"{model} will be downloaded.")
+    return False
 
 
 def download_files(urls: Mapping[str, str]) -> Path:

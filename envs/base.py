@@ -40,6 +40,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self.observation_space, self.action_space = AnyText(), AnyText()
         self.name = type(self).__name__.lower()
         self.settings: Any = read_settings(self.Settings, settings, "env")
+        self.settings = replace(self.settings, max_steps=self.settings.step_limit())
         if self.single_turn:
             self.settings = replace(self.settings, reflection="off")
         retriever = {"name": retriever} if isinstance(retriever, str) else retriever

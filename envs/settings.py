@@ -29,10 +29,14 @@ class EnvSettings:
         check_choice("env.reflection", self.reflection, ("step", "final", "both", "off"))
         check_choice("env.context", self.context, ("compact", "full"))
         check_choice("env.candidates", self.candidates, ("retrieved", "oracle"))
-        check_range("env.max_steps", self.max_steps, 1, 1000)
+        check_range("env.max_steps", self.step_limit(), 1, 1000)
         check_range("env.tool_timeout", self.tool_timeout, 0.001, 86400)
         check_range("env.result_chars", self.result_chars, 100)
         check_range("env.k", self.k, 1)
+
+    def step_limit(self) -> int:
+        """A limit that follows from other settings is worked out here, so that no saved run freezes it."""
+        return self.max_steps
 
 
 def read_settings(kind: type[T], values: T | Mapping[str, Any], prefix: str) -> T:

@@ -36,8 +36,10 @@ class ToolWorldSettings(EnvSettings):
             check_range("env.hops", hops, 1, MAX_HOPS)
         check_range("env.tools", self.tools, 5, MAX_TOOLS)
         check_range("env.train_tasks", self.train_tasks, 1, 1_000_000)
-        self.max_steps = self.max_steps or max(self.hops) * (2 if self.tools > self.k else 1) + 3
         super().__post_init__()
+
+    def step_limit(self) -> int:
+        return self.max_steps or max(self.hops) * (2 if self.tools > self.k else 1) + 3
 
 
 class ToolWorld(ToolEnv):

@@ -18,6 +18,7 @@ class EvalSettings:
     split: str | None = None  # None: the split that the environment reports on
     limit: int | None = None  # a fixed sample of this many tasks; None for all
     untrained: bool = True  # in training, also evaluate the model as it came
+    checkpoint: str | None = None  # a folder of the run's checkpoints/; None for its final adapter
     allow_trained: bool = False  # permit tasks that the run trained on
 
     def __post_init__(self) -> None:
@@ -52,11 +53,14 @@ class Exam:
 
     def sit(self, policy: Policy, seed: int, label: str = "Evaluating") -> Evaluation:
         with progress(label, len(self.tasks)) as advance:
-            episodes = [rollout.episode for rollout in policy.play(self.env, self.tasks, seed, advance)]
+            rollouts = policy.play(self.env, self.tasks, seed, advance)
+        episodes = [rollout.episode for rollout in rollouts]
         results = score_episodes(episodes, list(self.env.rubric.weights))
+        results["cut_actions"] = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
         results["protocol"] = {
             **self.env.protocol(self.tasks),
             "tasks_in_split": len(self.env.tasks),
+            "split_fingerprint": self.env.protocol(self.env.tasks)["data_fingerprint"],
             "tasks_trained_on": self._trained_on,
             "metric": self.env.metric,
             "reward_weights": self.env.rubric.weights,
@@ -75,5 +79,7 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -
             f"{results['tool_timeouts']} tool calls timed out, which may lower the score. "
             "See env.tool_timeout."
         )
+    if cut := results["cut_actions"]:
+        warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
     if cut := results["stops"].get(Stop.TOKEN_BUDGET):
         warn(f"{cut} episodes ran out of tokens, which may lower the score. See policy.max_tokens.")

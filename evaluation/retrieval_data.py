@@ -27,8 +27,8 @@ class Query:
 
     @property
     def key(self) -> str:
-        """What a run records of a query that it trained on. Official splits share texts under other ids."""
-        return fingerprint([self.id, self.text])
+        """The same under any id, so that a copy of a trained query is still recognised."""
+        return fingerprint([" ".join(self.text.lower().split())])
 
     @property
     def gains(self) -> dict[str, int]:

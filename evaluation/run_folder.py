@@ -54,6 +54,10 @@ class RunFolder:
         return self.path / "adapter"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
     def base_model(self) -> Path:
         """Only a model that was built on the spot is kept here."""
         return self.path / "base_model"

@@ -22,13 +22,14 @@ def resampled_interval(rows: np.ndarray, statistic: Callable[[np.ndarray], float
 
 
 def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
-    """`n`, `metrics` and `intervals` over one row of scores a task. A row omits what does not apply."""
+    """Means and intervals over one row of scores a task. A row omits what does not apply: see `counts`."""
     rows = list(rows)
     columns = to_columns(rows)
     return {
         "n": len(rows),
         "metrics": {name: float(np.mean(values)) for name, values in columns.items()},
         "intervals": {name: list(bootstrap_interval(values)) for name, values in columns.items()},
+        "counts": {name: len(values) for name, values in columns.items()},
     }
 
 

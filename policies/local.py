@@ -142,6 +142,7 @@ class LocalPolicy:
                 segment.logprobs.append(logprob)
                 drafter.record(game.ids)
                 if token == self.chat.end_of_turn or not self._room(game):
+                    segment.cut = token != self.chat.end_of_turn
                     complete.append((index, self.chat.text(segment.sampled)))
                 elif drafts[index] and drafts[index].pop(0) == token:
                     going_on[index] = row + 1

@@ -19,6 +19,7 @@ class Segment:
     logprobs: list[float] = field(default_factory=list)
     step: int = 0
     adapter: str = "default"
+    cut: bool = False  # it ran out of tokens before it ended
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from reflectgym.cache import fingerprint
 from reflectgym.errors import InputError
+from reflectgym.hub import must_stay_offline
 from reflectgym.progress import progress
 
 Side = Literal["query", "document"]
@@ -105,8 +106,10 @@ def _load_model(name: str) -> SentenceTransformer:
             f"The encoder {name!r} is not a folder. Give a model's name, its folder or a run folder."
         )
     disable_progress_bar()
+    source = str(Path(name).expanduser()) if name.startswith("~") else name
+    offline = must_stay_offline(source)
     try:
-        return SentenceTransformer(str(Path(name).expanduser()) if name.startswith("~") else name).eval()
+        return SentenceTransformer(source, local_files_only=offline).eval()
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -14,7 +14,7 @@ from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.demonstrations import Demonstration, demonstrations
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import save_adapter
-from reflectgym.progress import note
+from reflectgym.progress import note, warn
 from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
 from reflectgym.trainers.warm_start import warm_start
@@ -59,7 +59,7 @@ class PolicyRun:
             warm_start(
                 self.policy, self.shown, self.warmup, self.seed, tracker, self.settings.gradient_checkpointing
             )
-            save_adapter(self.policy, run.path / "checkpoints" / "warm_start")
+            save_adapter(self.policy, run.checkpoints / "warm_start")
             evaluate("warm_start")
         if schedule:
             reinforce(self.policy, self.env, schedule, self.settings, self.algo, self.seed, tracker)
@@ -76,7 +76,13 @@ class PolicyRun:
                 f"No train task of {self.env.name} has gold calls that a policy could imitate. "
                 "Add them, or set warmup.episodes=0 to skip the warm start."
             )
-        lengths = [len(self.policy.chat.as_rollout(one.episode).sequence().ids) for one in made]
+        rollouts = [self.policy.chat.as_rollout(one.episode) for one in made]
+        longest = max(len(segment.sampled) for rollout in rollouts for segment in rollout.segments)
+        if longest > (allowed := self.policy.settings.max_action_tokens):
+            warn(
+                f"Demonstrated actions have up to {longest} tokens. Raise policy.max_action_tokens={allowed}."
+            )
+        lengths = [len(rollout.sequence().ids) for rollout in rollouts]
         fitting = [one for one, length in zip(made, lengths, strict=True) if length <= self.policy.max_tokens]
         if not fitting:
             raise InputError(
@@ -93,7 +99,7 @@ class PolicyRun:
     def _results(self, stages: dict[str, Evaluation]) -> dict[str, Any]:
         results = dict(list(stages.values())[-1].results)
         results["stages"] = {
-            stage: {key: done.results[key] for key in ("n", "metrics", "intervals", "by")}
+            stage: {key: done.results[key] for key in ("n", "metrics", "intervals", "counts", "by")}
             for stage, done in stages.items()
         }
         for (_, before), (stage, after) in pairwise(stages.items()):

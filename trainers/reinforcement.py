@@ -41,7 +41,7 @@ def reinforce(
     tracker: Tracker,
     estimator: Estimator = grpo,
 ) -> None:
-    checkpoints = tracker.run.path / "checkpoints"
+    checkpoints = tracker.run.checkpoints
     steps_without_a_call = 0
 
     def report(done: StepReport) -> None:

@@ -9,7 +9,7 @@ from reflectgym.evaluation.retrieval import evaluate_retrieval
 from reflectgym.evaluation.retrieval_data import RetrievalData, queries_fingerprint
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
-from reflectgym.progress import note
+from reflectgym.progress import note, warn
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.trainers.retriever_settings import RetrieverTraining
 from reflectgym.trainers.retriever_splits import choose_splits, set_aside
@@ -64,13 +64,15 @@ def train_retriever(
         splits.test_name,
         seen_tools=known,
     )
-    train_texts = {query.text for query in splits.train}
+    train_keys = {query.key for query in splits.train}
+    if shared := sum(query.key in train_keys for query in splits.test):
+        warn(f"{shared} queries of split {splits.test_name} also stand in train, which lifts the score.")
     results["protocol"]["training"] = {
         **asdict(settings),
         "train_split": splits.train_name,
         "train_queries": len(splits.train),
         "train_fingerprint": queries_fingerprint(splits.train),
-        "test_texts_also_in_train": sum(query.text in train_texts for query in splits.test),
+        "test_texts_also_in_train": shared,
         "encoder": base.name,
         "encoder_fingerprint": base.fingerprint,
         "seed": seed,

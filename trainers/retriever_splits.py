@@ -29,11 +29,11 @@ def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
     queries = data.split(name)
     if settings.held_out_queries or settings.held_out_tools:
         return hold_out(name, queries, settings.held_out_queries, settings.held_out_tools)
-    trained_on = {query.key for query in queries}
+    trained_on = {(query.id, query.text) for query in queries}
     apart = [
         split
         for split, others in data.queries.items()
-        if trained_on.isdisjoint(query.key for query in others)
+        if trained_on.isdisjoint((query.id, query.text) for query in others)
     ]
     if test_name := data.test_split(among=apart):
         return Splits(name, queries, test_name, data.split(test_name))
@@ -56,14 +56,14 @@ def hold_out(name: str, queries: list[Query], query_share: float, tool_share: fl
     most = max(COMMON_TOOL * len(queries), median(uses.values()))
     rare = sorted(tool for tool, count in uses.items() if count <= most)
     hidden = frozenset(generator.sample(rare, min(len(rare), ceil(tool_share * len(uses)))))
-    # By text, so that a repeated query is never on both sides.
-    texts = {query.text for query in queries if query.needed & hidden}
-    rest = sorted({query.text for query in queries} - texts)
-    texts.update(generator.sample(rest, ceil(query_share * len(rest))))
-    train = [query for query in queries if query.text not in texts]
+    # By key, so that a repeated query is never on both sides.
+    held = {query.key for query in queries if query.needed & hidden}
+    rest = list(dict.fromkeys(q.key for q in sorted(queries, key=lambda q: q.text) if q.key not in held))
+    held.update(generator.sample(rest, ceil(query_share * len(rest))))
+    train = [query for query in queries if query.key not in held]
     if not train:
         raise InputError(
             f"Holding out leaves none of the {len(queries)} queries of split {name} to train on. "
             "Add queries, or lower algo.held_out_queries and algo.held_out_tools."
         )
-    return Splits(name, train, HELD_OUT, [query for query in queries if query.text in texts], hidden)
+    return Splits(name, train, HELD_OUT, [query for query in queries if query.key in held], hidden)

@@ -32,7 +32,7 @@ def warm_start(
     arguments = trainer_arguments(
         TrainingArguments,
         policy.model,
-        output_dir=str(tracker.run.path / "checkpoints"),
+        output_dir=str(tracker.run.checkpoints),
         seed=seed,
         max_steps=steps,
         per_device_train_batch_size=settings.batch_size,

@@ -1,6 +1,6 @@
 # @package _global_
 policy:
-  max_action_tokens: 64
+  max_action_tokens: 96
   batch_size: 50
 warmup:
   episodes: 112

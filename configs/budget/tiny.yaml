@@ -2,7 +2,7 @@
 policy:
   device: cpu
   dtype: float32
-  max_action_tokens: 48
+  max_action_tokens: 64
   max_tokens: 32768
   batch_size: 128
   draft_tokens: 0

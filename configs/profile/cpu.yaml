@@ -3,7 +3,7 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 policy:
   device: cpu
   dtype: float32
-  max_action_tokens: 160
+  max_action_tokens: 384
   draft_tokens: 24
 warmup:
   episodes: 200

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from reflectgym.policies import models
+from reflectgym.hub import must_stay_offline
 from tests.cli.commands import refusal
 from tests.models import byte_tokenizer
 
@@ -39,6 +39,15 @@ from tests.models import byte_tokenizer
         ("train lora.targets=[q_proj,lm_head]", "Take it out of lora.targets"),
         ("train algo=retriever data=.", "holds no retrieval data"),
         ("train algo=retriever algo.epochs=0", "algo.epochs=0 must be"),
+        ("train algo=retriever eval.split=validation", "does nothing.*algo.held_out_queries"),
+        ("train algo=retriever train.steps=1", "does nothing.*algo.epochs"),
+        ("train model=tiny retriever.model=.", "Add retriever=dense"),
+        ("train wandb.project=team/project", "WANDB_ENTITY"),
+        ("train policy.device=cuda:1", "CUDA_VISIBLE_DEVICES"),
+        ("evaluate task=retrieval retriever.model=.", "Add retriever=dense"),
+        ("evaluate task=retrieval retriever=dense model=.", "retriever.model="),
+        ("evaluate policy=oracle model=.", "has no model"),
+        ("evaluate eval.checkpoint=warm_start", "run="),
         ("evaluate run=.", "not a run folder"),
         ("evaluate train.steps=1", "a setting of training"),
         ("evaluate policy=orakle", "Did you mean oracle"),
@@ -50,7 +59,10 @@ from tests.models import byte_tokenizer
 )
 def test_the_message_names_the_cause(arguments, message, tmp_path, capsys):
     (tmp_path / "wrong.json").write_text('[{"text": "Hello"}]')
-    assert re.search(message, refusal(capsys, *arguments.split()))
+    command, *settings = arguments.split()
+    # The default model would be looked up on the hub.
+    model = [] if command == "play" or re.search("model=|retriev|policy=o", arguments) else ["model=tiny"]
+    assert re.search(message, refusal(capsys, command, *model, *settings))
     assert not (tmp_path / "runs").exists()
 
 
@@ -59,13 +71,19 @@ def test_a_model_with_no_chat_template_is_refused_before_its_weights_are_read(tm
     assert "has no chat template. Set model=" in refusal(capsys, "train", "model=base")
 
 
-def test_an_unreachable_hub_is_asked_once(monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "arguments",
+    ["train model=some/model", "evaluate task=retrieval retriever=dense retriever.model=some/model"],
+)
+def test_an_unreachable_hub_is_asked_once(arguments, monkeypatch, capsys):
     asked = []
 
     def unreachable(url, timeout):
         asked.append(timeout)
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(models, "get_hf_file_metadata", unreachable)
-    assert re.search(r"\(no route\).*set model=", refusal(capsys, "train", "model=some/model"))
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", unreachable)
+    assert re.search(r"\(no route\).*downloaded copy", refusal(capsys, *arguments.split()))
     assert asked == [5]
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: "config.json")
+    assert must_stay_offline("fetched/before")

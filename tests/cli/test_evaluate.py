@@ -110,6 +110,7 @@ def test_a_retrievers_run_is_reproduced_and_never_scored_on_its_training(tmp_pat
         "eval.split=train",
     ]
     assert "was trained on" in refusal(capsys, "evaluate", *settings)
+    assert "was trained on" in refusal(capsys, "evaluate", *settings, f"retriever.model={run / 'retriever'}")
 
 
 def test_a_policy_trains_behind_a_retriever_trained_on_its_environment(tmp_path):

@@ -16,6 +16,7 @@ from reflectgym.rewards import Rubric
 from tests.cli.commands import QUICK, command, refusal, train
 from tests.envs.suite import FIXTURE_ENVS
 from tests.helpers import hotpot_rows, write_hotpot
+from tests.models import random_policy
 
 ROOT = Path(__file__).resolve().parents[2]
 # It differs between episodes even for a model that can't act yet, so that every step has a gradient.
@@ -88,6 +89,41 @@ def test_evaluating_the_run_plays_the_same_episodes(run, tmp_path):
     assert results["protocol"]["training"]["algo"] == "grpo"
 
 
+def test_a_checkpoint_plays_the_episodes_of_its_stage(run, tmp_path):
+    results = command("evaluate", tmp_path, f"run={run}", "eval.checkpoint=warm_start")
+    assert read_records(tmp_path / "episodes.jsonl") == read_records(run / "episodes_warm_start.jsonl")
+    assert results["protocol"]["checkpoint"] == "warm_start"
+
+
+def test_a_run_does_not_freeze_the_step_limit_that_followed_from_its_hops(run, tmp_path):
+    assert command("evaluate", tmp_path, f"run={run}", "env.hops=[5]")["protocol"]["max_steps"] == 8
+
+
+def test_actions_that_are_cut_short_are_counted_and_warned_of(tmp_path, capsys):
+    results = train(tmp_path, "env.train_tasks=20", "train.steps=0", "policy.max_action_tokens=1")
+    assert results["cut_actions"] > 0
+    assert capsys.readouterr().err.count("policy.max_action_tokens") == 2
+
+
+def test_changed_data_is_warned_of_at_any_limit(tmp_path, capsys):
+    data = write_hotpot(tmp_path / "data")
+    train(tmp_path / "run", "env=hotpotqa", f"env.data={data}", "train.steps=0", "eval.limit=1")
+    command("evaluate", tmp_path / "same", f"run={tmp_path / 'run'}", "eval.limit=all")
+    assert "has changed" not in capsys.readouterr().err
+    dev = data / "hotpot_dev_distractor_v1.json"
+    dev.write_text(dev.read_text().replace('"answer": "smoked eels"', '"answer": "eels"'))
+    command("evaluate", tmp_path / "changed", f"run={tmp_path / 'run'}", "eval.limit=all")
+    assert "has changed since the run (split_fingerprint)" in capsys.readouterr().err
+
+
+def test_an_adapter_is_refused_with_another_model_or_as_a_model(run, tmp_path, capsys):
+    other = random_policy()
+    other.model.unload().save_pretrained(tmp_path / "other")
+    other.chat.tokenizer.save_pretrained(tmp_path / "other")
+    assert "for another model" in refusal(capsys, "evaluate", f"run={run}", "model=other")
+    assert "set run=" in refusal(capsys, "evaluate", f"model={run / 'adapter'}")
+
+
 def test_a_seed_repeats_the_whole_run(run, tmp_path):
     train(tmp_path / "same", *SETTINGS)
     train(tmp_path / "other", *SETTINGS, "seed=1")
@@ -132,11 +168,14 @@ def test_every_environment_takes_real_steps(name, tmp_path):
     assert differ(adapter(out / "checkpoints/warm_start"), adapter(out / "adapter"))
 
 
-def test_a_mixture_trains_one_policy_and_reports_each_part(tmp_path, hotpot_data):
+def test_a_mixture_trains_one_policy_and_reports_each_part(tmp_path, hotpot_data, capsys):
     parts = [f"env.parts.hotpotqa.data={hotpot_data}", "env.parts.toolworld.train_tasks=8"]
     results = train(
         tmp_path / "run", "env=mixture", "env.weights.toolworld=2", "env.weights.hotpotqa=1", *parts
     )
+    table = capsys.readouterr().out
+    assert "\n success  " in table
+    assert "f1 (3)" in table
     trained = {row["id"].partition("/")[0] for row in read_records(tmp_path / "run/trained_tasks.jsonl")}
     assert trained == {"toolworld", "hotpotqa"}
     assert {name: part["n"] for name, part in results["by"]["env"].items()} == {"hotpotqa": 3, "toolworld": 4}
@@ -162,6 +201,6 @@ def test_the_script_logs_offline_with_no_prompt_and_no_noise(tmp_path):
     done = subprocess.run(arguments, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Profile cpu: tiny" in done.stderr
-    assert len(done.stderr.splitlines()) < 12
+    assert len(done.stderr.splitlines()) < 14
     assert "gain in success" in done.stdout
     assert len(list(tmp_path.glob("runs/*-toolworld-grpo/wandb/offline-run-*/*.wandb"))) == 1
