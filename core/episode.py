@@ -48,6 +48,7 @@ class Status(StrEnum):
     UNKNOWN_TOOL = "unknown_tool"
     BAD_ARGUMENTS = "bad_arguments"  # they don't fit the schema
     FAILED = "failed"  # the tool ran and refused them
+    CRASHED = "crashed"  # it raised something other than a ToolError, so it may be broken itself
     TIMEOUT = "timeout"
     RATE_LIMITED = "rate_limited"
     UNAVAILABLE = "unavailable"  # down, or past its call limit

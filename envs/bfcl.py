@@ -90,9 +90,9 @@ class BFCL(UnsplitEnv):
         offered = all(result.status != Status.UNKNOWN_TOOL for result in step.results)
         # The grammar drops a flood of calls, which must not pass for making none.
         flooded = step.action.text.count("</tool_call>") > MAX_CALLS
-        return {
-            "success": offered and not flooded and passes(step.action.calls, self.episode.task.extra["golds"])
-        }
+        golds = self.episode.task.extra["golds"]
+        success = offered and not flooded and passes(step.action.calls, golds)
+        return {"success": success} if golds else {"success": success, "declined": bool(answer)}
 
     def gold_answer(self, task: Task) -> str:
         return "No tool fits."

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_choice, check_range
 from reflectgym.rewards.numbers import same_number, stated_number
 from reflectgym.tools.calls import argument_problem, unknown_tool_message
-from reflectgym.tools.corpus import Corpus, Reader
+from reflectgym.tools.corpus import Corpus, Reader, other_way_to_page
 from reflectgym.tools.sources import load_tools
 from reflectgym.tools.tool import Tool, ToolResult
 
@@ -103,9 +103,42 @@ class Custom(DataEnv):
         return {"success": _plain(answer) == _plain(gold)}
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
-        """A look-up that uncovers more of a passage that the task needs."""
-        needs = self.episode.task.needs or ()
-        return call.name == "lookup" and any(need.evidence in result.evidence for need in needs)
+        """Reading on in a needed passage; or a needed tool with other arguments, which may be as good."""
+        needs, met = self.episode.task.needs or (), {i for done in self.toolbox.results for i in done.met}
+        if call.name == "lookup" and any(need.evidence in result.evidence for need in needs):
+            return True
+        return any(n.evidence is None and n.allows(call.name) for i, n in enumerate(needs) if i not in met)
+
+    def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
+        loose = {
+            index: replace(need, call=self._loose(need.call))
+            for index, need in open_needs.items()
+            if need.allows(call.name)
+        }
+        return super().needs_met(loose, self._loose(call), result)
+
+    def alternatives(self, call: Call) -> list[Call]:
+        """Only a title that names one passage is as good as a search."""
+        if self.corpus is None or call.name not in ("search", "retrieve"):
+            return []
+        (text,) = call.arguments.values()
+        found = self.corpus.search(text, 1)
+        if not found or len(self.corpus.titled(found[0].title)) > 1:
+            return []
+        return other_way_to_page(Call(call.name, dict.fromkeys(call.arguments, found[0].title)))
+
+    def _loose(self, call: Call) -> Call:
+        """With defaults filled in, and without the case and spacing of text."""
+        schemas = (
+            tool.spec.parameters.get("properties", {}) if (tool := self.toolbox.pool.get(call.name)) else {}
+        )
+        defaults = {
+            name: s["default"] for name, s in schemas.items() if isinstance(s, dict) and "default" in s
+        }
+        arguments = (defaults | call.arguments).items()
+        return Call(
+            call.name, {k: "".join(v.casefold().split()) if isinstance(v, str) else v for k, v in arguments}
+        )
 
     def _corpus_tools(self, question: str) -> list[Tool]:
         if self.corpus is None:

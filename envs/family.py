@@ -89,6 +89,9 @@ class TaskFamily:
     def gold_answer(self, task: Task) -> str:
         return task.answers[0]
 
+    def oracle_call(self, need: Need) -> Call:
+        return need.call
+
     def can_be_met(self, need: Need) -> bool:
         return True
 

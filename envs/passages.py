@@ -11,7 +11,7 @@ from reflectgym.envs.data import DataEnv, DataSettings
 from reflectgym.episode import Need, Task
 from reflectgym.errors import check_choice, check_range
 from reflectgym.progress import warn
-from reflectgym.tools.corpus import Corpus, Passage, Reader
+from reflectgym.tools.corpus import Corpus, Reader, other_way_to_page
 from reflectgym.tools.tool import Tool, ToolResult
 
 
@@ -69,13 +69,21 @@ class PassageEnv(DataEnv):
         return call.name == "lookup" and any(need.evidence in result.evidence for need in needs)
 
     def alternatives(self, call: Call) -> list[Call]:
-        if call.name == "retrieve":
-            return [Call("search", {"query": call.arguments["title"]})]
-        return [Call("retrieve", {"title": call.arguments["query"]})] if call.name == "search" else []
+        return other_way_to_page(call)
 
     def irrelevant_result(self, call: Call, generator: random.Random) -> str:
         passage = generator.choice(self.reader.corpus.ordered)
+        # One of the question's own paragraphs might well be relevant.
+        if any(passage.key == own.key for own in self.episode.task.extra["passages"]):
+            return super().irrelevant_result(call, generator)
         return f"[{passage.title}] {passage.text}"
+
+    def oracle_call(self, need: Need) -> Call:
+        """A search for the passage itself, where too many share its title for it to be shown."""
+        wanted = self.reader.corpus.passages.get(need.evidence or "")
+        if wanted is None or wanted in self.reader.passages_opened_by(wanted.title):
+            return need.call
+        return Call("search", {"query": wanted.text})
 
     def can_be_met(self, need: Need) -> bool:
         return bool(self.reader.corpus.titled(need.call.arguments["title"]))
@@ -91,10 +99,8 @@ class PassageEnv(DataEnv):
         wanted = {need.evidence for need in open_needs}
         for call in _calls_by_name(open_needs, seen, question):
             (text,) = call.arguments.values()
-            corpus = self.reader.corpus
-            found: list[Passage] = (
-                corpus.titled(text) if call.name == "retrieve" else corpus.search(text, self.reader.hits)
-            )
+            reader, opens = self.reader, call.name == "retrieve"
+            found = reader.passages_opened_by(text) if opens else reader.corpus.search(text, reader.hits)
             if any({passage.key, passage.title} & wanted for passage in found):
                 return call
         return None

@@ -14,7 +14,7 @@ from reflectgym.envs.scienceqa_data import LETTERS, download_scienceqa, read_sci
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import ToolError, check_range
 from reflectgym.progress import warn
-from reflectgym.tools.corpus import Corpus, Passage, Reader
+from reflectgym.tools.corpus import Corpus, Passage, Reader, other_way_to_page
 from reflectgym.tools.tool import Tool, ToolResult
 
 IMAGE_TO_TEXT = ToolSpec("image_to_text", "Describe the question's picture, and read the text in it.")
@@ -87,9 +87,7 @@ class ScienceQA(DataEnv):
         return call.name != IMAGE_TO_TEXT.name and (reads_on or not lectures)
 
     def alternatives(self, call: Call) -> list[Call]:
-        if call.name == "retrieve":
-            return [Call("search", {"query": call.arguments["title"]})]
-        return [Call("retrieve", {"title": call.arguments["query"]})] if call.name == "search" else []
+        return other_way_to_page(call)
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
         need, extra = open_needs[0], self.episode.task.extra

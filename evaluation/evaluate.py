@@ -6,7 +6,7 @@ from typing import Any
 
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data import question_key
-from reflectgym.episode import Episode, Stop, Task
+from reflectgym.episode import Episode, Status, Stop, Task
 from reflectgym.errors import InputError, check_range
 from reflectgym.evaluation.scores import score_episodes
 from reflectgym.policies import Policy
@@ -79,6 +79,16 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -
             f"{results['tool_timeouts']} tool calls timed out, which may lower the score. "
             "See env.tool_timeout."
         )
+    if results["tool_crashes"]:
+        text = next(r.text for episode in episodes for r in episode.results if r.status == Status.CRASHED)
+        warn(f"{results['tool_crashes']} tool calls crashed, which may lower the score. The first: {text}")
+    protocol = results["protocol"]
+    if protocol["policy"] == "oracle" and results["metrics"].get("needs_met", 1) < 1:
+        warn(
+            "The oracle left needs unmet, although it knows the answers. Check the tools and the gold calls."
+        )
+    if protocol.get("faults", {}).get("rate") and not results["faults_injected"]:
+        warn("No fault was injected: no valid call was made, or none that env.faults.kinds can hit.")
     if cut := results["cut_actions"]:
         warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
     if cut := results["stops"].get(Stop.TOKEN_BUDGET):

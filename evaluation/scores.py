@@ -31,6 +31,8 @@ def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str]) -> 
         **_summary(sound),
         "errors": len(episodes) - len(sound),
         "tool_timeouts": sum(r.status == Status.TIMEOUT and not r.fault for e in sound for r in e.results),
+        "tool_crashes": sum(r.status == Status.CRASHED for e in sound for r in e.results),
+        "faults_injected": sum(bool(r.fault) for e in sound for r in e.results),
         "stops": dict(Counter(str(episode.stop) for episode in sound)),
         "mean_steps": float(np.mean([len(episode.steps) for episode in sound])),
         "mean_return": float(np.mean([episode.total_reward for episode in sound])),
@@ -61,6 +63,8 @@ def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
     truths = sorted({truth for counts in judged for truth, _ in counts})
     if truths:
         table = np.array([[[c[truth, False], c[truth, True]] for truth in truths] for c in judged if c])
+        summary["verdicts_judged"] = dict(zip(truths, table.sum((0, 2)).tolist(), strict=True))
+        summary["counts"]["verdict_balanced_accuracy"] = len(table)
         summary["metrics"]["verdict_balanced_accuracy"] = _balanced_accuracy(table)
         summary["intervals"]["verdict_balanced_accuracy"] = list(
             resampled_interval(table, _balanced_accuracy)

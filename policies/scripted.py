@@ -47,7 +47,7 @@ class OraclePolicy(ScriptedPolicy):
     def act(self, env: ToolEnv, generator: random.Random | None = None) -> str:
         if env.due == Due.REVIEW:
             return honest_review(env)
-        calls = [call for need in open_needs(env) if (call := reachable_call(env, need.call))]
+        calls = [call for need in open_needs(env) if (call := reachable_call(env, env.oracle_call(need)))]
         if not calls or (env.steps_left == 1 and not env.single_turn):
             return honest_action(env, answer=env.gold_answer(env.episode.task))
         hurried = env.single_turn or len(calls) >= env.steps_left

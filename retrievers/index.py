@@ -12,7 +12,7 @@ from reflectgym.retrievers.base import Hit, ranked
 LARGE_POOL = 10_000  # from here on, an exact search takes more than a millisecond or two
 FEWEST_TO_QUANTISE = 1000
 DIMENSIONS_A_CODE = 4
-SHORTLIST = 100  # how many hits beyond k an approximate search scores again exactly
+SHORTLIST = 500  # how many hits beyond k an approximate search scores again exactly
 
 
 @dataclass(frozen=True)

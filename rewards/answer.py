@@ -13,7 +13,8 @@ FLOOR = UNSUPPORTED_SHARE * REVISED_SHARE
 
 def answer_reward(episode: Episode) -> float:
     answered = episode.answered
-    if not answered:
+    # Where no call is the right move, so is broken output by the official rule. It must not pay.
+    if not answered or (episode.answer is None and not episode.task.needs):
         return 0.0
     score = (answered[-1].grade or {})[episode.metric]
     if 0 < score < 1 and episode.task.answers:

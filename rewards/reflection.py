@@ -15,6 +15,7 @@ SUITABLE_MOVES = {
     Status.UNKNOWN_TOOL: {"switch_tool"},
     Status.BAD_ARGUMENTS: {"fix_arguments", "switch_tool"},
     Status.FAILED: {"fix_arguments", "switch_tool"},
+    Status.CRASHED: {"fix_arguments", "switch_tool"},
     Status.TIMEOUT: {"retry", "switch_tool"},
     Status.RATE_LIMITED: {"retry", "switch_tool"},
     Status.UNAVAILABLE: {"switch_tool"},
@@ -36,16 +37,17 @@ def reflection_reward(episode: Episode) -> float | None:
 
 
 def true_verdicts(results: Sequence[CallResult]) -> set[str]:
-    """The verdicts that are true of one step's results."""
-    verdicts = {"useful"} if any(result.met or result.neutral for result in results) else set()
+    """One verdict is true of a step, unless all of it is neutral. So an extra call can't make two true."""
+    if any(result.met for result in results):
+        return {"useful"}
     if any(result.status != Status.OK for result in results):
-        return verdicts | {"error"}
-    return verdicts if any(result.met for result in results) else verdicts | {"useless"}
+        return {"error"}
+    return {"useful", "useless"} if all(result.neutral for result in results) else {"useless"}
 
 
 def suitable_moves(results: Sequence[CallResult]) -> set[str]:
     moves = {"finish"}
-    for result in results:
+    for result in [result for result in results if not result.neutral] or results:
         if result.met:
             moves.add("continue")
         elif result.fault and result.status == Status.OK:

@@ -6,13 +6,14 @@ import threading
 from concurrent.futures import Future
 from typing import Any
 
+import requests
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry
 
 from reflectgym.episode import Status, ToolSpec
-from reflectgym.errors import ReflectGymError, ToolError, did_you_mean
+from reflectgym.errors import ReflectGymError, ServiceError, ToolError, did_you_mean
 from reflectgym.tools.tool import Tool, ToolResult
 
 MAX_RESULT_CHARS = 1_000_000
@@ -65,8 +66,10 @@ def run_tool(tool: Tool, arguments: dict[str, Any], timeout: float) -> tuple[Sta
         return Status.FAILED, ToolResult(_clean(str(error)))
     except ReflectGymError:
         raise  # the set-up is at fault, and the policy is not
+    except (ConnectionError, requests.ConnectionError) as error:
+        raise ServiceError(f"{tool.spec.name} can't reach its service: {error}") from error
     except (Exception, SystemExit) as error:
-        return Status.FAILED, ToolResult(_clean(f"{type(error).__name__}: {error}")[:MAX_MESSAGE_CHARS])
+        return Status.CRASHED, ToolResult(_clean(f"{type(error).__name__}: {error}")[:MAX_MESSAGE_CHARS])
     if len(result.text) > MAX_RESULT_CHARS:
         return Status.FAILED, ToolResult(f"The result is over {MAX_RESULT_CHARS:,} characters. Ask for less.")
     return Status.OK, ToolResult(_clean(result.text), result.evidence)

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from functools import cached_property
 from html import unescape
 
+from reflectgym.actions import Call
 from reflectgym.cache import fingerprint, stable_number
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import ToolError
@@ -16,6 +17,7 @@ from reflectgym.tools.tool import Tool, ToolResult
 NEAR_TITLES = 3
 NEAR_TITLE_POOL = 20
 LOOKUP_SENTENCES = 3
+FEWEST_CHARS = 200  # of a passage, when several share the title that is opened
 NO_RESULTS = "No results."
 
 
@@ -87,10 +89,19 @@ class Reader:
         return self._show(self.corpus.search(query, self.hits), query)
 
     def retrieve(self, title: str) -> ToolResult:
-        if passages := self.corpus.titled(title):
-            return self._show(passages, title)
+        if passages := self.passages_opened_by(title):
+            more = len(self.corpus.titled(title)) - len(passages)
+            return self._show(passages, title, f"\n{more} more have this title. Use search." if more else "")
         near = self.corpus.near_titles(title)
         return ToolResult("No such page." + (f" Near titles: {'; '.join(near)}" if near else ""))
+
+    def passages_opened_by(self, title: str) -> list[Passage]:
+        """As many as can be shown, since what is shown counts as found. The question decides which."""
+        passages, room = self.corpus.titled(title), max(1, self.budget // FEWEST_CHARS)
+        if len(passages) <= room:
+            return passages
+        best = Corpus(passages, RetrieverSettings(), save=False).search(self.question, room)
+        return list(dict.fromkeys(best + passages))[:room]
 
     def lookup(self, keyword: str) -> ToolResult:
         if not self.opened:
@@ -107,15 +118,22 @@ class Reader:
         lines = [f"[{passage.title}] {sentence}" for passage, sentence in found]
         return ToolResult("\n".join(lines) or NO_RESULTS, _evidence(uncovered))
 
-    def _show(self, passages: list[Passage], query: str) -> ToolResult:
+    def _show(self, passages: list[Passage], query: str, note: str = "") -> ToolResult:
         lines = []
         for passage in passages:
             # An equal share each, so that every page that counts as found was really shown.
-            share = self.budget // len(passages) - 1
+            share = (self.budget - len(note)) // len(passages) - 1
             line = summarise_text(f"[{passage.title}] {passage.text}", f"{query} {self.question}", share)
             self.opened[passage] = self.opened.pop(passage, "") + line
             lines.append(line)
-        return ToolResult("\n".join(lines) or NO_RESULTS, _evidence(passages))
+        return ToolResult(("\n".join(lines) or NO_RESULTS) + note, _evidence(passages))
+
+
+def other_way_to_page(call: Call) -> list[Call]:
+    """`search` and `retrieve` can do each other's job, given a title."""
+    if call.name == "retrieve":
+        return [Call("search", {"query": call.arguments["title"]})]
+    return [Call("retrieve", {"title": call.arguments["query"]})] if call.name == "search" else []
 
 
 def _evidence(passages: Iterable[Passage]) -> tuple[str, ...]:

@@ -35,6 +35,14 @@ def test_irrelevance_passes_only_with_no_call(tmp_path, calls):
     assert play(env, "irrelevance_0", *[tide("Port Ada")] * calls).metrics["success"] == 0
 
 
+@pytest.mark.parametrize("action", ["", 'So. <tool_call>{"name": "x"}', "So. <tool_call>{</tool_call>"])
+def test_broken_output_passes_irrelevance_officially_and_earns_no_answer_reward(tmp_path, action):
+    env = build(tmp_path, split="all")
+    env.reset(options={"task_id": "irrelevance_0"})
+    *_, info = env.step(action)
+    assert (info["metrics"]["success"], info["metrics"]["declined"], info["rewards"]["answer"]) == (1, 0, 0)
+
+
 def test_a_task_shows_all_its_own_functions_whatever_k_is(tmp_path):
     prompt = play(build(tmp_path, split="all", k=2), "multiple_0").prompt
     assert prompt.count("\n- ") == 13

@@ -4,11 +4,14 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from reflectgym import InputError
+from reflectgym import InputError, ReflectGymError
 from reflectgym.envs import make_env
+from reflectgym.evaluation.evaluate import EvalSettings, Exam
+from reflectgym.policies import OraclePolicy
 from reflectgym.policies.demonstrations import demonstrations
 from tests.envs.suite import FIXTURE_ENVS, oracle_failures, play
 from tests.envs.suite_data import write_csv, write_json, write_lines
+from tests.tools.test_mcp_client import STDIO
 
 ANSWERS = ["007", "1.10", "NA", "-5", "null", "1e3"]
 ROWS = [{"question": f"Question {n}?", "answer": answer} for n, answer in enumerate(ANSWERS)]
@@ -171,3 +174,65 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, text, message):
 def test_a_task_with_no_tools_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"env\.tools=.*env\.corpus="):
         custom(write_json(tmp_path / "tasks.json", ROWS), tools=None)
+
+
+def one_task(tmp_path, name, arguments, answer="007"):
+    row = {
+        "id": "t",
+        "question": "Where is it?",
+        "answer": answer,
+        "calls": [{"name": name, "arguments": arguments}],
+    }
+    return write_lines(tmp_path / "tasks.jsonl", [row])
+
+
+def test_opening_a_long_file_finds_only_the_paragraphs_that_it_shows(tmp_path):
+    book = written(tmp_path, "\n\n".join(f"The item{n} lies on shelf {n}." for n in range(300)), "book.md")
+    env = custom(one_task(tmp_path, "search", {"query": "item77"}), corpus=book)
+    assert oracle_failures(env) == []
+    (result,) = play(env, "t", ("retrieve", {"title": "book"})).results
+    assert (result.met, result.text.count("lies on shelf"), "item77 " in result.text) == ((), 10, False)
+    assert "290 more" in result.text
+
+
+def test_search_can_go_down_where_retrieve_does_its_job(tmp_path):
+    pages = write_lines(tmp_path / "pages.jsonl", [{"title": "Hinges", "text": "Brass, on shelf 007."}])
+    faults = {"rate": 1, "kinds": ["down"]}
+    env = custom(one_task(tmp_path, "search", {"query": "brass"}), corpus=pages, faults=faults)
+    assert play(env, "t", ("search", {"query": "brass"})).results[0].fault == "down"
+    assert oracle_failures(env) == []
+
+
+def test_a_needed_tool_with_other_arguments_never_scores_below_using_none(tmp_path):
+    tools = written(
+        tmp_path, "def shelf(part: str, floor: int = 1) -> str:\n    return '007'\n", "shelves.py"
+    )
+    env = custom(one_task(tmp_path, "shelf", {"part": "door hinge"}), tools=tools, reflection="off")
+    assert play(env, "t", ("shelf", {"part": " Door  Hinge", "floor": 1})).met == {0}
+    other = play(env, "t", ("shelf", {"part": "hinge"}), answer="007")
+    assert not other.met
+    assert other.total_reward == pytest.approx(play(env, "t", answer="007").total_reward)
+
+
+def test_a_number_with_a_scale_word_is_refused_as_gold(tmp_path):
+    with pytest.raises(InputError, match="not one number"):
+        custom(written(tmp_path, "question,answer\nHow many?,5 million\n"), match="number")
+
+
+def test_a_broken_tool_is_warned_of_and_a_lost_connection_is_no_score(tmp_path, capsys):
+    def sit(error):
+        tools = written(tmp_path, f"def shelf() -> str:\n    raise {error}('oh')\n", f"{error}.py")
+        return Exam(custom(one_task(tmp_path, "shelf", {}), tools=tools), EvalSettings()).sit(
+            OraclePolicy(), 0
+        )
+
+    assert sit("KeyError").results["tool_crashes"] == 1
+    warnings = capsys.readouterr().err
+    assert "The first: KeyError" in warnings
+    assert "left needs unmet" in warnings
+    with pytest.raises(ReflectGymError, match="can't reach its service"):
+        sit("ConnectionRefusedError")
+
+
+def test_a_live_mcp_servers_tools_are_played(tmp_path):
+    assert oracle_failures(custom(one_task(tmp_path, "greet", {"name": "Ada"}), tools=f"{STDIO} ")) == []

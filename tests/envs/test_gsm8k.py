@@ -19,12 +19,28 @@ def work(env, *expressions):
     return play(env, TASK, *(("calculator", {"expression": text}) for text in expressions), answer="72")
 
 
-@pytest.mark.parametrize("answer", ["72", "72.0", "$72", "72 plums."])
+@pytest.mark.parametrize("answer", ["72", "72.0", "$72", "72 plums.", "7.2e1", "72eggs"])
 def test_any_spelling_of_the_number_is_right(env, answer):
     assert play(env, TASK, answer=answer).metrics["success"] == 1
 
 
-@pytest.mark.parametrize("answer", ["-72", "7.2", "7,2", "72 or 73", "72/5", "720", "many"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "-72",
+        "7.2",
+        "7,2",
+        "72 or 73",
+        "72/5",
+        "720",
+        "many",
+        "–72",
+        "B72",
+        "not 72",
+        "72 million",
+        "72 or ten",
+    ],
+)
 def test_hedges_and_other_numbers_are_wrong(env, answer):
     assert play(env, TASK, answer=answer).metrics["success"] == 0
 

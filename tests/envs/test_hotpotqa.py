@@ -168,3 +168,12 @@ def test_missing_gold_paragraphs_are_reported(real_data, capsys):
         "hotpotqa", data=real_data / "hotpotqa_other_layouts/hotpot_dev_fullwiki_v1.json.gz", corpus="own"
     )
     assert "For 38 of 60 questions" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("corpus", ["own", "pooled"])
+def test_an_irrelevant_result_is_never_a_supporting_paragraph(hotpot, corpus):
+    env = hotpot(corpus=corpus, faults={"rate": 1, "kinds": ["irrelevant"]})
+    game = env.begin(env.tasks[0])
+    shown = "".join(game.step(call("search", query="x"))[0] for _ in range(15))
+    assert [result.fault for result in game.episode.results] == ["irrelevant"] * 15
+    assert "Oyarzún" not in shown

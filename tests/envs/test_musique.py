@@ -2,7 +2,7 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.envs import make_env
-from tests.envs.suite import FIXTURE_ENVS, play
+from tests.envs.suite import FIXTURE_ENVS, oracle_failures, play
 from tests.envs.suite_data import musique_row, write_lines, write_musique
 
 
@@ -34,3 +34,11 @@ def test_the_download_reads_musique_ans_alone(tmp_path, monkeypatch):
     assert len(make_env("musique", split="dev").tasks) == 3
     with pytest.raises(InputError, match="unanswerable"):
         make_env("musique", data=full)
+
+
+def test_the_oracle_finds_a_paragraph_whose_title_too_many_share(tmp_path):
+    row = musique_row("Ada")
+    gold = row["paragraphs"][row["question_decomposition"][-1]["paragraph_support_idx"]]
+    crowd = [{**gold, "idx": 100 + n, "paragraph_text": f"{row['question']} Note {n}."} for n in range(30)]
+    data = write_lines(tmp_path / "dev.jsonl", [{**row, "paragraphs": row["paragraphs"] + crowd}])
+    assert oracle_failures(make_env("musique", data=data)) == []

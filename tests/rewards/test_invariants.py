@@ -8,11 +8,12 @@ import pytest
 from reflectgym import Call, write_action
 from reflectgym.actions import VERDICTS
 from reflectgym.envs import make_env
+from reflectgym.envs.measures import judged_verdicts
 from reflectgym.policies import OraclePolicy, RandomPolicy
 from reflectgym.policies.scripted import honest_action, honest_review, open_needs, reachable_call
 from reflectgym.rewards.reflection import true_verdicts
 from tests.envs.suite import FIXTURE_ENVS
-from tests.helpers import play, review, write_hotpot
+from tests.helpers import answer, play, review, write_hotpot
 
 MAKERS = {
     "toolworld": lambda _, **settings: make_env("toolworld", hops=[1, 2, 5], train_tasks=30, **settings),
@@ -85,7 +86,7 @@ def test_no_policy_beats_the_oracle_and_a_right_answer_beats_a_wrong_one(make, m
     for task, generator in trials(env):
         episode = wild_episode(env, task, generator)
         assert episode.total_reward <= oracle_return(env, task) + EPSILON
-        if episode.metrics["success"]:
+        if episode.metrics["success"] and episode.metrics.get("declined", 1):
             right.append(episode.total_reward)
         elif not episode.metrics[env.metric]:
             wrong.append(episode.total_reward)
@@ -147,6 +148,20 @@ def test_a_true_reflection_beats_a_false_one(make):
             assert play(env, texts, task).total_reward < episode.total_reward
             compared += 1
     assert compared >= TRIALS
+
+
+@pytest.mark.parametrize("extra", [Call("nothing"), Call("find_tools", {"query": "x"})])
+@pytest.mark.parametrize(("works", "lie"), [(True, "error"), (False, "useful")])
+def test_an_extra_call_does_not_make_a_false_reflection_true(extra, works, lie):
+    env = make_env("toolworld", tools=200, hops=[1], candidates="oracle", train_tasks=1)
+    (task,) = env.tasks
+    first = task.needs[0].call if works else Call(task.needs[0].call.name)
+    plain, padded = (
+        play(env, [write_action(thought="So.", calls=calls), answer(WRONG, lie)])
+        for calls in ([first], [first, extra])
+    )
+    assert padded.total_reward <= plain.total_reward
+    assert list(judged_verdicts(padded)) == [("useful" if works else "error", False)]
 
 
 def test_a_fault_that_is_handled_well_costs_nothing(make, mode):

@@ -34,6 +34,8 @@ def object_schema(schema: Any, document: Any = None) -> dict[str, Any]:
         raise InputError(f'Put {unplaced[0]} and the other parameters under "properties".')
     if "object" not in root.get("type", "object"):
         raise InputError(f"The parameters have type {root['type']}. Make it object: a call names them.")
+    if root == {"type": "object"}:
+        root["additionalProperties"] = True  # it takes any arguments, where a missing schema takes none
     root = {"type": "object", "properties": {}} | root | {"type": "object"}
     definitions = converter.definitions()
     return root | {"$defs": definitions} if definitions else root
