@@ -57,7 +57,7 @@ def build_retrieval_data(config: Config) -> RetrievalData:
         "validation": env.with_split("validation"),
         "test": env.with_split(env.report_split),
     }
-    if config.eval.split not in (None, HELD_OUT, *splits):
+    if config.eval.split and config.eval.split not in (HELD_OUT, *splits):
         splits[config.eval.split] = env.with_split(config.eval.split)
     tools = {
         name: tool.spec for part in splits.values() for name, tool in part.tool_pool(part.tasks[0]).items()

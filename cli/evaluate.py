@@ -42,7 +42,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
     """A run's settings, less those that the arguments make wrong."""
-    saved = {**source.config(), "out": None}
+    saved: dict[str, Any] = {**source.config(), "out": None}
     if saved["run"]:
         raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
     if saved.pop("algo")["name"] == "retriever":

@@ -29,6 +29,9 @@ LOOP_LENGTH = 3  # this many identical steps in a row end an episode
 class ToolEnv(TaskFamily, gym.Env[str, str]):
     """A step is a reflection on the last result, a thought, and then calls or the answer."""
 
+    due: Due  # what the next action owes
+    scores: dict[str, float]  # each reward's, of the episode so far
+
     def __init__(
         self,
         split: str | None = "train",  # None: the split that it reports on
@@ -142,7 +145,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         large = len(own) + len(self.shared) > self.settings.k
         self.toolbox = Toolbox(self, task, pool, self._index(tuple(own), pool) if large else None)
         self._context = Context(self.settings, task.question)
-        self.scores: dict[str, float] = {}
+        self.scores = {}
         self.due = Due.NOTHING
         self.steps_left: int = self.settings.max_steps
         specs = [tool.spec for tool in self.toolbox.candidates.values()]

@@ -57,7 +57,7 @@ def _logged_in() -> bool:
 def _start_wandb(run: RunFolder, project: str, requested: str) -> Any:
     import wandb
 
-    mode = wandb_mode(requested)
+    mode: Any = wandb_mode(requested)
     started = wandb.init(
         project=project,
         name=run.path.name,

@@ -44,8 +44,9 @@ class DenseRetriever(Retriever):
         return self.search_many([query], k)[0]
 
     def search_many(self, queries: Sequence[str], k: int) -> list[list[Hit]]:
-        vectors = self.encoder.encode(queries, "query") if queries else []
-        pairs = zip(queries, vectors, strict=True)
+        if not queries:
+            return []
+        pairs = zip(queries, self.encoder.encode(queries, "query"), strict=True)
         return [self.index.search(vector, k) if query.strip() else [] for query, vector in pairs]
 
     def add(self, documents: Mapping[str, str]) -> None:

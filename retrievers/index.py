@@ -68,7 +68,7 @@ class VectorIndex:
     def without(self, ids: Collection[str]) -> "VectorIndex":
         gone = np.array([name in ids for name in self.ids], dtype=bool)
         index = self._copy()
-        index.remove_ids(np.flatnonzero(gone))
+        index.remove_ids(faiss.IDSelectorBatch(np.flatnonzero(gone)))
         return VectorIndex([name for name in self.ids if name not in ids], self.vectors[~gone], index)
 
     def _copy(self) -> faiss.Index:

@@ -53,7 +53,7 @@ class Rubric:
 
     def scores(self, episode: Episode) -> dict[str, float]:
         """Each module's score of the episode so far. Modules that don't apply are left out."""
-        scores = {}
+        scores: dict[str, float] = {}
         for name, function in self._functions.items():
             where = f"The reward {name!r}, on task {episode.task.id},"
             try:

@@ -50,7 +50,7 @@ class Office:
 
     def add(self, table: str, row: Row) -> ToolResult:
         # The id of a deleted row is not used again, lest the new row pass for the old one.
-        row_id = f"{max(map(int, [0, *self.tables[table], *self.records.tables[table]])) + 1:08d}"
+        row_id = f"{max(map(int, ['0', *self.tables[table], *self.records.tables[table]])) + 1:08d}"
         self.tables[table][row_id] = {ID_COLUMNS[table]: row_id, **row}
         self._touched.add((table, row_id))
         return ToolResult(f"Done. Its {ID_COLUMNS[table]} is {row_id}.", (_key(table, "new", row),))

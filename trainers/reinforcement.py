@@ -23,7 +23,8 @@ STEPS_WITHOUT_A_CALL = 3
 
 def schedule_tasks(tasks: Sequence[Task], count: int, seed: int, last: Sequence[Task] = ()) -> list[Task]:
     """Shuffled passes over the tasks. The first ends with `last`, whose answers the warm start showed."""
-    generator, schedule = random.Random(stable_number(seed, "schedule")), []
+    generator = random.Random(stable_number(seed, "schedule"))
+    schedule: list[Task] = []
     shown = {id(task) for task in last}
     while len(schedule) < count:
         schedule += sorted(generator.sample(list(tasks), len(tasks)), key=lambda task: id(task) in shown)

@@ -123,7 +123,11 @@ def test_requests_split_at_sentences_and_steps(text, parts):
 
 
 def test_subquestions_keep_one_intent_from_crowding_out_another():
-    pool = {f"rain{n}": f"rain wind forecast {n}" for n in range(3)} | {"music": "song", "x": "x", "y": "y"}
+    pool = {f"rain{n}": f"rain wind forecast {n}" for n in range(3)} | {
+        "music": "song songs",
+        "x": "x",
+        "y": "y",
+    }
     pool |= {f"filler{n}": "other words here" for n in range(10)}
     query = "Rain forecast. Wind forecast. A song."
     assert "music" not in ids(build_retriever(RetrieverSettings(), pool), query, 3)
