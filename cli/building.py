@@ -1,13 +1,13 @@
 """Turning a `Config` into the objects that it describes."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reflectgym.cli.config import Config
 from reflectgym.envs import ToolEnv, make_env
@@ -16,13 +16,31 @@ from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_t
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.hub import must_stay_offline
-from reflectgym.policies.settings import TINY
+from reflectgym.policies.settings import ENDPOINT, TINY
 
-if TYPE_CHECKING:
-    from reflectgym.policies.local import LocalPolicy
-
-_PATH_SETTINGS = ("data", "model", "run", "corpus", "tools", "extra_tools")
-_NOT_PATHS = (TINY, "pooled", "own")
+_PATH_SETTINGS = (
+    "data",
+    "model",
+    "run",
+    "corpus",
+    "tools",
+    "extra_tools",
+    "brief",
+    "library",
+    "teacher",
+    "meta_agent",
+    "stages_from",
+)
+_NOT_PATHS = (TINY, ENDPOINT, "pooled", "own")
+_FREE_ON_RESUME = (
+    "out",
+    "resume",
+    "wandb.",
+    "endpoint.timeout",
+    "endpoint.retries",
+    "endpoint.concurrency",
+    "algo.stages_from",
+)
 
 
 def build_env(config: Config, split: str | None) -> ToolEnv:
@@ -30,22 +48,6 @@ def build_env(config: Config, split: str | None) -> ToolEnv:
     return make_env(
         settings.pop("name"), split=split, rewards=config.rewards, retriever=config.retriever, **settings
     )
-
-
-def build_local_policy(config: Config, env: ToolEnv, run: RunFolder | None = None) -> "LocalPolicy":
-    """The model of the config, with the adapter of `run` if there is one."""
-    from reflectgym.policies.chat import ChatFormat
-    from reflectgym.policies.models import as_policy, load_policy
-    from reflectgym.policies.tiny import build_tiny
-
-    if run:
-        name = str(run.base_model) if config.model == TINY else config.model
-        checkpoint = config.eval.checkpoint
-        return load_policy(name, config.policy, run.checkpoints / checkpoint if checkpoint else run.adapter)
-    if config.model == TINY:
-        model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
-        return as_policy(model, ChatFormat(tokenizer), config.policy)
-    return load_policy(config.model, config.policy)
 
 
 def build_retrieval_data(config: Config) -> RetrievalData:
@@ -72,7 +74,7 @@ def build_retrieval_data(config: Config) -> RetrievalData:
 
 def check_can_start(config: Config, needs_model: bool) -> None:
     """The quick checks, before any data is downloaded or indexed."""
-    if config.out:
+    if config.out and not resumed_run(config):
         RunFolder.check_free(Path(config.out).expanduser())
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("A run takes one process and one device. Start it without a distributed launcher.")
@@ -80,16 +82,41 @@ def check_can_start(config: Config, needs_model: bool) -> None:
         must_stay_offline(config.model)
 
 
+def resumed_run(config: Config) -> RunFolder | None:
+    """The run that `resume=true` goes on with. None if there is none yet."""
+    if not (config.resume and config.out and (Path(config.out).expanduser() / "config.yaml").exists()):
+        return None
+    run = RunFolder.open(Path(config.out).expanduser())
+    saved, wanted = dict(_flattened(run.config())), dict(_flattened(portable(config)))
+    for key in dict.fromkeys([*wanted, *saved]):
+        if saved.get(key) != wanted.get(key) and not key.startswith(_FREE_ON_RESUME):
+            raise InputError(
+                f"{run.path} was started with {key}={saved.get(key)}, not {wanted.get(key)}. "
+                "Resume with the same settings, or choose another out=."
+            )
+    return run
+
+
 @contextmanager
 def start_run(config: Config, label: str) -> Iterator[Tracker]:
     stem = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{label}"
     free = (path for n in count(1) if not (path := Path(stem if n == 1 else f"{stem}-{n}")).exists())
-    run = RunFolder.create(Path(config.out).expanduser() if config.out else next(free), _portable(config))
+    run = resumed_run(config) or RunFolder.create(
+        Path(config.out).expanduser() if config.out else next(free), portable(config)
+    )
     with Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
         yield tracker
 
 
-def _portable(config: Config) -> dict[str, Any]:
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def portable(config: Config) -> dict[str, Any]:
     """The config with absolute paths, so that the run can be evaluated from any working directory."""
 
     def resolved(key: str, value: Any) -> Any:

@@ -13,14 +13,24 @@ from omegaconf.errors import OmegaConfBaseException
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError, check_choice, check_range, did_you_mean
 from reflectgym.evaluation.evaluate import EvalSettings
-from reflectgym.policies.settings import TINY, LoraSettings, PolicySettings
+from reflectgym.policies.settings import (
+    BASELINES,
+    ENDPOINT,
+    SCRIPTED,
+    TINY,
+    EndpointSettings,
+    LoraSettings,
+    PolicySettings,
+)
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, default_rewards
+from reflectgym.trainers.autoact.settings import AutoActSettings, FireActSettings
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
 
 # `policy=oracle` is short for `policy.name=oracle`.
 NAMED_SECTIONS = ("env", "algo", "policy", "retriever")
 DEFAULT_ENV = "toolworld"
+SYNTHESIS = {"autoact": AutoActSettings, "fireact": FireActSettings}
 _NULLS = ("null", "none")  # a W&B sweep passes None as a word
 
 
@@ -43,11 +53,13 @@ class Config:
     profile: str = "auto"
     seed: int = 0
     out: str | None = None
+    resume: bool = False  # go on with the run in `out`
     run: str | None = None  # a finished run to evaluate
     task: str = "episodes"  # what to evaluate: episodes or retrieval
     task_id: str | None = None  # the task to play by hand
     data: str | None = None  # retrieval data; None takes the environment's own splits
     policy: PolicySettings = field(default_factory=PolicySettings)
+    endpoint: EndpointSettings = field(default_factory=EndpointSettings)
     retriever: RetrieverSettings = field(default_factory=RetrieverSettings)
     rewards: dict[str, RewardSettings] = field(default_factory=default_rewards)
     lora: LoraSettings = field(default_factory=LoraSettings)
@@ -59,6 +71,15 @@ class Config:
     def __post_init__(self) -> None:
         check_choice("task", self.task, ("episodes", "retrieval"))
         check_range("seed", self.seed, 0, 2**32 - 1)
+        if self.resume and not self.out:
+            raise InputError("resume=true needs out=, the folder of the run to go on with.")
+        if self.eval.attempts > 1 and not self.policy.temperature and self.policy.name not in SCRIPTED:
+            raise InputError("Greedy attempts are all alike. With eval.attempts, set policy.temperature=0.7.")
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a server, and no local model, is behind the policy that is evaluated."""
+        return self.policy.name == ENDPOINT or (self.policy.name in BASELINES and bool(self.endpoint.url))
 
 
 def parse_arguments(arguments: Sequence[str]) -> dict[str, str]:
@@ -87,7 +108,11 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     profile = given.get("profile") or saved.get("profile", "auto")
     check_choice("profile", profile, ["auto", *_options("profile")])
     profile = _detect_profile() if profile == "auto" else profile
-    budget = TINY if given.get("model", saved.get("model")) == TINY else f"{profile}_{env}"
+    budget = (
+        TINY
+        if given.get("model", saved.get("model")) == TINY
+        else f"{profile}_{algo if algo in SYNTHESIS else env}"
+    )
     groups = [
         f"profile={profile}",
         f"algo={algo}",
@@ -99,6 +124,8 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
         config.merge_with(presets, _escaped(saved))
     except OmegaConfBaseException as error:
         raise InputError(f"The run's config.yaml has a bad {error.full_key}: {_first_line(error)}") from error
+    if given.get("policy.name") in BASELINES:
+        config.env.reflection = "off"
     _apply(config, {**given, "profile": profile, "env.name": env})
     loaded = OmegaConf.to_object(config)
     assert isinstance(loaded, Config)
@@ -114,7 +141,7 @@ def _algo_settings(name: str) -> type:
         from reflectgym.trainers.retriever import RetrieverTraining
 
         return RetrieverTraining
-    return AlgoSettings
+    return SYNTHESIS.get(name, AlgoSettings)
 
 
 def _detect_profile() -> str:

@@ -6,43 +6,50 @@ from typing import Any
 
 from reflectgym.cli.building import (
     build_env,
-    build_local_policy,
     build_retrieval_data,
     check_can_start,
+    resumed_run,
     start_run,
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
+from reflectgym.cli.models import build_policy
 from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
-from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.retrieval import evaluate_retrieval
 from reflectgym.evaluation.retrieval_data import HELD_OUT
 from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.policies import OraclePolicy, Policy, RandomPolicy
+from reflectgym.policies.settings import BASELINES, SCRIPTED, TEAM
 from reflectgym.progress import note, warn
 
-_SCRIPTED = {"oracle": OraclePolicy, "random": RandomPolicy}
 _SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps")  # settings that leave it alone
 
 
 def run(arguments: Sequence[str]) -> None:
     given = parse_arguments(arguments)
+    if "endpoint.url" in given and "model" in given and "endpoint.model" not in given:
+        given["endpoint.model"] = given.pop("model")
     source = RunFolder.open(Path(given["run"]).expanduser()) if "run" in given else None
     saved = _saved_settings(source, given) if source else {"eval": {"limit": None}}
     config = load_config(given, saved)
     retrieves = config.task == "retrieval"
     refuse_unread("evaluating a retriever" if retrieves else "evaluating a policy", config, given)
-    check_can_start(config, needs_model=not retrieves and config.policy.name == "local")
+    check_can_start(config, needs_model=not retrieves and _is_local(config))
+    if (folder := resumed_run(config)) and folder.is_finished:
+        return print_results(folder.results(), folder)
     folder, results = _retrieval(config) if retrieves else _episodes(config, source, given)
     folder.write_results(results)
-    print_results(results, folder)
+    return print_results(results, folder)
+
+
+def _is_local(config: Config) -> bool:
+    return config.policy.name not in SCRIPTED and not config.is_served
 
 
 def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
     """A run's settings, less those that the arguments make wrong."""
-    saved: dict[str, Any] = {**source.config(), "out": None}
+    saved: dict[str, Any] = {**source.config(), "out": None, "resume": False, "endpoint": {}}
     if saved["run"]:
         raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
     if saved.pop("algo")["name"] == "retriever":
@@ -51,6 +58,8 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
         split = source.results()["protocol"]["split"] if same_data else None
         scope = {**saved["eval"], "split": split, "limit": None}
         return {**saved, "task": "retrieval", "retriever": retriever, "eval": scope}
+    if saved["policy"]["name"] == TEAM and given.get("policy.name") in ("local", *BASELINES):
+        raise InputError(f"{source.path} holds a team's adapters, which only policy=team can use.")
     env = saved["env"]
     if given.get("env.name", env["name"]).lower() != env["name"].lower():
         saved["env"] = {key: env[key] for key in ("reflection", "context")}
@@ -58,7 +67,7 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
         del saved["policy"]["max_action_tokens"]
     elif "env.data" in given:
         env["hold_out"] = False
-    elif env.get("data", "") is None and (source.path / "results.json").exists():
+    elif env.get("data", "") is None and source.is_finished:
         # The data came from $REFLECTGYM_DATA or the hub, and the run recorded where.
         recorded = source.results()["protocol"]["data"]
         env["data"] = recorded if Path(recorded).exists() else None
@@ -74,18 +83,16 @@ def _episodes(
 ) -> tuple[RunFolder, dict[str, Any]]:
     env = build_env(config, config.eval.split)
     exam = Exam(env, config.eval, source.trained_keys() if source else ())
-    local = config.policy.name == "local"
-    policy: Policy = build_local_policy(config, env, source) if local else _SCRIPTED[config.policy.name]()
+    local, policy = _is_local(config), build_policy(config, env, source)
     if local:
         note(f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}.")
     with start_run(config, f"{env.name}-evaluation") as tracker:
         done = exam.sit(policy, config.seed)
-        tracker.log("eval", 0, done.results["metrics"])
-        tracker.run.append("episodes.jsonl", map(episode_row, done.episodes))
+        done.save(tracker)
     protocol = done.results["protocol"]
     if local:
         protocol.update(model=config.model, profile=config.profile)
-    if source and local and (source.path / "results.json").exists():
+    if source and local and source.is_finished:
         earlier = source.results()["protocol"]
         protocol.update(run=str(source.path), checkpoint=config.eval.checkpoint, training=earlier["training"])
         keys = [

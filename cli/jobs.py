@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from reflectgym.cli.config import Config
 from reflectgym.errors import InputError
+from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
 
 _TRAINING = ("algo", "lora", "warmup", "train", "eval.untrained")
 _EVALUATION = ("run", "task", "eval.checkpoint")
@@ -14,9 +15,17 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
     "training a policy": {
         (*_EVALUATION, "policy.name", "task_id"): "Did you mean to evaluate?",
         ("data",): _ENV_DATA,
+        ("endpoint", "policy.brief", "policy.examples", "policy.trials"): "Did you mean algo=autoact?",
+        ("resume",): "Only AutoAct and FireAct runs can be resumed.",
+    },
+    "training on trajectories": {
+        (*_EVALUATION, "policy.name", "policy.trials", "task_id"): "Did you mean to evaluate?",
+        ("data",): _ENV_DATA,
+        ("warmup",): "Its recipe is under algo., such as algo.epochs=.",
     },
     "training a retriever": {
-        (*_EVALUATION, "task_id", "policy", "rewards"): "Did you mean to evaluate?",
+        (*_EVALUATION, "task_id", "policy", "endpoint", "rewards"): "Did you mean to evaluate?",
+        ("resume",): "Only AutoAct and FireAct runs can be resumed.",
         ("train", "warmup", "lora"): "Its recipe is under algo., such as algo.epochs=.",
         ("retriever",): "model= names the encoder to start from.",
         ("eval",): "To score on a slice of the train split, set algo.held_out_queries=0.1.",
@@ -29,7 +38,14 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
     "evaluating a retriever": {
         _TRAINING: "It is a setting of training.",
         ("model",): "The encoder is retriever.model=.",
-        ("policy", "rewards", "task_id", "eval.checkpoint"): "It is a setting of episodes.",
+        (
+            "policy",
+            "endpoint",
+            "rewards",
+            "task_id",
+            "eval.checkpoint",
+            "eval.attempts",
+        ): "It is a setting of episodes.",
     },
 }
 
@@ -38,8 +54,11 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
     unread = dict(_UNREAD[job])
     if config.data:
         unread["env",] = "data= takes the place of an environment."
-    if config.policy.name != "local":
-        unread["model", "eval.checkpoint"] = f"policy={config.policy.name} has no model."
+    if job == "evaluating a policy":
+        unread.update(_unread_by_policy(config))
+    helpers = [getattr(config.algo, name, None) for name in ("teacher", "meta_agent")]
+    if job == "training on trajectories" and ENDPOINT not in helpers:
+        unread["endpoint",] = "Add algo.teacher=endpoint or algo.meta_agent=endpoint."
     if not config.run:
         unread.setdefault(("eval.checkpoint",), "Name its run with run=.")
     if config.retriever.name == "bm25":
@@ -47,8 +66,26 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
     if config.retriever.name in ("bm25", "dense"):
         unread["retriever.dense_weight",] = "Add retriever=fused."
     for key in given:
-        if key == "policy.name" and config.policy.name == "local" and job == "training a policy":
+        if (key, job, config.policy.name) == ("policy.name", "training a policy", "local"):
+            continue
+        if key == "resume" and not config.resume:
             continue
         for groups, hint in unread.items():
             if any(key == group or key.startswith(f"{group}.") for group in groups):
                 raise InputError(f"{key.removesuffix('.name')}= does nothing when {job}. {hint}")
+
+
+def _unread_by_policy(config: Config) -> dict[tuple[str, ...], str]:
+    name = config.policy.name
+    unread: dict[tuple[str, ...], str] = {}
+    if name in SCRIPTED:
+        unread["model", "eval.checkpoint"] = f"policy={name} has no model."
+    if config.is_served:
+        unread["model", "eval.checkpoint", "policy.max_tokens", "policy.dtype"] = "The server decides that."
+    else:
+        unread["endpoint",] = "Give endpoint.url=, with policy=endpoint or a baseline."
+    if name not in (*BASELINES, TEAM):
+        unread["policy.brief", "policy.examples"] = "Only the baselines are shown examples."
+    if name != "reflexion":
+        unread["policy.trials",] = "It is a setting of policy=reflexion."
+    return unread

@@ -9,19 +9,23 @@ from collections.abc import Sequence
 from reflectgym.errors import InputError, ReflectGymError, did_you_mean
 from reflectgym.registry import ENVIRONMENTS
 
-COMMANDS = ("train", "evaluate", "play", "tools")
+COMMANDS = ("train", "evaluate", "play", "tools", "table", "pairs")
 USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
 
   train     env=NAME [model=NAME_OR_DIR|tiny] [seed=0] [out=DIR] [train.steps=N] [warmup.episodes=N]
+            env=NAME algo=autoact|fireact [algo.teacher=NAME|endpoint] [resume=true]
             algo=retriever data=DIR [out=DIR]
   evaluate  run=DIR [env.data=PATH] [eval.limit=N|all] [eval.split=NAME] [out=DIR]
-            env=NAME policy=oracle|random|local
+            env=NAME policy=oracle|random|local|cot|react|reflexion|rewoo|chameleon|bolaa
+            env=NAME policy=endpoint endpoint.url=URL endpoint.model=NAME
             task=retrieval data=DIR retriever=bm25|dense|fused [retriever.model=DIR]
   play      env=NAME [task_id=ID] [seed=0]
   tools     FILE [format=jsonl] [query="..."]
+  table     methods|ablations env=NAME out=DIR [model=NAME] [algo.teacher=NAME]
+  pairs     RUN RUN [out=DIR] [limit=N]
 
 Environments: {", ".join(ENVIRONMENTS)}, or package.module:Class
-Algorithms: grpo, retriever
+Algorithms: grpo, autoact, fireact, retriever
 Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
   env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
   profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled

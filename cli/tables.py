@@ -1,17 +1,18 @@
 """The short table that ends a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from reflectgym.evaluation.method_table import interval_cell, score_cell
 from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.stages import STAGES
 
 # These are in results.json, and would crowd the table.
 _DETAIL = ("tool_call_rate", "wasted_call_rate", "repeated_call_rate")
-_STAGES = {"untrained": "untrained", "warm_start": "warm start", "rl": "RL"}
 MAX_GROUPS = 12
 
 
@@ -19,23 +20,34 @@ def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     protocol = results["protocol"]
     stages = results.get("stages") or {protocol.get("policy", "score"): results}
-    table = Table("", *(_STAGES.get(stage, stage) for stage in stages), box=box.SIMPLE_HEAD, padding=0)
+    table = Table(
+        "",
+        *(STAGES[stage][1] if stage in STAGES else stage for stage in stages),
+        box=box.SIMPLE_HEAD,
+        padding=0,
+    )
     for name in results["metrics"]:
         if name not in _DETAIL and not (name == "success" and protocol["metric"] == "f1"):
             count = results["counts"].get(name, results["n"])
             table.add_row(
                 name if count == results["n"] else f"{name} ({count})",
-                *(_score(stage, name) for stage in stages.values()),
+                *(score_cell(stage, name) for stage in stages.values()),
             )
+    if "planning_rounds" in results:
+        table.add_row(
+            "planning rounds", *(f"{one['planning_rounds']['mean']:.2f}" for one in stages.values())
+        )
     if gains := [stage["gain"] for stage in stages.values() if "gain" in stage]:
         table.add_row(
-            f"gain in {gains[0]['metric']}", "", *(_cell(g["mean"], g["interval"], "+") for g in gains)
+            f"gain in {gains[0]['metric']}",
+            "",
+            *(interval_cell(g["mean"], g["interval"], "+") for g in gains),
         )
     for tag, groups in results.get("by", {}).items():
         for value, group in groups.items() if 1 < len(groups) <= MAX_GROUPS else ():
             parts = (stage["by"][tag].get(value) for stage in stages.values())
             label = f"{protocol['metric']}, {tag} {value} ({group['n']})"
-            table.add_row(label, *(_score(part, protocol["metric"]) for part in parts))
+            table.add_row(label, *(score_cell(part, protocol["metric"]) for part in parts))
     console.print(table)
     lines = [_scope(results), f"Results: {folder.path / 'results.json'}"]
     if idle := [name for name, part in results.get("rewards", {}).items() if part is None]:
@@ -55,17 +67,12 @@ def _scope(results: Mapping[str, Any]) -> str:
         parts.append(" ".join(filter(None, ["retriever", retriever.get("name"), retriever.get("model")])))
     if protocol.get("candidates") == "oracle":
         parts.append("gold tools were among the candidates")
+    if protocol.get("saw_labels"):
+        parts.append("it saw labels: the gold answer told it when to try again")
+    if protocol.get("attempts", 1) > 1:
+        parts.append(
+            "pass@k and best_of pick an attempt by the gold answer; other rows are the first attempt's"
+        )
     if results.get("errors"):
         parts.append(f"{results['errors']} failed episodes left out")
     return "; ".join(parts) + ". Brackets are 95% bootstrap intervals."
-
-
-def _score(summary: Mapping[str, Any] | None, name: str) -> str:
-    if summary is None or name not in summary["metrics"]:
-        return "n/a"
-    return _cell(summary["metrics"][name], summary["intervals"][name])
-
-
-def _cell(mean: float, interval: Sequence[float], sign: str = "") -> str:
-    bounds = f"[{interval[0]:.2f},{interval[1]:.2f}]".replace("0.", ".")
-    return f"{mean:{sign}.3f} {bounds}"

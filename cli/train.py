@@ -1,17 +1,20 @@
 """`reflectgym train`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from reflectgym.cli.building import (
     build_env,
-    build_local_policy,
     build_retrieval_data,
     check_can_start,
+    portable,
+    resumed_run,
     start_run,
 )
-from reflectgym.cli.config import Config, load_config, parse_arguments
+from reflectgym.cli.config import SYNTHESIS, Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
+from reflectgym.cli.models import build_brief, build_helper, build_local_model
 from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
@@ -24,22 +27,61 @@ from reflectgym.progress import note
 def run(arguments: Sequence[str]) -> None:
     given = parse_arguments(arguments)
     config = load_config(given)
-    retrieves = config.algo.name == "retriever"
-    refuse_unread("training a retriever" if retrieves else "training a policy", config, given)
-    check_can_start(config, needs_model=not retrieves)
+    if config.algo.name == "retriever":
+        job, train = "training a retriever", _train_retriever
+    elif config.algo.name in SYNTHESIS:
+        job, train = "training on trajectories", _train_on_trajectories
+    else:
+        job, train = "training a policy", _train_policy
+    refuse_unread(job, config, given)
     if hasattr(config.env, "hold_out"):
         config.env.hold_out = True
-    folder, results = _train_retriever(config) if retrieves else _train_policy(config)
+    if config.policy.device.partition(":")[2] not in ("", "0"):
+        raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
+    check_can_start(config, needs_model=train is not _train_retriever)
+    if (folder := resumed_run(config)) and folder.is_finished:
+        return print_results(folder.results(), folder)
+    folder, results = train(config)
     folder.write_results(results)
-    print_results(results, folder)
+    return print_results(results, folder)
+
+
+def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
+    brief, env = build_brief(config), build_env(config, "train")
+    exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
+    base = build_local_model(config, env)
+
+    from reflectgym.trainers.autoact.fireact import FireActRun
+    from reflectgym.trainers.autoact.run import AutoActRun
+
+    algo, meta_agent = config.algo, getattr(config.algo, "meta_agent", None)
+    teacher = build_helper(config, algo.teacher or meta_agent, base)
+    job: AutoActRun | FireActRun
+    if algo.name == "autoact":
+        # The team keeps these, and may be evaluated from another folder.
+        algo = replace(algo, library=portable(config)["algo"]["library"])
+    parts = (base, config.model, teacher, env, exam, brief, algo, config.lora, config.train, config.seed)
+    job = (
+        AutoActRun(*parts, build_helper(config, meta_agent, base))
+        if algo.name == "autoact"
+        else FireActRun(*parts)
+    )
+    note(
+        f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}, with {algo.name}."
+    )
+    with start_run(config, f"{env.name}-{algo.name}") as tracker:
+        if config.model == TINY:
+            base.model.save_pretrained(tracker.run.base_model)
+            base.chat.tokenizer.save_pretrained(tracker.run.base_model)
+        results = job.train(tracker, config.eval.untrained)
+    results["protocol"].update(model=config.model, profile=config.profile)
+    return tracker.run, results
 
 
 def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
-    if config.policy.device.partition(":")[2] not in ("", "0"):
-        raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
     env = build_env(config, "train")
     exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
-    policy = build_local_policy(config, env)
+    policy = build_local_model(config, env)
 
     from reflectgym.policies.models import add_lora
     from reflectgym.trainers.policy_run import PolicyRun

@@ -56,7 +56,9 @@ def write_action(
     lines = [] if plan is None else [f"<plan>{_without_tags(plan)}</plan>"]
     if reflection:
         move = f' next="{reflection.next}"' if reflection.next else ""
-        lines.append(f'<reflect verdict="{reflection.verdict}"{move}>{reflection.text}</reflect>')
+        lines.append(
+            f'<reflect verdict="{reflection.verdict}"{move}>{_without_tags(reflection.text)}</reflect>'
+        )
     if thought:
         lines.append(_without_tags(thought))
     for call in calls:
@@ -64,7 +66,7 @@ def write_action(
         body = _TAG.sub(lambda tag: "\\u003c" + tag[0][1:], body)
         lines.append(f"<tool_call>{body}</tool_call>")
     if answer is not None:
-        lines.append(f"<answer>{answer}</answer>")
+        lines.append(f"<answer>{_without_tags(answer)}</answer>")
     return "\n".join(lines)
 
 

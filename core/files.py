@@ -4,7 +4,7 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,15 @@ def _read_parquet(path: Path) -> list[Any]:
         return pyarrow.parquet.read_table(io.BytesIO(read_bytes(path))).to_pylist()
     except pyarrow.ArrowException as error:
         raise InputError(f"{path} is not a Parquet file: {error}") from error
+
+
+def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def append_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json_lines(rows))
 
 
 def write_atomically(path: Path, text: str) -> None:

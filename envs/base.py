@@ -2,7 +2,7 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from reflectgym.actions import REVIEW_VERDICTS, Action, parse_action
 from reflectgym.cache import fingerprint
-from reflectgym.envs.context import MOVE_FORM, REVIEW_FORM, Context
+from reflectgym.envs.context import MOVE_FORM, REVIEW_FORM, REVIEW_REQUEST, Context
 from reflectgym.envs.family import TaskFamily
 from reflectgym.envs.measures import measure
 from reflectgym.envs.plan import PLAN_FORM
@@ -31,6 +31,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     due: Due  # what the next action owes
     scores: dict[str, float]  # each reward's, of the episode so far
+    _only: Collection[str] | None = None  # the tools on offer, where they were chosen
 
     def __init__(
         self,
@@ -59,6 +60,27 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         other = copy.copy(self)
         other._open_split(split)
         return other
+
+    def with_settings(self, **changes: Any) -> Self:
+        """For settings of the loop, such as `max_steps`. The data is not read again."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, **changes)
+        return other
+
+    def with_tools(self, names: Collection[str], extra: Sequence[Tool] = ()) -> Self:
+        """A copy that offers only the named tools: its own, or else those of `extra`."""
+        own = self.tool_pool(self.tasks[0])
+        added = {tool.spec.name: tool for tool in extra if tool.spec.name not in own}
+        if missing := [name for name in names if name not in own and name not in added]:
+            raise InputError(f"The policy needs the tool {missing[0]}, which {self.name} doesn't have.")
+        other = self.with_settings(k=max(self.settings.k, len(names)))
+        other.shared = {name: tool for name, tool in (self.shared | added).items() if name in names}
+        other._only = names
+        return other
+
+    def restart(self) -> None:
+        """Begin this episode's task afresh."""
+        self._start(self.episode.task)
 
     def begin(self, task: Task) -> "ToolEnv":
         """A private copy that has started on a task. Episodes of uneven length each get their own."""
@@ -138,7 +160,9 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     def _start(self, task: Task) -> None:
         self.episode = Episode(task, self.name, self.settings.reflection, self.metric)
-        own = _by_name(list(self.episode_tools(task)))
+        own = _by_name(
+            [t for t in self.episode_tools(task) if self._only is None or t.spec.name in self._only]
+        )
         if clash := next((name for name in own if name in self.shared), None):
             raise InputError(f"Two tools are named {clash}. Rename one.")
         pool = ChainMap(own, self.shared)
@@ -174,7 +198,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             step.grade = {name: float(value) for name, value in self.grade(action.answer or "").items()}
             if self.settings.reflection in ("final", "both") and not reviewed:
                 self.due = Due.REVIEW
-                step.observation = f"Review your answer: {REVIEW_FORM}"
+                step.observation = REVIEW_REQUEST
                 return None
             step.observation = "Done."
             return Stop.ANSWERED

@@ -31,6 +31,7 @@ class BFCLSettings(DataSettings):
 
 class BFCL(UnsplitEnv):
     Settings = BFCLSettings
+    cannot_pose = "its tasks are scored on their calls"
     single_turn = True
     answer_form = "If no tool fits the task, answer that none does."
 

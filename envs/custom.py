@@ -84,6 +84,11 @@ class Custom(DataEnv):
             split: [self._checked(t, specs) for t in tasks] for split, tasks in self.splits.items()
         }
 
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        if self.settings.match == "number" and stated_number(answer) is None:
+            raise ValueError("its answer is not one number")
+        return super().pose(task_id, question, answer)
+
     def describe_data(self) -> dict[str, Any]:
         return {
             "corpus_fingerprint": self.corpus and self.corpus.fingerprint,

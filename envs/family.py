@@ -28,6 +28,7 @@ class TaskFamily:
     report_split: str = "test"  # what a run is evaluated on
     answer_form: str = ""  # a sentence for the prompt
     single_turn: bool = False  # one action, whose calls get no feedback
+    cannot_pose: str | None = None  # why a question and an answer don't make a task here
 
     episode: Episode
 
@@ -43,6 +44,14 @@ class TaskFamily:
     def describe_data(self) -> dict[str, Any]:
         """What else a result's protocol must say for two scores to be comparable."""
         return {}
+
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        """A task from a question and an answer that a model wrote. A ValueError says why they make none."""
+        return Task(task_id, question, (answer,))
+
+    def answer_words(self, task: Task) -> str:
+        """The answer as a passage would state it."""
+        return task.answers[0]
 
     # Tools
 

@@ -39,6 +39,11 @@ class GSM8K(DataEnv):
             splits[split] = [replace(task, id=f"{split}-{index}") for index, task in enumerate(tasks)]
         return splits
 
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        if (number := stated_number(answer)) is None:
+            raise ValueError("its answer is not one number")
+        return Task(task_id, question, (str(number),))
+
     def shared_tools(self) -> Iterable[Tool]:
         return [calculator_tool()]
 

@@ -39,6 +39,7 @@ class Mixture(ToolEnv):
     """Its `test` split holds what each part reports on."""
 
     Settings = MixtureSettings
+    cannot_pose = "it holds several kinds of task"
 
     def prepare(self) -> None:
         ours = asdict(self.settings)

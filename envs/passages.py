@@ -42,6 +42,11 @@ class PassageEnv(DataEnv):
         super().prepare()
         passages = (p for tasks in self.splits.values() for task in tasks for p in task.extra["passages"])
         self.pooled = Corpus(passages, self.retriever) if self.settings.corpus == "pooled" else None
+        if self.pooled is None:
+            self.cannot_pose = "with env.corpus=own a new question would have no paragraphs"
+
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        return Task(task_id, question, (answer,), extra={"passages": []})
 
     def load_tasks(self, split: str) -> Sequence[Task]:
         tasks = super().load_tasks(split)

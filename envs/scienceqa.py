@@ -10,7 +10,7 @@ from reflectgym.actions import Call
 from reflectgym.cache import fingerprint
 from reflectgym.envs.data import DataEnv, DataSettings
 from reflectgym.envs.passages import page_need
-from reflectgym.envs.scienceqa_data import LETTERS, download_scienceqa, read_scienceqa
+from reflectgym.envs.scienceqa_data import LETTERS, Picture, download_scienceqa, problem_task, read_scienceqa
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import ToolError, check_range
 from reflectgym.progress import warn
@@ -51,6 +51,28 @@ class ScienceQA(DataEnv):
         self.splits = {
             split: [_with_needs(t, lectures) for t in tasks] for split, tasks in self.splits.items()
         }
+
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        """The question ends in its options. A line `Caption: …` stands for a picture."""
+        text, _, options = question.rpartition("Options:")
+        stem, _, caption = map(str.strip, text.partition("Caption:"))
+        _, *marked = re.split(r"\(([A-J])\)", options)
+        letters, choices = "".join(marked[::2]), [choice.strip() for choice in marked[1::2]]
+        if (
+            not stem
+            or len(set(choices)) < max(2, len(choices))
+            or "" in choices
+            or not LETTERS.startswith(letters)
+        ):
+            raise ValueError("it doesn't end in Options: (A) one (B) another")
+        if (letter := chosen_letter(answer, choices)) is None:
+            raise ValueError("its answer is not one of its options")
+        row = {"question": stem, "choices": choices, "answer": LETTERS.index(letter), "hint": ""}
+        unknown = {"grade": 1, "subject": "", "skill": ""}
+        return replace(problem_task(task_id, row | unknown, Picture(caption) if caption else None), tags={})
+
+    def answer_words(self, task: Task) -> str:
+        return task.extra["choices"][LETTERS.index(task.answers[0])]
 
     def describe_data(self) -> dict[str, Any]:
         pictures = [task.extra["picture"] for task in self.tasks if task.extra["picture"]]

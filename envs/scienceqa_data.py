@@ -95,7 +95,7 @@ def _read_official(file: Path) -> dict[str, list[Task]]:
                 picture = Picture(captions.get(pid), ocrs.get(pid, "[]"), image)
                 if pid not in captions and not image.is_file():
                     raise ValueError(f"it has no caption in captions.json, and no picture at {image}")
-            splits.setdefault(SPLIT_OF_WORD[row["split"]], []).append(_problem(pid, row, picture))
+            splits.setdefault(SPLIT_OF_WORD[row["split"]], []).append(problem_task(pid, row, picture))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(
                 f"Problem {pid} of {file} can't be read ({error}). Expected {LAYOUT}."
@@ -112,14 +112,14 @@ def _read_rows(files: dict[str, list[Path]]) -> dict[str, list[Task]]:
 
 def _row(row: dict[str, Any]) -> Task:
     if "Question" not in row:
-        return _problem("", row, Picture(image=bytes(row["image"]["bytes"])) if row["image"] else None)
+        return problem_task("", row, Picture(image=bytes(row["image"]["bytes"])) if row["image"] else None)
     stem, _, hint = row["Question"].rpartition("\nOptions: ")[0].partition("\nContext: ")
     fields = {"question": stem, "hint": hint, "answer": list(LETTERS).index(row["Answer"])}
     picture = Picture(row["caption"], row["orc"]) if row["metadata"]["has_image"] else None
-    return _problem(text_field(row, "pid"), row | row["metadata"] | fields, picture)
+    return problem_task(text_field(row, "pid"), row | row["metadata"] | fields, picture)
 
 
-def _problem(pid: str, row: dict[str, Any], picture: Picture | None) -> Task:
+def problem_task(pid: str, row: dict[str, Any], picture: Picture | None) -> Task:
     """The row's `solution` gives the answer away, so it is never read."""
     stem, hint = text_field(row, "question"), (row["hint"] or "").strip()
     choices: Sequence[str] = [choice.strip() for choice in row["choices"]]

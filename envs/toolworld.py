@@ -44,6 +44,7 @@ class ToolWorldSettings(EnvSettings):
 
 class ToolWorld(ToolEnv):
     Settings = ToolWorldSettings
+    cannot_pose = "only its generator knows the world's answers"
 
     def load_tasks(self, split: str) -> Sequence[Task]:
         check_choice("split", split, SPLITS)

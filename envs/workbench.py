@@ -29,6 +29,7 @@ class WorkBenchSettings(DataSettings):
 
 class WorkBench(UnsplitEnv):
     Settings = WorkBenchSettings
+    cannot_pose = "its tasks are scored on the final state"
     answer_form = (
         "Today is Thursday, 2023-11-30. Meetings fall between 9am and 6pm. "
         "When the work is done, or there is none to do, answer done."

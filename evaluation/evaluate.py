@@ -4,11 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data import question_key
 from reflectgym.episode import Episode, Status, Stop, Task
 from reflectgym.errors import InputError, check_range
-from reflectgym.evaluation.scores import score_episodes
+from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.scores import add_best_of, score_episodes
+from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies import Policy
 from reflectgym.progress import progress, warn
 
@@ -19,9 +22,11 @@ class EvalSettings:
     limit: int | None = None  # a fixed sample of this many tasks; None for all
     untrained: bool = True  # in training, also evaluate the model as it came
     checkpoint: str | None = None  # a folder of the run's checkpoints/; None for its final adapter
+    attempts: int = 1  # at each task. Scores are of the first, and pass@k is added
     allow_trained: bool = False  # permit tasks that the run trained on
 
     def __post_init__(self) -> None:
+        check_range("eval.attempts", self.attempts, 1, 1000)
         if self.limit is not None:
             check_range("eval.limit", self.limit, 1)
 
@@ -30,6 +35,14 @@ class EvalSettings:
 class Evaluation:
     episodes: list[Episode]
     results: dict[str, Any]
+    later_attempts: list[list[Episode]]
+
+    def save(self, tracker: Tracker, step: int = 0, name: str = "episodes") -> None:
+        rounds = self.results["planning_rounds"]["mean"]
+        tracker.log("eval", step, {**self.results["metrics"], "planning_rounds": rounds})
+        tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
+        for number, episodes in enumerate(self.later_attempts, 2):
+            tracker.run.write(f"{name}_attempt_{number}.jsonl", map(episode_row, episodes))
 
 
 class Exam:
@@ -38,6 +51,7 @@ class Exam:
     def __init__(self, env: ToolEnv, settings: EvalSettings, trained_keys: Collection[str] = ()) -> None:
         split = settings.split or env.report_split
         self.env = env if env.split == split else env.with_split(split)
+        self.attempts = settings.attempts
         everything = self.env.tasks
         limited = settings.limit is not None and settings.limit < len(everything)
         self.tasks: Sequence[Task] = (
@@ -52,9 +66,20 @@ class Exam:
             )
 
     def sit(self, policy: Policy, seed: int, label: str = "Evaluating") -> Evaluation:
-        with progress(label, len(self.tasks)) as advance:
+        with progress(label, len(self.tasks) * self.attempts) as advance:
             rollouts = policy.play(self.env, self.tasks, seed, advance)
+            later = [
+                [
+                    one.episode
+                    for one in policy.play(self.env, self.tasks, stable_number(seed, number), advance)
+                ]
+                for number in range(1, self.attempts)
+            ]
         episodes = [rollout.episode for rollout in rollouts]
+        for attempts in zip(episodes, *later, strict=True) if later else ():
+            add_best_of(attempts)
+        if failed := [episode.error for attempt in later for episode in attempt if episode.error]:
+            warn(f"{len(failed)} later attempts failed, so pass@k omits their tasks. The first: {failed[0]}")
         results = score_episodes(episodes, list(self.env.rubric.weights))
         results["cut_actions"] = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
         results["protocol"] = {
@@ -63,11 +88,12 @@ class Exam:
             "split_fingerprint": self.env.protocol(self.env.tasks)["data_fingerprint"],
             "tasks_trained_on": self._trained_on,
             "metric": self.env.metric,
+            "attempts": self.attempts,
             "reward_weights": self.env.rubric.weights,
             **policy.describe(),
         }
         _warn_of_lost_scores(episodes, results)
-        return Evaluation(episodes, results)
+        return Evaluation(episodes, results, later)
 
 
 def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -> None:

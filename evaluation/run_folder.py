@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from reflectgym.errors import InputError
-from reflectgym.files import read_json_values, read_text, write_atomically
+from reflectgym.files import append_json_lines, json_lines, read_json_values, read_text, write_atomically
 
 FORMAT = 1
 LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
@@ -45,7 +45,7 @@ class RunFolder:
         if not (path / "config.yaml").is_file():
             raise InputError(f"{path} is not a run folder: it has no config.yaml. Give the out= of a run.")
         run = cls(path)
-        if (path / "results.json").exists() and run.results()["format"] > FORMAT:
+        if run.is_finished and run.results()["format"] > FORMAT:
             raise InputError(f"{path} was written by a newer reflectgym. Upgrade to open it.")
         return run
 
@@ -58,13 +58,21 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def stages(self) -> Path:
+        return self.path / "stages"
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    @property
     def base_model(self) -> Path:
         """Only a model that was built on the spot is kept here."""
         return self.path / "base_model"
 
     def record_trained(self, keys: Mapping[str, str]) -> None:
         """`keys` holds, by id, what each trained task or query is recognised by."""
-        self.append("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
+        self.write("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
 
     def trained_keys(self) -> set[str]:
         path = self.path / "trained_tasks.jsonl"
@@ -86,5 +94,7 @@ class RunFolder:
         write_atomically(self.path / "results.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
 
     def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        with (self.path / name).open("a", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
+        append_json_lines(self.path / name, rows)
+
+    def write(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        write_atomically(self.path / name, json_lines(rows))

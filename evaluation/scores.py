@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reflectgym.envs.measures import judged_verdicts
-from reflectgym.episode import Episode, Status
+from reflectgym.episode import Due, Episode, Status
 from reflectgym.errors import ReflectGymError
 from reflectgym.evaluation.statistics import bootstrap_interval, resampled_interval, summarise, to_columns
 
@@ -44,6 +44,18 @@ def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str]) -> 
     }
 
 
+def best_of(metric: str, attempts: int) -> str:
+    return f"pass@{attempts}" if metric == "success" else f"{metric}_best_of_{attempts}"
+
+
+def add_best_of(attempts: Sequence[Episode]) -> None:
+    """Give one task's first attempt the best scores of all. With a failed attempt there are none."""
+    first = attempts[0]
+    if not any(attempt.error for attempt in attempts):
+        for metric in ("success", first.metric):
+            first.metrics[best_of(metric, len(attempts))] = max(one.metrics[metric] for one in attempts)
+
+
 def reward_parts(episodes: Sequence[Episode]) -> dict[str, float]:
     """Each module's mean weighted part of the return. One that applied to no episode is left out."""
     totals = to_columns(step.rewards for episode in episodes for step in episode.steps)
@@ -59,6 +71,11 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str
 
 def _summary(episodes: Sequence[Episode]) -> dict[str, Any]:
     summary = summarise(episode.metrics for episode in episodes)
+    rounds = [sum(step.due != Due.REVIEW for step in episode.steps) for episode in episodes]
+    summary["planning_rounds"] = {
+        "mean": float(np.mean(rounds)),
+        "interval": list(bootstrap_interval(rounds)),
+    }
     judged = [Counter(judged_verdicts(episode)) for episode in episodes]
     truths = sorted({truth for counts in judged for truth, _ in counts})
     if truths:

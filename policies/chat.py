@@ -1,7 +1,7 @@
 """Turning a transcript into token ids through a model's chat template, without encoding anything twice."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -59,6 +59,16 @@ class ChatFormat:
         closing = [] if sampled[-1] == self.end_of_turn else [self.end_of_turn]
         return closing + self._encode(self._before_next, observation, self._after_next, self._in_results)
 
+    def reply(self, text: str) -> list[int]:
+        return [*self._encode("", text, "", self._in_actions), self.end_of_turn]
+
+    def conversation(self, turns: Sequence[str]) -> list[int]:
+        """The ids of turns that are the user's and the assistant's by turns, up to the next reply."""
+        ids = self.opening(turns[0])
+        for reply, observation in zip(map(self.reply, turns[1::2]), turns[2::2], strict=True):
+            ids += reply + self.continuation(reply, observation)
+        return ids
+
     def text(self, sampled: list[int]) -> str:
         ids = sampled[:-1] if sampled[-1] == self.end_of_turn else sampled
         return self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
@@ -67,7 +77,7 @@ class ChatFormat:
         """A scripted episode in the ids that a model would have read and written."""
         context, segments = self.opening(episode.prompt), []
         for index, step in enumerate(episode.steps):
-            action = [*self._encode("", step.action.text, "", self._in_actions), self.end_of_turn]
+            action = self.reply(step.action.text)
             if index not in untrained:
                 segments.append(Segment(context, action, step=index))
             context = context + action + self.continuation(action, step.observation)

@@ -1,6 +1,6 @@
 """Next-token logits for a changing batch of growing sequences, with key-value caches kept between calls."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +19,27 @@ class PlainDecoder:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self._caches: dict[int, tuple[Any, int]] = {}
+        self._caches: dict[int, tuple[Any, list[int]]] = {}
 
-    def next_logits(self, sequences: Mapping[int, list[int]], drafts: Mapping[int, list[int]]) -> Tensor:
+    def begin_turn(self, key: int) -> None:
+        """Each call checks for itself whether a sequence has only grown."""
+
+    def next_logits(
+        self,
+        sequences: Mapping[int, list[int]],
+        drafts: Mapping[int, list[int]],
+        resting: Collection[int] = (),
+    ) -> Tensor:
         assert not any(drafts.values()), "Not every model's cache can take back a wrong guess."
-        self._caches = {key: self._caches.get(key, (None, 0)) for key in sequences}
+        self._caches = {key: self._caches.get(key, (None, [])) for key in (*sequences, *resting)}
         logits = []
         for key, ids in sequences.items():
             cache, known = self._caches[key]
-            new = torch.tensor([ids[known:]], device=self.model.device)
+            if len(ids) <= len(known) or ids[: len(known)] != known:
+                cache, known = None, []
+            new = torch.tensor([ids[len(known) :]], device=self.model.device)
             output = self.model(input_ids=new, cache=cache, use_cache=True, logits_to_keep=1)
-            self._caches[key] = (output.cache, len(ids))
+            self._caches[key] = (output.cache, list(ids))
             logits.append(output.logits[0, -1])
         return torch.stack(logits)
 
@@ -59,24 +69,34 @@ class PackedDecoder:
         self._slot_of: dict[int, int] = {}
         self._layers: dict[int, list[Tensor]] = {}  # keys and values: [slots, heads, capacity, head size]
 
-    def next_logits(self, sequences: Mapping[int, list[int]], drafts: Mapping[int, list[int]]) -> Tensor:
+    def begin_turn(self, key: int) -> None:
+        if key in self._slot_of:
+            self._lengths[self._slot_of[key]] = 0
+
+    def next_logits(
+        self,
+        sequences: Mapping[int, list[int]],
+        drafts: Mapping[int, list[int]],
+        resting: Collection[int] = (),
+    ) -> Tensor:
         """For each key in turn, a row after its sequence, and one after each token of its draft.
 
-        A key's sequence may only grow from one call to the next. A key that is left out frees its slot.
+        Within a turn, a key's sequence may only grow. A key that is left out frees its slot, unless it rests.
         """
-        count, longest = len(sequences), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
+        present = {*sequences, *(key for key in resting if key in self._slot_of)}
+        count, longest = len(present), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
         if longest > self._tokens.shape[1]:
             extra = longest + GROWTH - self._tokens.shape[1]
             self._tokens = np.pad(self._tokens, ((0, 0), (0, extra)), constant_values=-1)
         # Live sequences fill the first slots, so that attention reads one slice of the cache.
-        staying = {key: slot for key, slot in self._slot_of.items() if key in sequences and slot < count}
+        staying = {key: slot for key, slot in self._slot_of.items() if key in present and slot < count}
         free = iter(sorted(set(range(count)) - set(staying.values())))
-        self._slot_of = {key: staying[key] if key in staying else next(free) for key in sequences}
+        self._slot_of = staying | {key: next(free) for key in sequences if key not in staying}
 
         decoding = [
             key
             for key, slot in staying.items()
-            if len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
+            if key in sequences and len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
         ]
         if 2 * len(decoding) < count:
             decoding = []  # their joint attention reads every slot, which pays only when most take part

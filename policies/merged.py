@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 
-MAX_PARAMETERS = 600_000_000  # the copy doubles a model's memory
+MAX_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
 TYPICAL_ROWS = 32
 
 
@@ -38,9 +39,18 @@ def _linears(module: nn.Module) -> Iterator[Any]:
 
 
 def _merged_forward(layer: Any) -> Callable[[Tensor], Tensor]:
-    weight, bias = layer.weight.detach(), layer.bias
-    for adapter in getattr(layer, "active_adapters", ()):
-        if adapter in layer.lora_A:
-            weight = weight + layer.get_delta_weight(adapter).detach()
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
-    return lambda inputs: torch.ops.mkldnn._linear_pointwise(inputs, packed, bias, "none", [], "")
+    @cache
+    def packed(*adapters: str) -> Tensor:
+        weight = layer.weight.detach()
+        for adapter in adapters:
+            if adapter in layer.lora_A:
+                weight = weight + layer.get_delta_weight(adapter).detach()
+        return torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+
+    bias, adapted = layer.bias, isinstance(layer, lora.LoraLayer)
+
+    def forward(inputs: Tensor) -> Tensor:
+        weight = packed(*layer.active_adapters) if adapted else packed()
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+    return forward

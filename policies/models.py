@@ -1,15 +1,18 @@
 """Loading a chat model and giving it a LoRA."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reflectgym.errors import InputError
 from reflectgym.hub import must_stay_offline, reason
+from reflectgym.policies.adapters import adapter_names, check_adapter, load_adapters
 from reflectgym.policies.attention import enable_packing
 from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.local import LocalPolicy
@@ -20,8 +23,8 @@ from reflectgym.progress import note
 def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None) -> LocalPolicy:
     """`name` is a folder or a model on the hub."""
     _device(settings.device)
-    if adapter is not None and not (adapter / "adapter_model.safetensors").is_file():
-        raise InputError(f"{adapter} holds no adapter. Did the run finish, or reach that checkpoint?")
+    if adapter is not None:
+        check_adapter(adapter)
     if (Path(name) / "adapter_config.json").is_file() or (Path(name) / "adapter").is_dir():
         raise InputError(
             f"model={name} holds an adapter, and no model. To evaluate a run, set run= to its folder."
@@ -50,13 +53,7 @@ def as_policy(
     if obstacle := enable_packing(model):
         note(f"This model takes the plain path, one episode at a time, because {obstacle}.")
     if adapter is not None:
-        try:
-            model = PeftModel.from_pretrained(model, str(adapter))
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-            raise InputError(
-                f"{adapter} is damaged, or is for another model ({reason(error)}). "
-                "model= must be the one that the run trained."
-            ) from error
+        model = load_adapters(model, adapter)
     return LocalPolicy(model.eval(), chat, settings)
 
 
@@ -64,6 +61,7 @@ def add_lora(policy: LocalPolicy, settings: LoraSettings, seed: int) -> None:
     config = LoraConfig(
         r=settings.rank,
         lora_alpha=settings.alpha,
+        lora_dropout=settings.dropout,
         target_modules=settings.targets or "all-linear",
         task_type="CAUSAL_LM",
     )
@@ -76,7 +74,18 @@ def add_lora(policy: LocalPolicy, settings: LoraSettings, seed: int) -> None:
 
 def save_adapter(policy: LocalPolicy, folder: Path) -> None:
     # Left to itself, PEFT asks the hub whether the vocabulary was resized.
-    policy.model.save_pretrained(str(folder), selected_adapters=["default"], save_embedding_layers=False)
+    names = adapter_names(policy.model)
+    policy.model.save_pretrained(str(folder), selected_adapters=names, save_embedding_layers=False)
+
+
+@contextmanager
+def with_adapters(base: LocalPolicy, folder: Path, names: Sequence[str]) -> Iterator[LocalPolicy]:
+    """The same weights in memory, with saved adapters on them for a while."""
+    model = load_adapters(base.model, folder, names)
+    try:
+        yield LocalPolicy(model, base.chat, base.settings)
+    finally:
+        model.unload()
 
 
 def _device(name: str) -> torch.device:

@@ -1,6 +1,6 @@
 """What a policy returns: the episode, and the exact token ids that it read and sampled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -8,6 +8,8 @@ from typing import Any, Protocol
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ReflectGymError, ServiceError
+
+DEFAULT_ADAPTER = "default"
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Segment:
     sampled: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     step: int = 0
-    adapter: str = "default"
+    adapter: str = DEFAULT_ADAPTER
     cut: bool = False  # it ran out of tokens before it ended
 
 
@@ -34,15 +36,33 @@ class Rollout:
     segments: list[Segment] = field(default_factory=list)
 
     def sequence(self) -> TokenSequence:
-        """Merge the turns of a growing transcript. What follows the last action is left out."""
-        ids: list[int] = []
-        trained: list[int] = []
-        for segment in self.segments:
-            if segment.context[: len(ids)] != ids or segment.adapter != self.segments[0].adapter:
-                raise ValueError("Only one adapter's turns over a growing transcript merge into a sequence.")
-            ids = segment.context + segment.sampled
-            trained += range(len(segment.context), len(ids))
-        return TokenSequence(ids, trained)
+        """For one adapter's turns over a growing transcript. What follows the last action is left out."""
+        if not self.segments:
+            return TokenSequence([], [])
+        (chain,) = chains(self.segments)
+        return merged(chain)
+
+
+def chains(segments: Iterable[Segment]) -> list[list[Segment]]:
+    """Group turns so that each of a group continues the one before it, under the same adapter."""
+    groups: list[list[Segment]] = []
+    for segment in segments:
+        group = next((group for group in groups if _continues(segment, group[-1])), None)
+        if group is None:
+            groups.append([segment])
+        else:
+            group.append(segment)
+    return groups
+
+
+def merged(chain: Sequence[Segment]) -> TokenSequence:
+    trained = [len(turn.context) + index for turn in chain for index in range(len(turn.sampled))]
+    return TokenSequence(chain[-1].context + chain[-1].sampled, trained)
+
+
+def _continues(segment: Segment, earlier: Segment) -> bool:
+    ids = earlier.context + earlier.sampled
+    return segment.adapter == earlier.adapter and segment.context[: len(ids)] == ids
 
 
 class Policy(Protocol):
@@ -58,11 +78,11 @@ class Policy(Protocol):
 
 
 @contextmanager
-def recording_errors(episode: Episode) -> Iterator[None]:
+def recording_errors(game: ToolEnv) -> Iterator[None]:
     """One broken episode is recorded and the rest go on. A broken reward or setting stops the run."""
     try:
         yield
     except Exception as error:
         if isinstance(error, ReflectGymError) and not isinstance(error, ServiceError):
             raise
-        episode.error = f"{type(error).__name__}: {error}"
+        game.episode.error = f"{type(error).__name__}: {error}"

@@ -28,7 +28,7 @@ class ScriptedPolicy:
         rollouts = []
         for index, task in enumerate(tasks):
             game, generator = env.begin(task), random.Random(stable_number(seed, index))
-            with recording_errors(game.episode):
+            with recording_errors(game):
                 while not game.episode.stop:
                     game.step(self.act(game, generator))
             rollouts.append(Rollout(game.episode))

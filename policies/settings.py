@@ -1,10 +1,16 @@
 """Settings of policies and their adapters. They live apart so that reading them imports no torch."""
 
+import re
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from reflectgym.errors import InputError, check_choice, check_range
 
 TINY = "tiny"
+ENDPOINT = "endpoint"
+TEAM = "team"
+SCRIPTED = ("oracle", "random")
+BASELINES = ("cot", "react", "reflexion", "rewoo", "chameleon", "bolaa")
 
 
 @dataclass
@@ -18,24 +24,65 @@ class PolicySettings:
     dtype: str = "float32"
     device: str = "auto"
     trust_remote_code: bool = False
+    brief: str | None = None  # a file with the task's description and examples; None for the built-in one
+    examples: int = 2  # worked examples in a baseline's prompts
+    trials: int = 2  # of Reflexion
 
     def __post_init__(self) -> None:
-        check_choice("policy", self.name, ("local", "oracle", "random"))
+        check_choice("policy", self.name, ("local", *SCRIPTED, ENDPOINT, *BASELINES, TEAM))
         check_choice("policy.dtype", self.dtype, ("float32", "bfloat16"))
         check_range("policy.temperature", self.temperature, 0, 100)
         check_range("policy.draft_tokens", self.draft_tokens, 0, 256)
-        for name in ("max_action_tokens", "max_tokens", "batch_size"):
+        check_range("policy.examples", self.examples, 0)
+        for name in ("max_action_tokens", "max_tokens", "batch_size", "trials"):
             check_range(f"policy.{name}", getattr(self, name), 1)
+
+
+@dataclass
+class EndpointSettings:
+    url: str | None = None  # such as http://localhost:8000/v1
+    model: str | None = None  # its name on the server
+    key_variable: str = "OPENAI_API_KEY"  # the environment variable that holds the key
+    native_calls: bool = False  # send the tools as `tools`, and earlier calls as `tool_calls`
+    limit_field: str = "max_tokens"  # the server's name for policy.max_action_tokens
+    timeout: float = 120.0  # seconds for a request
+    retries: int = 3
+    concurrency: int = 16
+
+    def __post_init__(self) -> None:
+        check_choice("endpoint.limit_field", self.limit_field, ("max_tokens", "max_completion_tokens"))
+        check_range("endpoint.timeout", self.timeout, 0.001, 86400)
+        check_range("endpoint.retries", self.retries, 0, 20)
+        check_range("endpoint.concurrency", self.concurrency, 1, 1024)
+        # Settings are saved with a run, so none may hold a key. Nor do these messages repeat one.
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
+            raise InputError("endpoint.key_variable is the name of an environment variable, in capitals.")
+        if self.url is not None and not _is_plain_address(self.url):
+            raise InputError(
+                "endpoint.url must be such as http://localhost:8000/v1, with no password or query. "
+                f"A key goes in ${self.key_variable}."
+            )
+
+
+def _is_plain_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        named = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and named and not (parts.query or "@" in parts.netloc)
 
 
 @dataclass
 class LoraSettings:
     rank: int = 16
     alpha: float = 32
+    dropout: float = 0.0  # in supervised training; RL turns it off
     targets: list[str] = field(default_factory=list)  # module names; empty for every linear layer
 
     def __post_init__(self) -> None:
         check_range("lora.rank", self.rank, 1)
         check_range("lora.alpha", self.alpha, 1e-6)
+        check_range("lora.dropout", self.dropout, 0, 0.9)
         if any(target.endswith("lm_head") for target in self.targets):
             raise InputError("TRL does not train a LoRA on lm_head. Take it out of lora.targets.")

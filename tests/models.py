@@ -83,3 +83,13 @@ def gradient(model):
 def assert_same_gradient(first, second):
     assert first.norm() > 0
     assert (first - second).norm() < 1e-4 * first.norm()
+
+
+def save_random_model(folder):
+    """A chat model of bytes, as a folder for `model=`."""
+    policy = random_policy()
+    model = policy.model.unload()
+    model.lm_head.bias = None
+    model.save_pretrained(folder)
+    policy.chat.tokenizer.save_pretrained(folder)
+    return folder

@@ -1,26 +1,25 @@
 """RL through TRL's `GRPOTrainer`. It keeps the loss and the optimiser; rollouts and advantages are ours."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from statistics import mean
 from typing import Any
 
 import torch
 from datasets import Dataset
-from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
-from trl.trainer.utils import use_adapter
 
 from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
 from reflectgym.evaluation.scores import scored
 from reflectgym.evaluation.statistics import to_columns
-from reflectgym.policies import Rollout
+from reflectgym.policies import Policy, Rollout
+from reflectgym.policies.adapters import REFERENCE, add_references, switch_adapter, unfreeze_adapters
 from reflectgym.policies.local import LocalPolicy
-from reflectgym.policies.rollout import TokenSequence
+from reflectgym.policies.rollout import TokenSequence, chains, merged
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.trainers.advantages import Estimator, grpo
 from reflectgym.trainers.arguments import trainer_arguments
@@ -33,7 +32,7 @@ _TRL_METRICS = {"loss": "loss", "grad_norm": "grad_norm", "kl": "kl", "clip_rati
 class Row:
     """One episode as the loss sees it, with a value for each sampled token. A failed episode has none."""
 
-    sequence: TokenSequence
+    parts: list[tuple[str, TokenSequence]]  # by the adapter that wrote them
     logprobs: list[float]
     advantages: list[float]
 
@@ -59,8 +58,9 @@ class EpisodeTrainer(GRPOTrainer):
         output_dir: str,
         report: Callable[[StepReport], None],
         estimator: Estimator = grpo,
+        player: Callable[[LocalPolicy], Policy] | None = None,
     ) -> None:
-        """`schedule` lists the tasks of every step, in order."""
+        """`schedule` lists the tasks of every step, in order. `player` makes an agent of the model."""
         per_update = settings.episodes_per_step // settings.updates_per_step
         # TRL averages micro-batches evenly, so they must be of one size for the gradient not to depend on it.
         micro_batch = max(size for size in range(1, settings.micro_batch + 1) if per_update % size == 0)
@@ -83,7 +83,7 @@ class EpisodeTrainer(GRPOTrainer):
             disable_dropout=True,
             loss_type="grpo",
             epsilon=algo.epsilon,
-            beta=algo.beta,
+            beta=0,  # or else TRL makes a reference itself, and of one adapter only
         )
         super().__init__(
             model=policy.model,
@@ -93,13 +93,12 @@ class EpisodeTrainer(GRPOTrainer):
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
+        self.beta = algo.beta
         if self.beta:
-            # TRL copies the warm-started adapter to "ref", but leaves out a LoRA on the embeddings.
-            warm = get_peft_model_state_dict(self.model, save_embedding_layers=False)
-            set_peft_model_state_dict(self.model, warm, "ref")
-        self.sampler = LocalPolicy(
-            policy.model, policy.chat, replace(policy.settings, temperature=self.temperature)
-        )
+            add_references(self.model)
+        unfreeze_adapters(self.model)
+        sampler = policy.at_temperature(self.temperature)
+        self.sampler = player(sampler) if player else sampler
         self.env, self.schedule, self.settings = env, schedule, settings
         self.report, self.estimator = report, estimator
         self._update_logs: list[dict[str, float]] = []
@@ -124,17 +123,10 @@ class EpisodeTrainer(GRPOTrainer):
         return [row for group in groups for row in group]
 
     def _group_rows(self, group: Sequence[Rollout]) -> list[Row]:
-        usable = [rollout for rollout in group if rollout.episode.error is None and rollout.segments]
+        usable = [rollout for rollout in group if rollout.episode.error is None and rollout.episode.steps]
         estimates = self.estimator([rollout.episode for rollout in usable]) if usable else []
-        rows = [
-            Row(
-                rollout.sequence(),
-                [value for segment in rollout.segments for value in segment.logprobs],
-                [by_step[segment.step] for segment in rollout.segments for _ in segment.sampled],
-            )
-            for rollout, by_step in zip(usable, estimates, strict=True)
-        ]
-        return rows + [Row(TokenSequence([], []), [], [])] * (len(group) - len(rows))
+        rows = [_row(rollout, by_step) for rollout, by_step in zip(usable, estimates, strict=True)]
+        return rows + [Row([], [], [])] * (len(group) - len(rows))
 
     def _prepare_inputs(self, generation_batch: list[dict[str, int]]) -> dict[str, Tensor]:
         """TRL's own would shuffle groups apart, losing their shared prefixes, and misalign advantages."""
@@ -144,7 +136,7 @@ class EpisodeTrainer(GRPOTrainer):
         size = self.args.per_device_train_batch_size
         self._batch = rows = self._rows[position * size : (position + 1) * size]
         ids = self._padded(
-            [[row.sequence.ids[index] for index in row.sequence.trained] for row in rows], torch.long
+            [[part.ids[index] for _, part in row.parts for index in part.trained] for row in rows], torch.long
         )
         inputs = {
             "prompt_ids": ids[:, :0],
@@ -155,8 +147,8 @@ class EpisodeTrainer(GRPOTrainer):
             "old_per_token_logps": self._padded([row.logprobs for row in rows]),
         }
         if self.beta:
-            with torch.no_grad(), use_adapter(self.model, "ref"):
-                inputs["ref_per_token_logps"] = self._logprobs(self.model)
+            with torch.no_grad():
+                inputs["ref_per_token_logps"] = self._logprobs(self.model, REFERENCE)
         return inputs
 
     def _get_per_token_logps_and_entropies(
@@ -168,19 +160,26 @@ class EpisodeTrainer(GRPOTrainer):
         # Entropy is estimated from the samples instead, which covers the rows that are not scored.
         return logprobs, torch.zeros_like(logprobs), None
 
-    def _logprobs(self, model: Any) -> Tensor:
+    def _logprobs(self, model: Any, prefix: str = "") -> Tensor:
         """A row with no advantage and no KL term has no gradient, so the sampler's values stand for it."""
-        wanted = [
-            i for i, row in enumerate(self._batch) if any(row.advantages) or (self.beta and row.logprobs)
-        ]
-        values: list[Any] = [row.logprobs for row in self._batch]
-        if wanted:
-            fresh = score_tokens(model, [self._batch[index].sequence for index in wanted], self.temperature)
-            for index, part in zip(
-                wanted, fresh.split([len(values[index]) for index in wanted]), strict=True
-            ):
-                values[index] = part
-        return self._padded(values)
+        wanted = [row for row in self._batch if any(row.advantages) or (self.beta and row.logprobs)]
+        parts = [part for row in wanted for part in row.parts]
+        fresh = {
+            adapter: iter(
+                self._score(model, prefix + adapter, [part for name, part in parts if name == adapter])
+            )
+            for adapter in dict(parts)
+        }
+        scored_rows = {id(row): torch.cat([next(fresh[name]) for name, _ in row.parts]) for row in wanted}
+        return self._padded([scored_rows.get(id(row), row.logprobs) for row in self._batch])
+
+    def _score(self, model: Any, adapter: str, sequences: Sequence[TokenSequence]) -> Sequence[Tensor]:
+        switch_adapter(model, adapter)
+        logprobs = score_tokens(model, sequences, self.temperature)
+        if logprobs.requires_grad:
+            # Checkpointing computes again in the backward pass, which takes one adapter's graph at a time.
+            logprobs.register_hook(lambda _: switch_adapter(model, adapter))
+        return logprobs.split([len(sequence.trained) for sequence in sequences])
 
     def _padded(self, rows: Sequence[Any], dtype: torch.dtype = torch.float32) -> Tensor:
         tensors = [torch.as_tensor(row, dtype=dtype, device=self.accelerator.device) for row in rows]
@@ -199,6 +198,17 @@ class EpisodeTrainer(GRPOTrainer):
             metrics = {name: mean(values) for name, values in to_columns(self._update_logs).items()}
             self._update_logs = []
             self.report(StepReport(step, self._rollouts, {**metrics, **self._rollout_metrics}))
+
+
+def _row(rollout: Rollout, advantages: Sequence[float]) -> Row:
+    # A team may run out of tokens within a step, which then never happens.
+    groups = chains(segment for segment in rollout.segments if segment.step < len(advantages))
+    segments = [segment for group in groups for segment in group]
+    return Row(
+        [(group[0].adapter, merged(group)) for group in groups],
+        [value for segment in segments for value in segment.logprobs],
+        [advantages[segment.step] for segment in segments for _ in segment.sampled],
+    )
 
 
 def _scored_by_the_environment(**_: Any) -> None:

@@ -1,15 +1,13 @@
 """A whole training run: the warm start and RL, each followed by an evaluation on the same held-out tasks."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
-from reflectgym.evaluation.episodes import episode_row
-from reflectgym.evaluation.evaluate import Evaluation, Exam
-from reflectgym.evaluation.scores import paired_gain
+from reflectgym.evaluation.evaluate import Exam
+from reflectgym.evaluation.stages import Examinations
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.demonstrations import Demonstration, demonstrations
 from reflectgym.policies.local import LocalPolicy
@@ -18,8 +16,6 @@ from reflectgym.progress import note, warn
 from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
 from reflectgym.trainers.warm_start import warm_start
-
-STAGE_LABELS = {"untrained": "untrained", "warm_start": "after the warm start", "rl": "after RL"}
 
 
 @dataclass
@@ -39,19 +35,15 @@ class PolicyRun:
 
     def train(self, tracker: Tracker, evaluate_untrained: bool) -> dict[str, Any]:
         """Return the results of the last stage, with those of every stage under `stages`."""
-        run, stages = tracker.run, {}
+        run, examinations = tracker.run, Examinations(self.exam, tracker, self.seed)
         shown_tasks = [one.episode.task for one in self.shown]
         count = self.settings.steps * self.settings.tasks_per_step
         schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
         run.record_trained({task.id: question_key(task) for task in [*shown_tasks, *schedule]})
 
         def evaluate(stage: str) -> None:
-            stages[stage] = done = self.exam.sit(self.policy, self.seed, f"Evaluating, {STAGE_LABELS[stage]}")
-            tracker.log("eval", list(STAGE_LABELS).index(stage), done.results["metrics"])
             last = stage == ("rl" if schedule else "warm_start" if self.shown else "untrained")
-            run.append(
-                "episodes.jsonl" if last else f"episodes_{stage}.jsonl", map(episode_row, done.episodes)
-            )
+            examinations.hold(stage, self.policy, last)
 
         if evaluate_untrained or not self.shown:
             evaluate("untrained")
@@ -66,7 +58,7 @@ class PolicyRun:
         save_adapter(self.policy, run.adapter)
         if schedule:
             evaluate("rl")
-        return self._results(stages)
+        return self._with_protocol(examinations.results())
 
     def _demonstrations(self) -> list[Demonstration]:
         warmup = self.warmup
@@ -96,16 +88,7 @@ class PolicyRun:
             )
         return fitting
 
-    def _results(self, stages: dict[str, Evaluation]) -> dict[str, Any]:
-        results = dict(list(stages.values())[-1].results)
-        results["stages"] = {
-            stage: {key: done.results[key] for key in ("n", "metrics", "intervals", "counts", "by")}
-            for stage, done in stages.items()
-        }
-        for (_, before), (stage, after) in pairwise(stages.items()):
-            results["stages"][stage]["gain"] = paired_gain(
-                before.episodes, after.episodes, self.exam.env.metric
-            )
+    def _with_protocol(self, results: dict[str, Any]) -> dict[str, Any]:
         results["protocol"]["training"] = {
             "warm_start": "scripted demonstrations from the train split's gold labels"
             if self.shown

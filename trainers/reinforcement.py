@@ -1,7 +1,7 @@
 """The RL stage of a run: which tasks it plays, and what it logs, saves and warns of."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import mean
 
 from reflectgym.cache import stable_number
@@ -10,6 +10,7 @@ from reflectgym.episode import Task
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies import Policy
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import save_adapter
 from reflectgym.progress import progress, warn
@@ -41,6 +42,7 @@ def reinforce(
     seed: int,
     tracker: Tracker,
     estimator: Estimator = grpo,
+    player: Callable[[LocalPolicy], Policy] | None = None,
 ) -> None:
     checkpoints = tracker.run.checkpoints
     steps_without_a_call = 0
@@ -68,9 +70,11 @@ def reinforce(
                 "Raise warmup.episodes, or try another model."
             )
 
-    with progress(algo.name.upper(), settings.steps) as advance:
+    with progress("GRPO", settings.steps) as advance:
         train_quietly(
-            EpisodeTrainer(policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator)
+            EpisodeTrainer(
+                policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
+            )
         )
 
 

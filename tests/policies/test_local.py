@@ -6,7 +6,7 @@ import torch
 
 from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
-from reflectgym.policies import local, scoring
+from reflectgym.policies import sampler, scoring
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.scoring import score_tokens
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
@@ -163,7 +163,7 @@ def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
             others_done.set()
 
     expected = sampled(random_policy(temperature=1).play(env, env.tasks))
-    monkeypatch.setattr(local, "TOOL_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(sampler, "TOOL_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(type(env), "step", slow_step)
     rollouts = random_policy(temperature=1).play(env, env.tasks, 0, on_done)
     assert [rollout.episode.error for rollout in rollouts] == [None] * 3

@@ -141,9 +141,9 @@ def test_kl_is_from_the_policy_that_rl_started_with_and_the_base_is_untouched(tm
     assert reports[2].metrics["kl"] > 1e-4
     assert same(base, weights(policy, "base"))
     reference = {
-        name.replace(".ref.", ".default."): value
+        name.replace(".ref_default.", ".default."): value
         for name, value in weights(policy, "lora").items()
-        if ".ref." in name
+        if ".ref_default." in name
     }
     assert same(weights(random_policy(), "lora"), reference)
 

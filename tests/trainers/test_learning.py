@@ -4,8 +4,9 @@ import copy
 import random
 from dataclasses import replace
 
-from reflectgym.cli.building import build_env, build_local_policy
+from reflectgym.cli.building import build_env
 from reflectgym.cli.config import load_config
+from reflectgym.cli.models import build_local_model
 from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
@@ -20,7 +21,7 @@ from reflectgym.trainers.warm_start import warm_start
 def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tmp_path):
     config = load_config({"model": "tiny", "profile": "cpu", "train.steps": "12", "eval.limit": "400"})
     env, shuffler = build_env(config, "train"), random.Random(0)
-    exam, start = Exam(env, config.eval), build_local_policy(config, env)
+    exam, start = Exam(env, config.eval), build_local_model(config, env)
     add_lora(start, config.lora, seed=0)
 
     def success(policy):

@@ -1,6 +1,7 @@
 """YAML as OpenAPI means it: with JSON's values. PyYAML alone reads `no` as false and `12:30` as 750."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,6 +26,8 @@ class _Loader(yaml.SafeLoader):
         None: [(f"tag:yaml.org,2002:{tag}", re.compile(f"(?:{form})$")) for tag, form in _SCALARS.items()]
     }
 
+    text_keys: Collection[str] = ()
+
     def construct_document(self, node: yaml.Node) -> Any:
         if _expanded_size(node, {}) > MAX_VALUES:
             raise yaml.YAMLError(f"it has over {MAX_VALUES:,} values once its aliases are expanded")
@@ -32,12 +35,19 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
-        return {str(key.value): self.construct_object(value, deep) for key, value in node.value}
+        return {
+            str(key.value): value.value
+            if isinstance(value, yaml.ScalarNode) and key.value in self.text_keys
+            else self.construct_object(value, deep)
+            for key, value in node.value
+        }
 
 
-def read_yaml_values(path: Path) -> list[Any]:
+def read_yaml_values(path: Path, text_keys: Collection[str] = ()) -> list[Any]:
+    """Under `text_keys`, a value such as 1.10 stays as it was written."""
+    loader = type("Loader", (_Loader,), {"text_keys": text_keys})
     try:
-        return [value for value in yaml.load_all(read_text(path), _Loader) if value is not None]
+        return [value for value in yaml.load_all(read_text(path), loader) if value is not None]
     except yaml.YAMLError as error:
         raise InputError(f"{path} can't be read as YAML: {' '.join(str(error).split())}") from error
     except RecursionError:

@@ -1,0 +1,33 @@
+"""`reflectgym pairs`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflectgym.envs.settings import read_settings
+from reflectgym.errors import InputError, check_range
+from reflectgym.evaluation.pairs import export_pairs
+from reflectgym.evaluation.run_folder import RunFolder
+
+
+@dataclass
+class PairSettings:
+    out: str = "pairs"
+    limit: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            check_range("limit", self.limit, 1)
+
+
+def run(arguments: Sequence[str]) -> None:
+    if len(arguments) < 2 or any("=" not in argument for argument in arguments[2:]):
+        raise InputError("Write: reflectgym pairs RUN RUN [out=DIR] [limit=N] [seed=0]")
+    first, second = (RunFolder.open(Path(argument).expanduser()) for argument in arguments[:2])
+    settings = read_settings(
+        PairSettings, dict(argument.split("=", 1) for argument in arguments[2:]), "pairs"
+    )
+    out = Path(settings.out).expanduser()
+    count = export_pairs((first, second), out, settings.limit, settings.seed)
+    print(f"{count} pairs are in {out / 'pairs.csv'}. Keep {out / 'key.json'} from the raters.")

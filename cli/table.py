@@ -1,0 +1,100 @@
+"""`reflectgym table`: the AutoAct paper's table of methods, or of ablations. Run again, it goes on."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from pathlib import Path
+
+from reflectgym.cli import evaluate, train
+from reflectgym.cli.config import load_config, parse_arguments
+from reflectgym.errors import InputError, check_choice
+from reflectgym.evaluation.method_table import method_table
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.files import write_atomically
+from reflectgym.policies.settings import BASELINES
+from reflectgym.progress import note, warn
+from reflectgym.trainers.autoact.settings import FireActSettings
+
+WHOLE, NO_REFLECT = "autoact", "no_reflect"
+ABLATIONS = {
+    "one_adapter": {"algo.division": "single"},
+    "adapter_per_tool": {"algo.division": "tools"},
+    "no_fine_tuning": {"algo.fine_tune": "false", "train.steps": "0", "algo.rounds": "1"},
+    "no_filtering": {"algo.filter": "false"},
+}
+TABLES = {"methods": (*BASELINES, "fireact", WHOLE), "ablations": (WHOLE, NO_REFLECT, *ABLATIONS)}
+_TRAINING = ("algo.", "lora.", "train.", "eval.untrained")
+# AutoAct's presets set these, and the baselines must have the same.
+_BUDGET = (
+    "model",
+    "profile",
+    "eval.limit",
+    "env.result_chars",
+    "policy.max_action_tokens",
+    "policy.batch_size",
+)
+
+
+def run(arguments: Sequence[str]) -> None:
+    kind, *settings = arguments or [""]
+    given = parse_arguments(settings)
+    if kind not in TABLES or "out" not in given:
+        raise InputError("Write: reflectgym table methods|ablations env=NAME out=DIR [model=NAME] [rows=a,b]")
+    if fixed := given.keys() & {"algo.name", "policy.name", "env.reflection", "run"}:
+        raise InputError(
+            f"Each row sets its own {min(fixed).removesuffix('.name')}. Choose rows with rows=a,b."
+        )
+    out = Path(given.pop("out")).expanduser()
+    rows = _rows(kind, given)
+    whole = load_config({**given, "algo.name": "autoact"})
+    given |= {key: str(reduce(getattr, key.split("."), whole)) for key in _BUDGET}
+    results = {}
+    for row in rows:
+        note(f"Row {row}")
+        _make_row(kind, row, given, out)
+        results[row] = RunFolder.open(out / row).results()
+    table = method_table(results)
+    write_atomically(out / f"{kind}.md", table)
+    print(f"\n{table}\nTable: {out / f'{kind}.md'}")
+
+
+def _rows(kind: str, given: dict[str, str]) -> list[str]:
+    chosen = [row.strip() for row in given.pop("rows", "").strip("[]").split(",") if row.strip()]
+    for row in chosen:
+        check_choice("rows", row, TABLES[kind])
+    rows = [row for row in TABLES[kind] if row in chosen or not chosen or (kind, row) == ("ablations", WHOLE)]
+    if "fireact" in rows and "algo.teacher" not in given:
+        if chosen:
+            raise InputError("The row fireact needs a stronger model. Set algo.teacher=.")
+        warn("FireAct is left out, because it needs a stronger model. Set algo.teacher= to have it.")
+        rows.remove("fireact")
+    return rows
+
+
+def _make_row(kind: str, row: str, given: Mapping[str, str], out: Path) -> None:
+    place = {"out": str(out / row), "resume": "true"}
+    # Among the methods the teacher is FireAct's alone: AutoAct's point is to need none.
+    teacher_side = ("algo.teacher", *(() if given.get("algo.meta_agent") == "endpoint" else ("endpoint.",)))
+    own = _without(given, teacher_side) if kind == "methods" else dict(given)
+    if row in BASELINES:
+        unread = (*_TRAINING, "endpoint.", *(() if row == "reflexion" else ("policy.trials",)))
+        evaluate.run(_words({**_without(given, unread), "policy": row, **place}))
+    elif row == NO_REFLECT:
+        logging = {key: value for key, value in given.items() if key.startswith("wandb.")}
+        evaluate.run(_words({"run": str(out / WHOLE), "env.reflection": "off", **logging, **place}))
+    elif row == "fireact":
+        shared = {f"algo.{name}" for name in vars(FireActSettings(teacher="any"))} - {"algo.stages_from"}
+        kept = {k: v for k, v in given.items() if k in shared or not k.startswith(("algo.", "train.steps"))}
+        train.run(
+            _words({**_without(kept, ("policy.examples", "policy.trials")), "algo": "fireact", **place})
+        )
+    else:
+        changes = {**ABLATIONS[row], "algo.stages_from": str(out / WHOLE)} if row in ABLATIONS else {}
+        train.run(_words({**_without(own, ("policy.trials",)), "algo": "autoact", **changes, **place}))
+
+
+def _without(given: Mapping[str, str], starts: tuple[str, ...]) -> dict[str, str]:
+    return {key: value for key, value in given.items() if not key.startswith(starts)}
+
+
+def _words(settings: Mapping[str, str]) -> list[str]:
+    return [f"{key}={value}" for key, value in settings.items()]

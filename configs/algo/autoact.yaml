@@ -1,0 +1,11 @@
+# @package _global_
+algo:
+  name: autoact
+env:
+  reflection: final
+policy:
+  name: team
+train:
+  steps: 0
+eval:
+  untrained: false

@@ -1,0 +1,6 @@
+# @package _global_
+lora:
+  rank: 8
+  alpha: 16
+  dropout: 0.05
+  targets: [q_proj, v_proj]

@@ -1,0 +1,58 @@
+"""Two runs' trajectories as blind pairs, for people to rate."""
+
+import csv
+import json
+import random
+from pathlib import Path
+
+from reflectgym.episode import Episode
+from reflectgym.errors import InputError
+from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.policies.history import REFLECT, as_text, lines_of
+
+POINTS = ("rounds", "thought", "tool", "arguments", "coherence")
+
+
+def export_pairs(runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None, seed: int) -> int:
+    """Write `pairs.csv` for the raters and `key.json` for you. Returns the number of pairs."""
+    sheet, key = out / "pairs.csv", out / "key.json"
+    if sheet.exists() or key.exists():
+        raise InputError(f"{out} already holds pairs, which may have been rated. Choose another out=.")
+    first, second = (
+        {(e.task.id, e.task.question): e for e in read_episodes(run.path / "episodes.jsonl") if not e.error}
+        for run in runs
+    )
+    generator, shared = random.Random(seed), sorted(first.keys() & second.keys())
+    if not shared:
+        raise InputError(
+            "The two runs played no task in common. Evaluate both on the same split and eval.limit."
+        )
+    tasks = generator.sample(shared, min(limit or len(shared), len(shared)))
+    # Each run stands first in half of the pairs.
+    swaps = generator.sample([index % 2 for index in range(len(tasks))], len(tasks))
+    rows, answers = [], []
+    for number, (task, swap) in enumerate(zip(tasks, swaps, strict=True), 1):
+        episodes = (first[task], second[task])
+        rows.append([number, _shown(episodes[swap]), _shown(episodes[1 - swap]), *[""] * len(POINTS)])
+        answers.append(
+            {"pair": number, "task_id": task[0], "A": str(runs[swap].path), "B": str(runs[1 - swap].path)}
+        )
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with sheet.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+            csv.writer(file).writerows(
+                [["pair", "A", "B", *(f"{point} (A, B or tie)" for point in POINTS)], *rows]
+            )
+        key.write_text(json.dumps(answers, indent=2) + "\n")
+    except OSError as error:
+        raise InputError(f"Can't write to {out}: {error.strerror}. Choose another out=.") from error
+    return len(rows)
+
+
+def _shown(episode: Episode) -> str:
+    """In one form for every method, and with no review, which would give the method away.
+
+    It starts with "Task:", so no spreadsheet takes it for a formula.
+    """
+    return as_text(line for line in lines_of(episode) if line.speaker != REFLECT)

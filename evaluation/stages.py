@@ -1,0 +1,37 @@
+"""Evaluating a policy after each stage of its training, on the same held-out tasks."""
+
+from itertools import pairwise
+from typing import Any
+
+from reflectgym.evaluation.evaluate import Evaluation, Exam
+from reflectgym.evaluation.scores import paired_gain
+from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies import Policy
+
+# Each stage's step on the `eval` axis, and its name.
+STAGES = {
+    "untrained": (0, "untrained"),
+    "warm_start": (1, "warm start"),
+    "fine_tuned": (1, "fine-tuned"),
+    "rl": (2, "RL"),
+}
+_KEPT = ("n", "metrics", "intervals", "counts", "planning_rounds", "by")
+
+
+class Examinations:
+    def __init__(self, exam: Exam, tracker: Tracker, seed: int) -> None:
+        self.exam, self.tracker, self.seed = exam, tracker, seed
+        self._done: dict[str, Evaluation] = {}
+
+    def hold(self, stage: str, policy: Policy, last: bool = False) -> None:
+        step, label = STAGES[stage]
+        self._done[stage] = done = self.exam.sit(policy, self.seed, f"Evaluating ({label})")
+        done.save(self.tracker, step, "episodes" if last else f"episodes_{stage}")
+
+    def results(self) -> dict[str, Any]:
+        """Those of the last stage, with those of every stage under `stages`."""
+        results = dict(list(self._done.values())[-1].results)
+        stages = {stage: {key: done.results[key] for key in _KEPT} for stage, done in self._done.items()}
+        for (_, before), (stage, after) in pairwise(self._done.items()):
+            stages[stage]["gain"] = paired_gain(before.episodes, after.episodes, self.exam.env.metric)
+        return {**results, "stages": stages}

@@ -1,0 +1,78 @@
+"""Several LoRA adapters on one base model."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+from peft.tuners.tuners_utils import BaseTunerLayer
+from safetensors import SafetensorError
+
+from reflectgym.errors import InputError
+from reflectgym.hub import reason
+from reflectgym.policies.rollout import DEFAULT_ADAPTER
+
+REFERENCE = "ref_"
+
+
+def adapter_names(model: Any) -> list[str]:
+    return [name for name in getattr(model, "peft_config", ()) if not name.startswith(REFERENCE)]
+
+
+def switch_adapter(model: Any, name: str) -> None:
+    """PEFT's own `set_adapter` would also freeze the others, and so drop their gradients."""
+    model = getattr(model, "module", model)
+    if name not in getattr(model, "peft_config", [DEFAULT_ADAPTER]):
+        raise InputError(
+            f"The model has no {name} adapter, only: {', '.join(adapter_names(model)) or 'none'}."
+        )
+    for layer in model.modules():
+        if isinstance(layer, BaseTunerLayer):
+            layer._active_adapter = [name]
+
+
+def load_adapters(model: Any, folder: Path, names: Iterable[str] = (DEFAULT_ADAPTER,)) -> Any:
+    for name in names:
+        path = adapter_folder(folder, name)
+        check_adapter(path)
+        try:
+            if isinstance(model, PeftModel):
+                model.load_adapter(str(path), name)
+            else:
+                model = PeftModel.from_pretrained(model, str(path), name)
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            raise InputError(
+                f"{path} is damaged, or is for another model ({reason(error)}). "
+                "model= must be the one that the run trained."
+            ) from error
+    return model.eval()
+
+
+def adapter_folder(folder: Path, name: str) -> Path:
+    """As PEFT lays them out: the default adapter in the folder, and each other in a subfolder."""
+    return folder if name == DEFAULT_ADAPTER else folder / name
+
+
+def copy_adapter(source: Path, folder: Path, name: str) -> None:
+    adapter_folder(folder, name).mkdir(parents=True, exist_ok=True)
+    for file in source.glob("adapter_*"):
+        shutil.copy(file, adapter_folder(folder, name))
+
+
+def check_adapter(path: Path) -> None:
+    if not (path / "adapter_model.safetensors").is_file():
+        raise InputError(f"{path} holds no adapter. Did the run finish, or reach that checkpoint?")
+
+
+def add_references(model: Any) -> None:
+    """A frozen copy of each adapter as it is now, for a KL term."""
+    for name in adapter_names(model):
+        weights = get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
+        model.add_adapter(REFERENCE + name, model.peft_config[name])
+        set_peft_model_state_dict(model, weights, REFERENCE + name)
+
+
+def unfreeze_adapters(model: Any) -> None:
+    model.requires_grad_(False)
+    model.set_requires_grad(adapter_names(model))

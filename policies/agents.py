@@ -1,0 +1,74 @@
+"""A policy made of an agent, which says what to ask at each point of an episode, and a chat model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from reflectgym.envs import ToolEnv
+from reflectgym.episode import Stop, Task
+from reflectgym.errors import InputError
+from reflectgym.policies.brief import Brief, Example, built_in_brief
+from reflectgym.policies.dialogue import ChatModel, Dialogue, OutOfTokens
+from reflectgym.policies.rollout import Rollout, recording_errors
+
+Agent = Callable[[ToolEnv, Sequence[Example]], Dialogue]
+
+
+@dataclass
+class AgentPolicy:
+    name: str
+    agent: Agent
+    model: ChatModel
+    examples: int = 0  # the most worked examples to show
+    brief: Brief | None = None  # None: the environment's own, if it has one
+    supports: Mapping[str, Sequence[str]] = field(
+        default_factory=dict
+    )  # the values it allows of env settings
+    protocol: Mapping[str, Any] = field(default_factory=dict)
+    adapt: Callable[[ToolEnv], ToolEnv] = lambda env: env
+    _most_shown: int = field(default=0, init=False)
+
+    def describe(self) -> dict[str, Any]:
+        """`worked_examples` is what was really shown, which the brief and the tools may have limited."""
+        shown = {"worked_examples": self._most_shown, "brief": self.brief and self.brief.fingerprint}
+        return {**self.model.describe(), "policy": self.name, **shown, **self.protocol}
+
+    def check(self, env: ToolEnv) -> None:
+        for setting, allowed in self.supports.items():
+            if getattr(env.settings, setting) not in allowed:
+                raise InputError(f"policy={self.name} needs env.{setting}={' or '.join(allowed)}.")
+
+    def play(
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, on_done: Callable[[], object] = lambda: None
+    ) -> list[Rollout]:
+        self.check(env)
+        env = self.adapt(env)
+        episodes = {}
+
+        def dialogue(index: int) -> Dialogue:
+            game = env.begin(tasks[index])
+            with recording_errors(game):
+                try:
+                    yield from _marking_steps(game, self.agent(game, self._examples(game)))
+                except OutOfTokens:
+                    game.end(Stop.TOKEN_BUDGET)
+                if not game.episode.stop:
+                    game.end(Stop.STEP_LIMIT)  # the method has made all the moves that it allows itself
+            episodes[index] = game.episode
+
+        written = self.model.converse([dialogue(index) for index in range(len(tasks))], seed, on_done)
+        return [Rollout(episodes[index], segments) for index, segments in enumerate(written)]
+
+    def _examples(self, game: ToolEnv) -> list[Example]:
+        brief = self.brief or built_in_brief(game.name)
+        shown = brief.worked(game)[: self.examples] if brief else []
+        self._most_shown = max(self._most_shown, len(shown))
+        return shown
+
+
+def _marking_steps(game: ToolEnv, dialogue: Dialogue) -> Dialogue:
+    with suppress(StopIteration):
+        ask = next(dialogue)
+        while True:
+            ask = dialogue.send((yield replace(ask, step=len(game.episode.steps))))

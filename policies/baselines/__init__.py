@@ -1,0 +1,34 @@
+"""The prompted baselines of the AutoAct paper. Each is an agent over any chat model."""
+
+from functools import partial
+
+from reflectgym.policies.agents import Agent, AgentPolicy
+from reflectgym.policies.baselines.bolaa import bolaa
+from reflectgym.policies.baselines.chameleon import chameleon
+from reflectgym.policies.baselines.cot import cot
+from reflectgym.policies.baselines.react import react
+from reflectgym.policies.baselines.reflexion import reflexion
+from reflectgym.policies.baselines.rewoo import rewoo
+from reflectgym.policies.brief import Brief
+from reflectgym.policies.dialogue import ChatModel
+from reflectgym.policies.settings import PolicySettings
+
+
+def baseline(settings: PolicySettings, model: ChatModel, brief: Brief | None = None) -> AgentPolicy:
+    agents: dict[str, Agent] = {
+        "cot": cot,
+        "react": react,
+        "reflexion": partial(reflexion, trials=settings.trials),
+        "rewoo": rewoo,
+        "chameleon": chameleon,
+        "bolaa": bolaa,
+    }
+    return AgentPolicy(
+        settings.name,
+        agents[settings.name],
+        model,
+        settings.examples,
+        brief,
+        supports={"reflection": ("off",), "context": ("compact",)},
+        protocol={"saw_labels": True, "trials": settings.trials} if settings.name == "reflexion" else {},
+    )

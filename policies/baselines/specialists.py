@@ -1,0 +1,49 @@
+"""A model prompted for one kind of action alone: BOLAA's specialists, Chameleon's modules, the solvers."""
+
+from collections.abc import Iterator, Sequence
+
+from reflectgym.envs import ToolEnv
+from reflectgym.envs.context import describe_tool
+from reflectgym.episode import ToolSpec
+from reflectgym.policies.brief import Example
+from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
+from reflectgym.policies.history import PLAN, TOOL, Line, as_text, lines_of, plan_line, write_move
+
+
+def specialist_move(
+    game: ToolEnv, action: str, examples: Sequence[Example], thoughts: bool = False
+) -> Dialogue:
+    spec = specs_of(game).get(action)
+    if spec is None:
+        instruction = f"Answer the task from the results. Write Answer: and the answer. {game.answer_form}"
+    else:
+        instruction = (
+            "Write Arguments: and a JSON object, for the call of this tool that helps the task most.\n"
+        )
+        instruction += describe_tool(spec, "compact")
+    shots = [
+        (before, line.text) for before, line in decisions(game, examples, thoughts) if line.action == action
+    ]
+    reply = yield Ask(few_shot(instruction, shots, [record(lines_of(game.episode), thoughts)]))
+    game.step(write_move("", spec, reply))
+
+
+def decisions(
+    game: ToolEnv, examples: Sequence[Example], thoughts: bool = False
+) -> Iterator[tuple[str, Line]]:
+    """Each action of the worked examples, with the record of all that came before it was chosen."""
+    for example in examples:
+        lines = lines_of(example.episode(game))
+        for index, line in enumerate(lines):
+            if line.speaker == TOOL:
+                yield record(lines[: index - 1], thoughts), line
+
+
+def record(lines: Sequence[Line], thoughts: bool = False) -> str:
+    return as_text(
+        plan_line("", line.action) if line.speaker == PLAN and not thoughts else line for line in lines
+    )
+
+
+def specs_of(game: ToolEnv) -> dict[str, ToolSpec]:
+    return {name: tool.spec for name, tool in game.toolbox.candidates.items()}

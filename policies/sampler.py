@@ -1,0 +1,152 @@
+"""Sampling for many programs at once. They join and leave one running batch."""
+
+import random
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reflectgym.cache import stable_number
+from reflectgym.errors import ReflectGymError
+from reflectgym.policies.adapters import switch_adapter
+from reflectgym.policies.attention import is_packed
+from reflectgym.policies.decoding import PackedDecoder, PlainDecoder
+from reflectgym.policies.drafts import Drafter
+from reflectgym.policies.merged import merged_linears
+from reflectgym.policies.rollout import Segment
+from reflectgym.policies.settings import PolicySettings
+
+# It yields a segment with its context, and is resumed once that has been sampled.
+Program = Generator[Segment, None, None]
+
+# Waiting for quick tools keeps the batches, and so the arithmetic, the same in every run.
+# A slower tool's episode steps aside until it is done.
+TOOL_WAIT_SECONDS = 2.0
+
+
+@dataclass
+class _Turn:
+    segment: Segment
+    ids: list[int]
+    generator: random.Random  # the program's own, so that its samples don't depend on the rest of the batch
+
+
+class Sampler:
+    def __init__(self, model: Any, settings: PolicySettings, end_of_turn: int, max_tokens: int) -> None:
+        self.model, self.settings = model, settings
+        self.end_of_turn, self.max_tokens = end_of_turn, max_tokens
+
+    def run(self, programs: Sequence[Program], seed: int, on_done: Callable[[], object]) -> None:
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with (
+                torch.no_grad(),
+                merged_linears(self.model),
+                ThreadPoolExecutor(self.settings.batch_size) as workers,
+            ):
+                self._run(programs, seed, on_done, workers)
+        finally:
+            self.model.train(was_training)
+
+    def _run(
+        self,
+        programs: Sequence[Program],
+        seed: int,
+        on_done: Callable[[], object],
+        workers: ThreadPoolExecutor,
+    ) -> None:
+        size, packed = min(self.settings.batch_size, len(programs)), is_packed(self.model)
+        # Keys and values depend on the adapter, so each has a cache of its own.
+        decoders: dict[str, PackedDecoder | PlainDecoder] = defaultdict(
+            lambda: PackedDecoder(self.model, size) if packed else PlainDecoder(self.model)
+        )
+        drafter = Drafter(self.settings.draft_tokens if packed else 0, self.end_of_turn)
+        waiting, adapter = deque(range(len(programs))), ""
+        writing: dict[int, _Turn] = {}
+        stepping: dict[Future[Segment | None], tuple[int, random.Random]] = {}
+
+        def resume(index: int, generator: random.Random, segment: Segment | None) -> None:
+            if segment is None:
+                on_done()
+            else:
+                writing[index] = _Turn(segment, list(segment.context), generator)
+                decoders[segment.adapter].begin_turn(index)
+
+        while waiting or writing or stepping:
+            while waiting and len(writing) + len(stepping) < size:
+                index = waiting.popleft()
+                resume(index, random.Random(stable_number(seed, index)), next(programs[index], None))
+            if writing:
+                wanted = Counter(turn.segment.adapter for turn in writing.values())
+                if adapter not in wanted:
+                    adapter = wanted.most_common(1)[0][0]
+                    switch_adapter(self.model, adapter)
+                acted = {
+                    workers.submit(_advance, programs[index]): (index, writing.pop(index).generator)
+                    for index in self._write(writing, adapter, decoders[adapter], drafter)
+                }
+                wait(acted, TOOL_WAIT_SECONDS)
+                stepping.update(acted)
+            else:
+                wait(stepping, return_when=FIRST_COMPLETED)
+            for future in [future for future in stepping if future.done()]:
+                resume(*stepping.pop(future), future.result())
+
+    def _write(
+        self, writing: dict[int, _Turn], adapter: str, decoder: PackedDecoder | PlainDecoder, drafter: Drafter
+    ) -> list[int]:
+        """One pass gives the adapter's turns a token, and more while a draft holds. Returns those done."""
+        turns = {index: turn for index, turn in writing.items() if turn.segment.adapter == adapter}
+        drafts = {index: drafter.draft(turn.ids, self._room(turn) - 1) for index, turn in turns.items()}
+        sequences = {index: turn.ids for index, turn in turns.items()}
+        logits = decoder.next_logits(sequences, drafts, resting=writing.keys() - turns.keys())
+        starts = accumulate((1 + len(draft) for draft in drafts.values()), initial=0)
+        rows, complete = dict(zip(turns, starts, strict=False)), []
+        while rows:
+            samples = self._sample(logits[list(rows.values())], [turns[index].generator for index in rows])
+            going_on = {}
+            for (index, row), (token, logprob) in zip(rows.items(), samples, strict=True):
+                turn = turns[index]
+                turn.ids.append(token)
+                turn.segment.sampled.append(token)
+                turn.segment.logprobs.append(logprob)
+                drafter.record(turn.ids)
+                if token == self.end_of_turn or not self._room(turn):
+                    turn.segment.cut = token != self.end_of_turn
+                    complete.append(index)
+                elif drafts[index] and drafts[index].pop(0) == token:
+                    going_on[index] = row + 1
+            rows = going_on
+        return complete
+
+    def _room(self, turn: _Turn) -> int:
+        """How many more tokens the turn may have."""
+        written = len(turn.segment.sampled)
+        return min(self.settings.max_action_tokens - written, self.max_tokens - len(turn.ids))
+
+    def _sample(self, logits: Tensor, generators: list[random.Random]) -> Iterator[tuple[int, float]]:
+        """A token for each row, with its log-probability."""
+        temperature = self.settings.temperature
+        logprobs = (logits.float() / (temperature or 1)).log_softmax(-1)
+        if temperature:
+            cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
+            draws = cumulative.new_tensor([[generator.random()] for generator in generators])
+            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:]).clamp(max=logits.shape[1] - 1)
+        else:
+            tokens = logprobs.argmax(-1, keepdim=True)
+        chosen = logprobs.gather(1, tokens)[:, 0]
+        if chosen.isnan().any():
+            raise ReflectGymError(
+                "The model's output is not finite. If it is training, lower the learning rate."
+            )
+        return zip(tokens[:, 0].tolist(), chosen.tolist(), strict=True)
+
+
+def _advance(program: Program) -> Segment | None:
+    return next(program, None)

@@ -1,0 +1,81 @@
+"""Stand-ins for a chat model: one in this process, and one behind a server on loopback."""
+
+import json
+import threading
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from reflectgym.policies import Segment
+
+
+class ScriptedModel:
+    """Gives its replies in order, and keeps what it was asked."""
+
+    def __init__(self, *replies):
+        self.replies, self.asks = list(replies), []
+
+    def converse(self, dialogues, seed, on_done):
+        written = []
+        for dialogue in dialogues:
+            written.append([])
+            with suppress(StopIteration):
+                ask = next(dialogue)
+                while True:
+                    self.asks.append(ask)
+                    written[-1].append(Segment([], step=ask.step, adapter=ask.adapter))
+                    reply = self.replies.pop(0)
+                    ask = dialogue.throw(reply) if isinstance(reply, Exception) else dialogue.send(reply)
+        return written
+
+    def at_temperature(self, temperature):
+        return self
+
+    def describe(self):
+        return {}
+
+    @property
+    def prompts(self):
+        return ["\n".join(ask.turns) for ask in self.asks]
+
+
+@contextmanager
+def chat_server(respond):
+    """Yields (url, requests). `respond(request)` gives a text, a message, or (status, body)."""
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.answer(404, {})
+
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            requests.append(request := {**request, "authorization": self.headers["Authorization"]})
+            reply = respond(request)
+            if not isinstance(reply, tuple):
+                message = {"content": reply} if isinstance(reply, str) else reply
+                reply = (
+                    200,
+                    {"choices": [{"message": {"role": "assistant", **message}, "finish_reason": "stop"}]},
+                )
+            self.answer(*reply)
+
+        def answer(self, status, body):
+            with suppress(ConnectionError):
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.send_header("retry-after-ms", "1")
+                self.end_headers()
+                self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/v1", requests
+        finally:
+            server.shutdown()

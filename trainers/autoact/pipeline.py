@@ -1,0 +1,117 @@
+"""What AutoAct's and FireAct's runs share: attempt tasks, keep the correct trajectories, and fine-tune."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from reflectgym.cache import stable_number
+from reflectgym.envs import ToolEnv
+from reflectgym.episode import Episode, Task
+from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.evaluate import Exam
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.stages import Examinations
+from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies import Policy
+from reflectgym.policies.agents import AgentPolicy
+from reflectgym.policies.baselines.react import react
+from reflectgym.policies.brief import Brief
+from reflectgym.policies.dialogue import ChatModel
+from reflectgym.policies.local import LocalPolicy
+from reflectgym.policies.settings import LoraSettings
+from reflectgym.trainers.autoact.differentiation import Course, FineTuning
+from reflectgym.trainers.autoact.stages import Stages
+from reflectgym.trainers.autoact.synthesis import keep, read_trajectories, synthesise
+from reflectgym.trainers.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class Helper:
+    """A model that makes data. It is loaded only for a stage that has yet to be done."""
+
+    identity: Mapping[str, Any]
+    load: Callable[[], ChatModel]
+
+
+@dataclass
+class Pipeline:
+    """Making one checks the input. Nothing is written until `train`."""
+
+    base: LocalPolicy
+    base_name: str
+    teacher: Helper
+    env: ToolEnv
+    exam: Exam
+    brief: Brief | None
+    settings: Any
+    lora: LoraSettings
+    rl: TrainSettings
+    seed: int
+
+    def __post_init__(self) -> None:
+        donor = self.settings.stages_from
+        self._donor = RunFolder.open(Path(donor).expanduser()) if donor else None
+
+    def _begin(self, tracker: Tracker) -> None:
+        self.tracker, self.stages = tracker, Stages(tracker, self._donor)
+        self.examinations = Examinations(self.exam, tracker, self.seed)
+
+    def _teach(self) -> AgentPolicy:
+        model = self.teacher.load().at_temperature(self.settings.temperature)
+        return AgentPolicy("react", react, model, self.settings.worked_examples, self.brief)
+
+    def _trajectories(
+        self,
+        suffix: str,
+        env: ToolEnv,
+        tasks: Sequence[Task],
+        maker: Callable[[], AbstractContextManager[Policy]],
+        maker_identity: Any,
+    ) -> list[Episode]:
+        settings, seed = self.settings, stable_number(self.seed, "synthesis", suffix)
+
+        def attempt(folder: Path) -> Mapping[str, float]:
+            with maker() as policy:
+                return synthesise(folder, policy, env, tasks, seed)
+
+        inputs = [env_identity(env, tasks), maker_identity, self.brief and self.brief.fingerprint, seed]
+        inputs += [settings.worked_examples, settings.temperature]
+        attempts = read_trajectories(self.stages.do(f"trajectories{suffix}", inputs, attempt))
+        inputs = [*map(episode_row, attempts), settings.filter, settings.trajectories]
+        return read_trajectories(
+            self.stages.do(f"kept{suffix}", inputs, lambda to: keep(to, attempts, settings))
+        )
+
+    def _adapter(self, stage: str, course: Course, may_be_empty: bool = False) -> Path:
+        settings = self.settings
+        tuning = FineTuning(self.base, self.lora, settings, self.seed, self.rl.gradient_checkpointing)
+        inputs = [self.base_name, self.base.settings.dtype, asdict(self.lora), self.seed]
+        inputs += [
+            settings.epochs,
+            settings.batch_size,
+            settings.learning_rate,
+            *map(asdict, course.sequences),
+        ]
+        return self.stages.do(stage, inputs, lambda to: tuning.train(to, course, self.tracker, may_be_empty))
+
+    def _results(self, supervision: str | None, **more: Any) -> dict[str, Any]:
+        results = self.examinations.results()
+        results["yields"] = self.stages.yields
+        shown = [made["worked_examples"] for made in self.stages.yields.values() if "worked_examples" in made]
+        results["protocol"]["training"] = {
+            "algo": self.settings.name,
+            "warm_start": supervision,
+            "teacher": self.teacher.identity["model"] if supervision else None,
+            "filtered": self.settings.filter,
+            "worked_examples": max(shown, default=0),
+            **more,
+            "seed": self.seed,
+        }
+        return results
+
+
+def env_identity(env: ToolEnv, tasks: Sequence[Task]) -> dict[str, Any]:
+    """The protocol, less where the data lies and which retriever's index happens to be built."""
+    return {key: value for key, value in env.protocol(tasks).items() if key not in ("data", "tool_retriever")}
