@@ -8,19 +8,20 @@ from reflectgym.cli.building import (
     build_env,
     build_retrieval_data,
     check_can_start,
+    portable,
     resumed_run,
     start_run,
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
-from reflectgym.cli.models import build_policy
+from reflectgym.cli.models import build_policy, example_keys
 from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.retrieval import evaluate_retrieval
 from reflectgym.evaluation.retrieval_data import HELD_OUT
 from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.policies.settings import BASELINES, SCRIPTED, TEAM
+from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
 from reflectgym.progress import note, warn
 
 _SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps")  # settings that leave it alone
@@ -52,6 +53,7 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
     saved: dict[str, Any] = {**source.config(), "out": None, "resume": False, "endpoint": {}}
     if saved["run"]:
         raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
+    trained_team = saved["algo"].get("fine_tune")
     if saved.pop("algo")["name"] == "retriever":
         retriever = {**saved["retriever"], "name": "dense", "model": str(source.path)}
         same_data = not any(key == "data" or key.startswith("env.") for key in given)
@@ -60,6 +62,12 @@ def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, An
         return {**saved, "task": "retrieval", "retriever": retriever, "eval": scope}
     if saved["policy"]["name"] == TEAM and given.get("policy.name") in ("local", *BASELINES):
         raise InputError(f"{source.path} holds a team's adapters, which only policy=team can use.")
+    if saved["policy"]["name"] == TEAM and trained_team:
+        saved["policy"]["brief"] = None
+        if unread := given.keys() & {"policy.brief", "policy.examples"}:
+            raise InputError(f"{min(unread)}= does nothing here: a trained team is shown no examples.")
+    if "endpoint.url" in given and given.get("policy.name") != ENDPOINT:
+        raise InputError("A server doesn't have the run's adapter. Leave out run=, or set policy=endpoint.")
     env = saved["env"]
     if given.get("env.name", env["name"]).lower() != env["name"].lower():
         saved["env"] = {key: env[key] for key in ("reflection", "context")}
@@ -82,7 +90,7 @@ def _episodes(
     config: Config, source: RunFolder | None, given: Mapping[str, str]
 ) -> tuple[RunFolder, dict[str, Any]]:
     env = build_env(config, config.eval.split)
-    exam = Exam(env, config.eval, source.trained_keys() if source else ())
+    exam = Exam(env, config.eval, example_keys(config, env) | (source.trained_keys() if source else set()))
     local, policy = _is_local(config), build_policy(config, env, source)
     if local:
         note(f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}.")
@@ -91,7 +99,7 @@ def _episodes(
         done.save(tracker)
     protocol = done.results["protocol"]
     if local:
-        protocol.update(model=config.model, profile=config.profile)
+        protocol.update(model=portable(config)["model"], profile=config.profile)
     if source and local and source.is_finished:
         earlier = source.results()["protocol"]
         protocol.update(run=str(source.path), checkpoint=config.eval.checkpoint, training=earlier["training"])

@@ -1,6 +1,7 @@
 """Which settings each job reads. One that it would ignore is refused, lest a wrong number be trusted."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from reflectgym.cli.config import Config
 from reflectgym.errors import InputError
@@ -56,9 +57,8 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
         unread["env",] = "data= takes the place of an environment."
     if job == "evaluating a policy":
         unread.update(_unread_by_policy(config))
-    helpers = [getattr(config.algo, name, None) for name in ("teacher", "meta_agent")]
-    if job == "training on trajectories" and ENDPOINT not in helpers:
-        unread["endpoint",] = "Add algo.teacher=endpoint or algo.meta_agent=endpoint."
+    if job == "training on trajectories":
+        unread.update(_unread_by_pipeline(config))
     if not config.run:
         unread.setdefault(("eval.checkpoint",), "Name its run with run=.")
     if config.retriever.name == "bm25":
@@ -88,4 +88,18 @@ def _unread_by_policy(config: Config) -> dict[tuple[str, ...], str]:
         unread["policy.brief", "policy.examples"] = "Only the baselines are shown examples."
     if name != "reflexion":
         unread["policy.trials",] = "It is a setting of policy=reflexion."
+    return unread
+
+
+def _unread_by_pipeline(config: Config) -> dict[tuple[str, ...], str]:
+    algo = asdict(config.algo)
+    unread: dict[tuple[str, ...], str] = {}
+    if ENDPOINT not in (algo["teacher"], algo.get("meta_agent")):
+        unread["endpoint",] = "Add algo.teacher=endpoint or algo.meta_agent=endpoint."
+    if not config.train.steps:
+        of_rl = asdict(config.train).keys() - {"steps", "gradient_checkpointing"}
+        hint = "It is RL's, and train.steps is 0. Fine-tuning is under algo., such as algo.learning_rate=."
+        unread[*(f"train.{name}" for name in of_rl), "algo.epsilon", "algo.beta"] = hint
+    if algo.get("grounded") is False:
+        unread["algo.search_tool", "algo.encoder", "algo.similarity"] = "Add algo.grounded=true."
     return unread

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from reflectgym.cli.config import Config
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.hub import must_stay_offline
 from reflectgym.policies import OraclePolicy, Policy, RandomPolicy
-from reflectgym.policies.agents import AgentPolicy
+from reflectgym.policies.agents import AgentPolicy, plain_transcript
 from reflectgym.policies.baselines import baseline
-from reflectgym.policies.baselines.react import react
 from reflectgym.policies.brief import Brief, read_brief
 from reflectgym.policies.endpoint import Endpoint
 from reflectgym.policies.settings import ENDPOINT, SCRIPTED, TEAM, TINY
@@ -28,7 +28,7 @@ def build_policy(config: Config, env: ToolEnv, run: RunFolder | None) -> Policy:
     if name in SCRIPTED:
         return OraclePolicy() if name == "oracle" else RandomPolicy()
     if name == ENDPOINT:
-        return AgentPolicy(name, react, Endpoint(config.endpoint, config.policy))
+        return AgentPolicy(name, plain_transcript, Endpoint(config.endpoint, config.policy))
     if name == "local":
         return build_local_model(config, env, run)
     if name == TEAM:
@@ -63,6 +63,12 @@ def build_brief(config: Config) -> Brief | None:
     return read_brief(Path(config.policy.brief).expanduser()) if config.policy.brief else None
 
 
+def example_keys(config: Config, env: ToolEnv) -> set[str]:
+    """The user's own examples show their answers, so they count as trained on."""
+    brief = build_brief(config)
+    return {question_key(brief.posed(env, example)) for example in brief.examples} if brief else set()
+
+
 def build_helper(config: Config, name: str | None, base: "LocalPolicy") -> "Helper":
     """A teacher or a meta-agent. That it can be reached is checked now, and not an hour into the run."""
     from reflectgym.policies.models import load_policy
@@ -71,8 +77,7 @@ def build_helper(config: Config, name: str | None, base: "LocalPolicy") -> "Help
     decoding = {key: asdict(config.policy)[key] for key in ("max_action_tokens", "max_tokens", "dtype")}
     if name == ENDPOINT:
         server = Endpoint(config.endpoint, config.policy)
-        native = config.endpoint.native_calls
-        return Helper({"model": config.endpoint.model, "native_calls": native, **decoding}, lambda: server)
+        return Helper({**server.describe(), "decoding": decoding}, lambda: server)
     if name is None or name == config.model:
         return Helper({"model": config.model, **decoding}, lambda: base)
     must_stay_offline(name)

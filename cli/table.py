@@ -10,7 +10,7 @@ from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation.method_table import method_table
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.files import write_atomically
-from reflectgym.policies.settings import BASELINES
+from reflectgym.policies.settings import BASELINES, ENDPOINT
 from reflectgym.progress import note, warn
 from reflectgym.trainers.autoact.settings import FireActSettings
 
@@ -23,6 +23,7 @@ ABLATIONS = {
 }
 TABLES = {"methods": (*BASELINES, "fireact", WHOLE), "ablations": (WHOLE, NO_REFLECT, *ABLATIONS)}
 _TRAINING = ("algo.", "lora.", "train.", "eval.untrained")
+_HELPERS = ("algo.teacher", "algo.meta_agent")
 # AutoAct's presets set these, and the baselines must have the same.
 _BUDGET = (
     "model",
@@ -47,11 +48,20 @@ def run(arguments: Sequence[str]) -> None:
     rows = _rows(kind, given)
     whole = load_config({**given, "algo.name": "autoact"})
     given |= {key: str(reduce(getattr, key.split("."), whole)) for key in _BUDGET}
+    if hasattr(whole.env, "hold_out"):
+        given["env.hold_out"] = "true"  # as in training, so that one file is split alike in every row
+    if any(key.startswith("endpoint.") for key in given) and ENDPOINT not in map(given.get, _HELPERS):
+        raise InputError("The rows share one local model. A server can be algo.teacher=endpoint.")
     results = {}
     for row in rows:
         note(f"Row {row}")
         _make_row(kind, row, given, out)
         results[row] = RunFolder.open(out / row).results()
+    if (
+        NO_REFLECT in rows
+        and results[NO_REFLECT]["protocol"]["training"] != results[WHOLE]["protocol"]["training"]
+    ):
+        raise InputError(f"{out / NO_REFLECT} is of an earlier {WHOLE} run. Delete it, and run this again.")
     table = method_table(results)
     write_atomically(out / f"{kind}.md", table)
     print(f"\n{table}\nTable: {out / f'{kind}.md'}")
@@ -73,8 +83,7 @@ def _rows(kind: str, given: dict[str, str]) -> list[str]:
 def _make_row(kind: str, row: str, given: Mapping[str, str], out: Path) -> None:
     place = {"out": str(out / row), "resume": "true"}
     # Among the methods the teacher is FireAct's alone: AutoAct's point is to need none.
-    teacher_side = ("algo.teacher", *(() if given.get("algo.meta_agent") == "endpoint" else ("endpoint.",)))
-    own = _without(given, teacher_side) if kind == "methods" else dict(given)
+    own = _without(given, ("algo.teacher",)) if kind == "methods" else dict(given)
     if row in BASELINES:
         unread = (*_TRAINING, "endpoint.", *(() if row == "reflexion" else ("policy.trials",)))
         evaluate.run(_words({**_without(given, unread), "policy": row, **place}))
@@ -83,13 +92,18 @@ def _make_row(kind: str, row: str, given: Mapping[str, str], out: Path) -> None:
         evaluate.run(_words({"run": str(out / WHOLE), "env.reflection": "off", **logging, **place}))
     elif row == "fireact":
         shared = {f"algo.{name}" for name in vars(FireActSettings(teacher="any"))} - {"algo.stages_from"}
-        kept = {k: v for k, v in given.items() if k in shared or not k.startswith(("algo.", "train.steps"))}
-        train.run(
-            _words({**_without(kept, ("policy.examples", "policy.trials")), "algo": "fireact", **place})
-        )
+        kept = {k: v for k, v in given.items() if k in shared or not k.startswith(("algo.", "train."))}
+        _train({**_without(kept, ("policy.examples",)), "algo": "fireact", **place})
     else:
         changes = {**ABLATIONS[row], "algo.stages_from": str(out / WHOLE)} if row in ABLATIONS else {}
-        train.run(_words({**_without(own, ("policy.trials",)), "algo": "autoact", **changes, **place}))
+        if "train.steps" in changes:
+            own = _without(own, ("train.", "algo.epsilon", "algo.beta"))
+        _train({**own, "algo": "autoact", **changes, **place})
+
+
+def _train(settings: Mapping[str, str]) -> None:
+    served = ENDPOINT in map(settings.get, _HELPERS)
+    train.run(_words(_without(settings, ("policy.trials", *(() if served else ("endpoint.",))))))
 
 
 def _without(given: Mapping[str, str], starts: tuple[str, ...]) -> dict[str, str]:

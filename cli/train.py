@@ -14,7 +14,7 @@ from reflectgym.cli.building import (
 )
 from reflectgym.cli.config import SYNTHESIS, Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
-from reflectgym.cli.models import build_brief, build_helper, build_local_model
+from reflectgym.cli.models import build_brief, build_helper, build_local_model, example_keys
 from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
@@ -48,7 +48,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
     brief, env = build_brief(config), build_env(config, "train")
-    exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
+    exam = Exam(env, config.eval, {question_key(task) for task in env.tasks} | example_keys(config, env))
     base = build_local_model(config, env)
 
     from reflectgym.trainers.autoact.fireact import FireActRun
@@ -74,7 +74,7 @@ def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
             base.model.save_pretrained(tracker.run.base_model)
             base.chat.tokenizer.save_pretrained(tracker.run.base_model)
         results = job.train(tracker, config.eval.untrained)
-    results["protocol"].update(model=config.model, profile=config.profile)
+    results["protocol"].update(model=portable(config)["model"], profile=config.profile)
     return tracker.run, results
 
 
@@ -102,7 +102,7 @@ def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
                 tracker.run.base_model.resolve()
             )
         results = job.train(tracker, config.eval.untrained)
-    results["protocol"].update(model=config.model, profile=config.profile)
+    results["protocol"].update(model=portable(config)["model"], profile=config.profile)
     return tracker.run, results
 
 

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from reflectgym.actions import REVIEW_VERDICTS, Action, parse_action
 from reflectgym.cache import fingerprint
-from reflectgym.envs.context import MOVE_FORM, REVIEW_FORM, REVIEW_REQUEST, Context
+from reflectgym.envs.context import MOVE_FORM, REVIEW_FORM, Context
 from reflectgym.envs.family import TaskFamily
 from reflectgym.envs.measures import measure
 from reflectgym.envs.plan import PLAN_FORM
@@ -198,7 +198,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             step.grade = {name: float(value) for name, value in self.grade(action.answer or "").items()}
             if self.settings.reflection in ("final", "both") and not reviewed:
                 self.due = Due.REVIEW
-                step.observation = REVIEW_REQUEST
+                step.observation = f"Review your answer: {REVIEW_FORM}"
                 return None
             step.observation = "Done."
             return Stop.ANSWERED

@@ -12,7 +12,6 @@ from reflectgym.tools.summary import summarise_text
 
 REFLECTION_FORM = f'<reflect verdict="{"|".join(VERDICTS)}" next="{"|".join(NEXT_MOVES)}">why</reflect>'
 REVIEW_FORM = '<reflect verdict="right|wrong">why</reflect>'
-REVIEW_REQUEST = f"Review your answer: {REVIEW_FORM}"
 MOVE_FORM = f"{CALL_FORM} or <answer>ANSWER</answer>"
 _PLAIN_KEYWORDS = {"type", "description", "title", "default", "enum"}
 

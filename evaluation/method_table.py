@@ -39,7 +39,6 @@ def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     lines.append(["---"] * len(lines[0]))
     for name, results in rows.items():
         marks = "*" * bool(results["protocol"].get("saw_labels"))
-        marks += f" ({results['errors']} failed episodes left out)" * bool(results["errors"])
         cells = [score_cell(results["by"].get(tag, {}).get(level), metric) for level in levels]
         cells += [score_cell(results, key) for key in (metric, *best)]
         lines.append([name + marks, *cells, f"{results['planning_rounds']['mean']:.1f}"])
@@ -49,11 +48,33 @@ def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
         "at the first attempt. Brackets are 95% bootstrap intervals over tasks."
     ]
     if any(results["protocol"].get("saw_labels") for results in rows.values()):
-        notes.append("\\* It saw labels: the gold answer tells it when to try again.")
+        notes.append(
+            "\\* It saw labels: the gold answer tells it when to try again. Rounds are of its last trial."
+        )
     if best:
         notes.append("† The gold answer picks the best attempt.")
     table = "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+    notes.append("\n".join(f"- {name}: {', '.join(_remarks(results))}." for name, results in rows.items()))
     return "\n\n".join([table, *notes]) + "\n"
+
+
+def _remarks(results: Mapping[str, Any]) -> list[str]:
+    """What a row had that others may not, and what may have lowered its score."""
+    protocol = results["protocol"]
+    training, remarks = protocol.get("training") or {}, [f"{protocol['worked_examples']} worked examples"]
+    if count := training.get("trajectories"):
+        remarks.append(f"trained on {count} trajectories by {training['teacher']}")
+        questions = "grounded questions" if training.get("grounded") else "questions"
+        remarks.append(
+            f"on {questions} by {training['meta_agent']}" if "meta_agent" in training else "on train tasks"
+        )
+    counts = {
+        "episodes of RL": training.get("rl_episodes"),
+        "episodes with no answer": results["n"] - results["stops"].get("answered", 0),
+        "cut replies": results["cut_actions"],
+        "failed episodes left out": results["errors"],
+    }
+    return remarks + [f"{count} {what}" for what, count in counts.items() if count]
 
 
 def score_cell(summary: Mapping[str, Any] | None, name: str) -> str:

@@ -9,7 +9,7 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.policies.brief import Brief, Example, built_in_brief
-from reflectgym.policies.dialogue import ChatModel, Dialogue, OutOfTokens
+from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, OutOfTokens
 from reflectgym.policies.rollout import Rollout, recording_errors
 
 Agent = Callable[[ToolEnv, Sequence[Example]], Dialogue]
@@ -65,6 +65,14 @@ class AgentPolicy:
         shown = brief.worked(game)[: self.examples] if brief else []
         self._most_shown = max(self._most_shown, len(shown))
         return shown
+
+
+def plain_transcript(game: ToolEnv, _: Sequence[Example]) -> Dialogue:
+    """The agent of `policy=endpoint`: the model reads what `policy=local` reads."""
+    turns = [game.episode.prompt]
+    while not game.episode.stop:
+        action = yield Ask(tuple(turns), tools=tuple(tool.spec for tool in game.toolbox.candidates.values()))
+        turns += [action, game.step(action)[0]]
 
 
 def _marking_steps(game: ToolEnv, dialogue: Dialogue) -> Dialogue:

@@ -10,7 +10,6 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from reflectgym.actions import Call, Reflection, parse_action, write_action
 from reflectgym.cache import fingerprint
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.context import REVIEW_REQUEST
 from reflectgym.episode import CallResult, Due, Episode, Status, Step, Task
 from reflectgym.errors import InputError
 from reflectgym.tools.documents.yaml_files import read_yaml_values
@@ -43,14 +42,14 @@ class Example:
     def episode(self, game: ToolEnv) -> Episode:
         """As if it had been played in this environment."""
         steps = []
-        for number, step in enumerate(self.steps, 1):
+        for step in self.steps:
             call = Call(step.tool, step.arguments)
-            observation = f"Result: {step.result}\nSteps left: {max(1, game.settings.max_steps - number)}"
+            observation = f"Result: {step.result}"
             action = parse_action(write_action(thought=step.thought, calls=[call]))
             results = (CallResult(call, Status.OK, step.result),)
             steps.append(Step(action, results=results, observation=observation))
         action = parse_action(write_action(thought=self.reasoning, answer=self.answer))
-        steps.append(Step(action, grade={"success": 1}, observation=REVIEW_REQUEST))
+        steps.append(Step(action, grade={"success": 1}))
         if game.settings.reflection == "final":
             review = write_action(reflection=Reflection("right", text=self.review))
             steps.append(Step(parse_action(review), Due.REVIEW))

@@ -4,16 +4,21 @@ import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import dropwhile, groupby
 from typing import Any
 
 from reflectgym.actions import REVIEW_VERDICTS, Call, Reflection, parse_action, write_action
 from reflectgym.envs.context import describe_tool
-from reflectgym.episode import Due, Episode, Status, ToolSpec
+from reflectgym.episode import Due, Episode, Status, Step, ToolSpec
 from reflectgym.errors import InputError
+from reflectgym.policies.dialogue import few_shot
 
 PLAN, TOOL, REFLECT, WORLD = "plan", "tool", "reflect", "world"
 ANSWER = "answer"  # the action that gives it
+REVIEW_INSTRUCTION = (
+    "You check the answer against the results. "
+    "Write Review: and one sentence, then Verdict: and right or wrong."
+)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ def lines_of(episode: Episode) -> list[Line]:
                 true = bool((episode.steps[index - 1].grade or {})["success"]) == (review.verdict == "right")
                 lines.append(Line(REFLECT, f"Review: {review.text}\nVerdict: {review.verdict}", sound=true))
         elif action.answer is not None:
-            # An answer that was later replaced is history, and nothing to imitate.
+            # A wrong answer that was later replaced is history, and nothing to imitate.
             stands = step is episode.answered[-1] or bool((step.grade or {})["success"])
             lines += [
                 plan_line(thought, ANSWER, stands),
@@ -46,8 +51,8 @@ def lines_of(episode: Episode) -> list[Line]:
                 arguments = f"Arguments: {json.dumps(call.arguments, ensure_ascii=False)}"
                 lines += [plan_line(thought, call.name, ran), Line(TOOL, arguments, call.name, ran)]
                 thought = ""
-        if step.grade is None and step.observation not in ("", "Done."):
-            lines.append(Line(WORLD, re.sub(r"\nSteps left: \d+$", "", step.observation)))
+        if step.grade is None and step.due != Due.REVIEW and step.observation != "Done.":
+            lines.append(Line(WORLD, _observed(step)))
     return lines
 
 
@@ -60,9 +65,17 @@ def as_text(lines: Iterable[Line]) -> str:
     return "\n".join(line.text for line in lines)
 
 
-def as_turns(lines: Sequence[Line], speaker: str) -> list[str]:
-    """The speaker's lines are the assistant's turns, and all between them the user's."""
-    return [as_text(run) for _, run in groupby(lines, lambda line: line.speaker == speaker)]
+def prompt(
+    instruction: str, shown: Sequence[Sequence[Line]], lines: Sequence[Line], *speakers: str
+) -> tuple[str, ...]:
+    """The speakers' lines are the assistant's turns, and all between them the user's."""
+
+    def turns(of: Sequence[Line]) -> list[str]:
+        return [as_text(run) for _, run in groupby(of, lambda line: line.speaker in speakers)]
+
+    # An example ends with the assistant's last turn.
+    shots = [whole[: len(whole) // 2 * 2] for whole in map(turns, shown)]
+    return few_shot(instruction, shots, turns(lines))
 
 
 def list_actions(tools: Iterable[ToolSpec]) -> str:
@@ -85,12 +98,21 @@ def named_actions(reply: str, names: Collection[str]) -> list[str]:
     ]
 
 
-def read_plan(reply: str, names: Collection[str]) -> tuple[str, str]:
-    """(thought, action). The action is as it was written if it is unknown, and empty if there is none."""
+def read_plan(reply: str, names: Collection[str]) -> tuple[str, str, str]:
+    """(thought, action, what follows). An unknown action is as it was written, and a missing one is empty."""
     match = re.search(r"(?i)\baction:\W*(\w+(?:[.-]\w+)*)", reply)
     thought = re.sub(r"(?i)^\s*thought:", "", reply[: match.start()] if match else reply)
-    action = [*named_actions(match[1], names), match[1]][0] if match else ""
-    return parse_action(write_action(thought=thought)).thought, action
+    thought = parse_action(write_action(thought=thought)).thought
+    if match is None:
+        return thought, "", ""
+    return thought, [*named_actions(match[1], names), match[1]][0], reply[match.end() :]
+
+
+def chosen_actions(reply: str, names: Collection[str]) -> list[str]:
+    """Like `named_actions`, but "answer" in prose before the first tool is only a word."""
+    named = named_actions(reply, [*names, ANSWER])
+    in_prose = not re.match(rf"(?i)\W*(action:\W*)?{ANSWER}\b", reply) and set(named) != {ANSWER}
+    return list(dropwhile(lambda name: in_prose and name == ANSWER, named))
 
 
 def read_answer(reply: str) -> str:
@@ -129,6 +151,15 @@ def write_review(reply: str) -> str:
         return write_action(thought=reply)
     why = re.sub(r"(?i)^\s*review:", "", reply[: match.start()]).strip()
     return write_action(reflection=Reflection(match[1].lower(), text=why))
+
+
+def _observed(step: Step) -> str:
+    """The environment words a break of its grammar in tags, which these lines don't use."""
+    if not step.results:
+        return f"Error: Name one of the actions. An {ANSWER} can't be empty."
+    if all(result.call.problem for result in step.results):
+        return "Error: The arguments must be one JSON object."
+    return re.sub(r"\nSteps left: \d+$", "", step.observation)
 
 
 def _is_text(schema: Any) -> bool:

@@ -16,7 +16,7 @@ from reflectgym.files import read_text, write_atomically
 from reflectgym.policies import history
 from reflectgym.policies.agents import AgentPolicy
 from reflectgym.policies.brief import Brief, Example
-from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, few_shot
+from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue
 from reflectgym.policies.history import ANSWER, PLAN, REFLECT, TOOL, WORLD, Line
 from reflectgym.policies.rollout import DEFAULT_ADAPTER
 from reflectgym.tools.sources import load_tools
@@ -33,8 +33,7 @@ def role_instructions(brief: Brief, tools: Sequence[ToolSpec], answer_form: str)
         + actions,
         TOOL: "You fill in the last action. For a tool, write Arguments: and a JSON object. "
         f"For {ANSWER}, write Answer: and the answer. {answer_form}\n{actions}",
-        REFLECT: "You check the answer against the results. "
-        "Write Review: and one sentence, then Verdict: and right or wrong.",
+        REFLECT: history.REVIEW_INSTRUCTION,
     }
 
 
@@ -97,7 +96,7 @@ class Team:
             if game.due == Due.REVIEW:
                 game.step(history.write_review((yield self._ask(REFLECT, lines, shown))))
                 continue
-            thought, action = history.read_plan((yield self._ask(PLAN, lines, shown)), [*specs, ANSWER])
+            thought, action, _ = history.read_plan((yield self._ask(PLAN, lines, shown)), [*specs, ANSWER])
             if action in (*specs, ANSWER):
                 reply = yield self._ask(TOOL, [*lines, history.plan_line(thought, action)], shown)
                 game.step(history.write_move(thought, specs.get(action), reply))
@@ -113,8 +112,5 @@ class Team:
                 yield self._ask(line.speaker, lines[:index], ()), line
 
     def _ask(self, role: str, lines: Sequence[Line], shown: Sequence[Sequence[Line]]) -> Ask:
-        shots = [history.as_turns(example, role) for example in shown]
-        # An example ends with the role's own last turn.
-        shots = [turns[: len(turns) // 2 * 2] for turns in shots]
-        turns = few_shot(self.instructions[role], shots, history.as_turns(lines, role))
+        turns = history.prompt(self.instructions[role], shown, lines, role)
         return Ask(turns, self.adapter(role, lines[-1].action))

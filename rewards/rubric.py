@@ -41,9 +41,9 @@ def default_rewards() -> dict[str, RewardSettings]:
 
 class Rubric:
     def __init__(self, settings: Mapping[str, RewardSettings] | None = None) -> None:
-        self._settings = {**default_rewards(), **(settings or {})}
-        self._functions = {name: _function(name, module) for name, module in self._settings.items()}
-        self.weights = {name: _weight(name, module) for name, module in self._settings.items()}
+        self.settings = {**default_rewards(), **(settings or {})}
+        self._functions = {name: _function(name, module) for name, module in self.settings.items()}
+        self.weights = {name: _weight(name, module) for name, module in self.settings.items()}
         process = sum(weight for name, weight in self.weights.items() if name != "answer")
         if process >= FLOOR * self.weights["answer"]:
             warn(
@@ -64,7 +64,7 @@ class Rubric:
                 continue
             if not isinstance(score, Real) or not 0 <= score <= 1:
                 raise RewardError(f"{where} returned {score!r}. Return a number from 0 to 1, or None.")
-            scores[name] = float(math.isclose(score, 1) if self._settings[name].binary else score)
+            scores[name] = float(math.isclose(score, 1) if self.settings[name].binary else score)
         return scores
 
     def change(self, before: Mapping[str, float], after: Mapping[str, float]) -> dict[str, float]:

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from reflectgym.actions import write_action
 from reflectgym.envs import ToolEnv
-from reflectgym.policies.baselines.specialists import decisions, record, specialist_move, specs_of
+from reflectgym.policies.baselines.specialists import decisions, record, specialist_action, specs_of
 from reflectgym.policies.brief import Example
 from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
-from reflectgym.policies.history import ANSWER, lines_of, list_actions, named_actions
+from reflectgym.policies.history import ANSWER, chosen_actions, lines_of, list_actions
 
 INSTRUCTION = f"Name the next action, and write nothing else. Choose {ANSWER} once the results hold it."
 QUESTION = "\nNext action?"
@@ -19,7 +19,7 @@ def bolaa(game: ToolEnv, examples: Sequence[Example]) -> Dialogue:
         specs = specs_of(game)
         instruction = f"{INSTRUCTION}\n{list_actions(specs.values())}"
         reply = yield Ask(few_shot(instruction, shots, [record(lines_of(game.episode)) + QUESTION]))
-        if chosen := named_actions(reply, [*specs, ANSWER]):
-            yield from specialist_move(game, chosen[0], examples)
+        if chosen := chosen_actions(reply, specs):
+            game.step((yield from specialist_action(game, chosen[0], examples)))
         else:
             game.step(write_action(thought=reply))

@@ -8,7 +8,7 @@ from typing import Any
 from reflectgym.actions import Call, write_action
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.context import describe_tool
-from reflectgym.policies.baselines.specialists import specialist_move, specs_of
+from reflectgym.policies.baselines.specialists import specialist_action, specs_of, step_unless_repeated
 from reflectgym.policies.brief import Example
 from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
 from reflectgym.policies.history import ANSWER, read_call
@@ -31,12 +31,14 @@ def rewoo(game: ToolEnv, examples: Sequence[Example]) -> Dialogue:
     # The last step is kept for the answer.
     for why, variable, name, arguments in _PLANNED.findall(plan)[: game.steps_left - 1]:
         call = read_call(arguments, specs[name]) if name in specs else Call(name)
-        game.step(write_action(thought=why.strip(), calls=[Call(name, _filled(call.arguments, results))]))
+        step_unless_repeated(
+            game, write_action(thought=why.strip(), calls=[Call(name, _filled(call.arguments, results))])
+        )
         if game.episode.stop:
             return
         for result in game.episode.steps[-1].results:
             results[variable] = summarise_text(result.text, question, game.settings.result_chars)
-    yield from specialist_move(game, ANSWER, examples, thoughts=True)
+    game.step((yield from specialist_action(game, ANSWER, examples, thoughts=True)))
 
 
 def _plan(example: Example) -> str:

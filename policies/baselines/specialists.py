@@ -1,18 +1,19 @@
 """A model prompted for one kind of action alone: BOLAA's specialists, Chameleon's modules, the solvers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
+from reflectgym.actions import parse_action
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.context import describe_tool
 from reflectgym.episode import ToolSpec
 from reflectgym.policies.brief import Example
-from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
+from reflectgym.policies.dialogue import Ask, few_shot
 from reflectgym.policies.history import PLAN, TOOL, Line, as_text, lines_of, plan_line, write_move
 
 
-def specialist_move(
+def specialist_action(
     game: ToolEnv, action: str, examples: Sequence[Example], thoughts: bool = False
-) -> Dialogue:
+) -> Generator[Ask, str, str]:
     spec = specs_of(game).get(action)
     if spec is None:
         instruction = f"Answer the task from the results. Write Answer: and the answer. {game.answer_form}"
@@ -25,7 +26,14 @@ def specialist_move(
         (before, line.text) for before, line in decisions(game, examples, thoughts) if line.action == action
     ]
     reply = yield Ask(few_shot(instruction, shots, [record(lines_of(game.episode), thoughts)]))
-    game.step(write_move("", spec, reply))
+    return write_move("", spec, reply)
+
+
+def step_unless_repeated(game: ToolEnv, action: str) -> None:
+    """A fixed plan that repeats one call would be stopped as a loop, and never reach its solver."""
+    calls, last = parse_action(action).calls, game.episode.results[-1:]
+    if not (last and calls == (last[0].call,) and not last[0].fault):
+        game.step(action)
 
 
 def decisions(

@@ -17,8 +17,9 @@ from reflectgym.policies.team import Team
 from reflectgym.trainers.autoact import differentiation
 from tests.cli.commands import command, refusal
 from tests.envs.suite_data import write_scienceqa
-from tests.helpers import QUESTIONS, answer, call, hotpot_rows, review
+from tests.helpers import QUESTIONS, answer, call, hotpot_rows
 from tests.models import save_random_model
+from tests.retrievers.tiny import save_tiny_encoder
 from tests.scripted_models import chat_server
 
 ROLES = ["plan", "tool", "reflect"]
@@ -31,15 +32,18 @@ def meta_agent(request):
         number = request["seed"] % 1000
         options = f"\nCaption: A sum.\nOptions: (A) {2 * number} (B) none" * ("Options:" in whole)
         return f"Question: What is twice {number}?{options}\nAnswer: {2 * number}"
-    if "most useful" in last:
+    if "Passages:" in last:
+        title, *_, word = re.findall(r"\w+", last)[1:]
+        return f"Question: What ends {title}, number {request['seed']}?\nAnswer: {word}"
+    if "Which one of the tools" in last:
         return "calculator, search and retrieve"
-    if last.startswith("Review"):
-        return review("right")
+    if "You check the answer" in whole:
+        return "Review: So it is.\nVerdict: right"
     if "Task: " in last:
         return call("search", query="Tern Island")
     if asked := re.findall(r"twice (\d+)", whole):
         return answer(str(2 * int(asked[-1])) if int(asked[-1]) % 3 else "no idea")
-    return answer(next(expected for question, expected, *_ in QUESTIONS if question in whole))
+    return answer(next((expected for question, expected, *_ in QUESTIONS if question in whole), "no idea"))
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +138,13 @@ def test_evaluating_the_run_plays_the_same_episodes(run, tmp_path, capsys):
     assert "only policy=team" in refusal(capsys, "evaluate", f"run={run}", "policy=react")
 
 
-def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, server):
+@pytest.mark.parametrize("grounded", [False, True])
+def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, server, grounded):
+    if grounded:
+        encoder = save_tiny_encoder(tmp_path / "encoder")
+        settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}", "algo.filter=false"]
+        run = tmp_path / "seeing"
+        assert command("train", run, "algo=autoact", *settings)["protocol"]["training"]["grounded"]
     rows = [
         row
         | {"question": f"Secret {n}?", "answer": "secret", "supporting_facts": [[row["context"][0][0], 0]]}
@@ -176,7 +186,7 @@ def test_resuming_does_only_the_stages_that_are_left(run, settings, tmp_path, se
     ("broken", "stage", "remedy"),
     [
         ("Write a new", "questions", "malformed 30"),
-        ("most useful", "tools", "algo.tools="),
+        ("Which one of the tools", "tools", "algo.tools="),
         ("Task: ", "kept", "step limit 6"),
     ],
 )
@@ -216,7 +226,7 @@ def test_the_team_itself_makes_the_next_rounds_trajectories(vary, tmp_path, serv
     assert same_adapter(tmp_path / "new/adapter/plan", tmp_path / "new/stages/adapter_plan_round_2")
 
 
-def test_rl_goes_on_from_the_adapters_on_self_made_questions(vary, run, tmp_path):
+def test_rl_goes_on_from_the_adapters_on_self_made_questions(vary, run, settings, tmp_path):
     reward = "rewards.length.function=tests.helpers:length_reward"
     results = vary("train.steps=1", "train.tasks_per_step=1", "algo.beta=0.1", reward)
     assert list(results["stages"]) == ["fine_tuned", "rl"]
@@ -230,6 +240,11 @@ def test_rl_goes_on_from_the_adapters_on_self_made_questions(vary, run, tmp_path
         "made",
         "example",
     }
+    other = ["train.steps=1", "train.tasks_per_step=1", "algo.beta=0.1", reward, "rewards.length.weight=0"]
+    command(
+        "train", tmp_path / "other", "algo=autoact", *settings, f"algo.stages_from={tmp_path / 'new'}", *other
+    )
+    assert not same_adapter(tmp_path / "new/adapter/plan", tmp_path / "other/adapter/plan")
     command("evaluate", tmp_path / "before", f"run={tmp_path / 'new'}", "eval.checkpoint=fine_tuned")
     assert (tmp_path / "before/episodes.jsonl").read_text() == (
         tmp_path / "new/episodes_fine_tuned.jsonl"
@@ -332,6 +347,7 @@ def test_the_table_of_methods_and_blind_pairs(run, settings, tmp_path, capsys):
         (["algo.tools=serch"], "Did you mean search?"),
         (["algo.grounded=true", "algo.search_tool=web"], "algo.grounded=false"),
         (["algo.fine_tune=false", "train.steps=1"], "leaves no adapters"),
+        (["train.learning_rate=0.1"], "algo.learning_rate="),
         (["warmup.epochs=2"], "algo.epochs="),
         (["policy.brief=nowhere.yaml"], "does not exist"),
     ],
@@ -339,3 +355,29 @@ def test_the_table_of_methods_and_blind_pairs(run, settings, tmp_path, capsys):
 def test_bad_settings_leave_no_run(settings, tmp_path, capsys, changes, said):
     assert said in refusal(capsys, "train", "algo=autoact", *settings, *changes, "out=out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_example_that_is_a_task_of_the_exam_is_refused(settings, hotpot_data, tmp_path, capsys):
+    example = {"question": QUESTIONS[0][0], "answer": QUESTIONS[0][1]}
+    (tmp_path / "brief.yaml").write_text(json.dumps({"name": "N", "description": "D", "examples": [example]}))
+    evaluate = [
+        "evaluate",
+        settings[0],
+        "profile=cpu",
+        "env=hotpotqa",
+        f"env.data={hotpot_data}",
+        "policy=cot",
+    ]
+    for arguments in (evaluate, ["train", "algo=autoact", *settings]):
+        assert "1 of the 3 tasks" in refusal(capsys, *arguments, "policy.brief=brief.yaml")
+
+
+def test_a_table_splits_one_file_alike_in_every_row(small, tmp_path):
+    (tmp_path / "tasks.csv").write_text("question,answer\n" + "".join(f"Row {n}?,{n}\n" for n in range(10)))
+    shutil.copytree(small[0].removeprefix("model="), tmp_path / "model")
+    task = ["env=custom", "env.data=tasks.csv", "env.tools=calculator", "algo.meta_agent=endpoint"]
+    arguments = [*small, *task, "model=model", "algo.filter=false", "out=t", "wandb.mode=disabled"]
+    main(["table", "methods", *arguments, "rows=cot,autoact"])
+    main(["table", "ablations", *arguments, "rows=no_reflect"])
+    table = (tmp_path / "t/methods.md").read_text()
+    assert "All (1)" in table and "- cot: 0 worked examples" in table and "questions by scripted" in table

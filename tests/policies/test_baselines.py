@@ -5,6 +5,7 @@ import pytest
 from reflectgym import Call, InputError, ServiceError
 from reflectgym.episode import Status, Stop, ToolSpec
 from reflectgym.policies.baselines import baseline
+from reflectgym.policies.baselines.react import react_lessons
 from reflectgym.policies.brief import built_in_brief, read_brief
 from reflectgym.policies.dialogue import OutOfTokens
 from reflectgym.policies.history import read_answer, read_call, write_move
@@ -40,18 +41,19 @@ def test_cot_writes_once_and_runs_no_tool(run):
     assert (calls(episode), episode.metrics["f1"]) == ([], 0)
 
 
-def test_react_reads_each_result_before_its_next_move(run):
-    first = call("search", query="Glass Harbour")
-    episode, model, protocol = run("react", first, "Hm.", answer("Łódź"), examples=0)
-    assert model.asks[2].turns == (
-        episode.prompt,
-        first,
-        episode.steps[0].observation,
-        "Hm.",
-        episode.steps[1].observation,
+def test_react_reads_each_result_before_its_next_move_and_is_taught_the_same_prompts(run, hotpot):
+    first = 'Thought: The film.\nAction: search\nArguments: {"query": "Glass Harbour"}'
+    last = "Thought: Found.\nAction: answer\nAnswer: Łódź"
+    episode, model, protocol = run(
+        "react", f"{first}\nResult: Made up.\nAnswer: Rome", "Hm.", last, examples=0
     )
+    assert model.asks[1].turns[1:] == (first, f"Result: {episode.results[0].text}")
+    assert "Error: Name one of the actions" in model.asks[2].turns[-1]
     assert (episode.metrics["em"], protocol["worked_examples"]) == (1, 0)
-    assert "<reflect" not in episode.prompt and "saw_labels" not in protocol
+    assert "saw_labels" not in protocol
+    lessons = react_lessons(hotpot(reflection="off").begin(episode.task), episode)
+    expected = [(model.asks[0].turns, first), (model.asks[2].turns, last)]
+    assert [(ask.turns, line.text) for ask, line in lessons] == expected
 
 
 def test_reflexion_starts_afresh_with_its_diagnoses_until_the_label_says_right(run):
@@ -128,6 +130,18 @@ def test_bolaas_controller_chooses_anew_and_each_specialist_knows_one_action(run
 def test_a_long_plan_is_held_to_the_step_limit_and_still_answers(run, name, replies):
     episode, _, _ = run(name, *replies, "Łódź", max_steps=3)
     assert (len(episode.results), episode.stop) == (2, Stop.ANSWERED)
+
+
+@pytest.mark.parametrize(
+    ("name", "replies"),
+    [
+        ("rewoo", ['#E1 = search {"query": "a"}\n' * 3]),
+        ("chameleon", ["To answer: search, search, search", *"aaa"]),
+    ],
+)
+def test_a_plan_that_repeats_one_call_still_reaches_its_solver(run, name, replies):
+    episode, _, _ = run(name, *replies, "Łódź")
+    assert (len(episode.results), episode.metrics["em"]) == (1, 1)
 
 
 @pytest.mark.parametrize("name", BASELINES)

@@ -7,6 +7,7 @@ from reflectgym import InputError
 from reflectgym.episode import Stop
 from reflectgym.policies.adapters import switch_adapter
 from reflectgym.policies.brief import built_in_brief
+from reflectgym.policies.history import as_text, lines_of
 from reflectgym.policies.rollout import merged
 from reflectgym.policies.team import UNTRAINED
 from tests.models import plain_logprobs
@@ -32,6 +33,7 @@ def test_wrong_resumes_planning_on_the_same_history_and_the_second_answer_is_fin
     assert [ask.step for ask in model.asks] == [0, 0, 1, 1, 2, 3, 3, 4, 4]
     assert "1987" in model.prompts[5] and "No page says so." in model.prompts[5]
     assert "Łódź" not in model.prompts[4]
+    assert "Go on" not in as_text(lines_of(episode))  # it would mark this method in blind pairs
     assert (episode.answer, episode.stop) == ("Łódź", Stop.ANSWERED)
 
 

@@ -1,13 +1,14 @@
 """Differentiation: trajectories are cut by role, and each adapter is trained on its own lines."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from reflectgym.episode import Episode
 from reflectgym.evaluation.tracking import Tracker
-from reflectgym.policies.history import REFLECT
+from reflectgym.policies.dialogue import Ask
+from reflectgym.policies.history import REFLECT, Line
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import add_lora, save_adapter
 from reflectgym.policies.rollout import Segment, TokenSequence, chains, merged
@@ -25,32 +26,31 @@ class Course:
     sequences: list[TokenSequence] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=lambda: Counter(lessons=0))
 
-    def add(self, segments: Sequence[Segment], max_tokens: int) -> None:
-        fitting = [turn for turn in segments if len(turn.context) + len(turn.sampled) <= max_tokens]
-        self.sequences += map(merged, chains(fitting))
-        self.counts["lessons"] += len(fitting)
-        self.counts += Counter(too_long=len(segments) - len(fitting))
+    def add(self, lessons: Iterable[tuple[Ask, Line]], model: LocalPolicy, filtered: bool) -> None:
+        """One trajectory's lessons. Even a correct one may hold refused calls and false verdicts."""
+        segments = []
+        for ask, line in lessons:
+            segment = Segment(model.chat.conversation(ask.turns), model.chat.reply(line.text))
+            if filtered and not line.sound:
+                self.counts["unsound"] += 1
+            elif len(segment.context) + len(segment.sampled) > model.max_tokens:
+                self.counts["too_long"] += 1
+            else:
+                segments.append(segment)
+                self.counts.update(
+                    ["lessons", *[f"verdict_{line.text.split()[-1]}"] * (line.speaker == REFLECT)]
+                )
+        self.sequences += map(merged, chains(segments))
 
 
 def cut_by_role(
     team: Team, episodes: Sequence[Episode], base: LocalPolicy, filtered: bool
 ) -> dict[str, Course]:
-    """Filtering also leaves out refused calls and false verdicts, which a correct trajectory may hold."""
     courses = {adapter: Course() for adapter in team.adapters}
     for episode in episodes:
-        segments = defaultdict(list)
-        for ask, line in team.lessons(episode):
-            counts = courses[ask.adapter].counts
-            if filtered and not line.sound:
-                counts["unsound"] += 1
-                continue
-            segments[ask.adapter].append(
-                Segment(base.chat.conversation(ask.turns), base.chat.reply(line.text))
-            )
-            if line.speaker == REFLECT:
-                counts[f"verdict_{line.text.split()[-1]}"] += 1
-        for adapter, own in segments.items():
-            courses[adapter].add(own, base.max_tokens)
+        lessons = list(team.lessons(episode))
+        for adapter, course in courses.items():
+            course.add((lesson for lesson in lessons if lesson[0].adapter == adapter), base, filtered)
     return courses
 
 
@@ -86,4 +86,4 @@ class FineTuning:
             save_adapter(learner, folder)
         finally:
             learner.model.unload().eval()
-        return {"lessons": 0, **course.counts, "tokens": sum(len(one.trained) for one in course.sequences)}
+        return {**course.counts, "tokens": sum(len(one.trained) for one in course.sequences)}

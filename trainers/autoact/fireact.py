@@ -4,18 +4,16 @@ from contextlib import nullcontext
 from typing import Any
 
 from reflectgym.envs.data import question_key
-from reflectgym.episode import Status
 from reflectgym.errors import InputError
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.adapters import copy_adapter
 from reflectgym.policies.baselines import baseline
+from reflectgym.policies.baselines.react import react_lessons
 from reflectgym.policies.models import with_adapters
 from reflectgym.policies.rollout import DEFAULT_ADAPTER
 from reflectgym.trainers.autoact.differentiation import Course
 from reflectgym.trainers.autoact.pipeline import Pipeline
 from reflectgym.trainers.reinforcement import schedule_tasks
-
-_REFUSED = (Status.MALFORMED, Status.UNKNOWN_TOOL, Status.BAD_ARGUMENTS)
 
 
 class FireActRun(Pipeline):
@@ -35,15 +33,10 @@ class FireActRun(Pipeline):
         )
         kept_ids = {episode.task.id for episode in kept}
         tracker.run.record_trained({task.id: question_key(task) for task in tasks if task.id in kept_ids})
-        course = Course()
+        course, by_id = Course(), {task.id: task for task in tasks}
         for episode in kept:
-            unsound = [
-                index
-                for index, step in enumerate(episode.steps)
-                if step.action.problems or any(result.status in _REFUSED for result in step.results)
-            ]
-            rollout = self.base.chat.as_rollout(episode, unsound if self.settings.filter else ())
-            course.add(rollout.segments, self.base.max_tokens)
+            lessons = react_lessons(self.env.begin(by_id[episode.task.id]), episode)
+            course.add(lessons, self.base, self.settings.filter)
         copy_adapter(self._adapter("adapter_react", course), tracker.run.adapter, DEFAULT_ADAPTER)
         with with_adapters(self.base, tracker.run.adapter, [DEFAULT_ADAPTER]) as tuned:
             self.examinations.hold("fine_tuned", baseline(tuned.settings, tuned, self.brief), last=True)

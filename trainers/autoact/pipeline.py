@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from reflectgym.cache import stable_number
+from reflectgym.cache import fingerprint, stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.evaluation.episodes import episode_row
@@ -107,6 +107,7 @@ class Pipeline:
             "filtered": self.settings.filter,
             "worked_examples": max(shown, default=0),
             **more,
+            "stages_fingerprint": fingerprint([self.stages.keys]),
             "seed": self.seed,
         }
         return results

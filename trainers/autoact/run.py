@@ -108,10 +108,11 @@ class AutoActRun(Pipeline):
     def _questions(self, suffix: str, earlier: Sequence[Pair]) -> list[Pair]:
         seed, env = stable_number(self.seed, "questions", suffix), self.env
 
+        held_out = {question_key(task) for task in self.exam.env.tasks}
+
         def write(folder: Path) -> Yield:
             model = self.meta_agent.load().at_temperature(QUESTION_TEMPERATURE)
             grounding = Grounding(env, self.examples, self.settings) if self.grounded else None
-            held_out = {question_key(task) for task in self.exam.env.tasks}
             job = SelfInstruct(model, env, self.brief, self.settings, grounding, earlier, held_out, seed)
             return job.write(folder)
 
@@ -122,21 +123,31 @@ class AutoActRun(Pipeline):
         ]
         inputs += [self.brief.fingerprint, self.grounded, seed, *map(asdict, earlier)]
         inputs += [getattr(self.settings, name) for name in _QUESTION_SETTINGS]
-        return read_pairs(self.stages.do(f"questions{suffix}", inputs, write))
+        pairs = read_pairs(self.stages.do(f"questions{suffix}", inputs, write))
+        # A stage taken from another run was held against that run's split.
+        return [
+            pair for pair in pairs if question_key(env.pose("", pair.question, pair.answer)) not in held_out
+        ]
 
     def _team(self) -> Team:
         specs, count = self.library.specs, self.settings.tool_count
         names = list(dict.fromkeys(self.settings.tools or specs))
         if not self.settings.tools and len(specs) > count:
+            # Worked examples can be shown only with their tools.
+            worked = [e.steps for e in self.brief.examples if e.steps][: self.settings.worked_examples]
+            given = list(
+                dict.fromkeys(step.tool for steps in worked for step in steps if step.tool in specs)
+            )[:count]
 
             def select(folder: Path) -> Yield:
                 model = self.meta_agent.load().at_temperature(0)
-                return select_tools(folder, model, self.brief, specs, count, self.seed)
+                return select_tools(folder, model, self.brief, specs, count, self.seed, given)
 
             inputs = [
                 self.meta_agent.identity,
                 self.brief.fingerprint,
                 count,
+                given,
                 self.seed,
                 *map(asdict, specs.values()),
             ]
@@ -197,6 +208,7 @@ class AutoActRun(Pipeline):
         if self.rl.steps:
             self._examine("fine_tuned", team, tuned, last=False)
             inputs = [self.stages.keys, asdict(self.rl), self.settings.epsilon, self.settings.beta]
+            inputs.append({name: asdict(reward) for name, reward in self.env.rubric.settings.items()})
             final = self.stages.do(
                 "rl", [*inputs, env_identity(self.env, tasks), self.base.describe()], train_team
             )

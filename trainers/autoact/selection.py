@@ -4,13 +4,14 @@ import json
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 from reflectgym.envs.context import describe_tool
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError
 from reflectgym.files import append_json_lines, read_json_values
-from reflectgym.policies.brief import Brief
+from reflectgym.policies.brief import Brief, Example
 from reflectgym.policies.dialogue import Ask, ChatModel, whole_replies
 from reflectgym.policies.history import named_actions
 from reflectgym.tools.sources import load_tools
@@ -39,30 +40,43 @@ class Library:
 
 
 def select_tools(
-    folder: Path, model: ChatModel, brief: Brief, specs: Mapping[str, ToolSpec], count: int, seed: int
+    folder: Path,
+    model: ChatModel,
+    brief: Brief,
+    specs: Mapping[str, ToolSpec],
+    count: int,
+    seed: int,
+    given: Sequence[str],
 ) -> Yield:
-    generator, asks = random.Random(seed), []
-    for _ in range(BALLOTS):
-        listed = [describe_tool(specs[name], "compact") for name in generator.sample(list(specs), len(specs))]
-        lines = ["Tools:", *listed, "", f"The task is {brief.name}. {brief.description}"]
-        lines += [f"Example: {example.question}" for example in brief.examples[:2]]
-        lines.append(f"Which {count} of the tools are the most useful for this task? Write only their names.")
-        asks.append(Ask(("\n".join(lines),)))
-    replies = [reply for reply, _ in whole_replies(model, asks, seed)]
-    append_json_lines(folder / "replies.jsonl", ({"reply": reply} for reply in replies))
-    ballots = [list(dict.fromkeys(named_actions(reply, specs)))[:count] for reply in replies]
-    votes = Counter(name for ballot in ballots for name in ballot)
-    if not votes:
+    """One tool at a time, as a small model asked for several just copies the list. `given` are in already."""
+    generator, chosen = random.Random(seed), dict.fromkeys(given, 0)
+    while len(chosen) < count:
+        left = [name for name in specs if name not in chosen]
+        asks = [
+            _ballot(brief, example, [specs[name] for name in generator.sample(left, len(left))])
+            for example in islice(cycle(brief.examples), BALLOTS)
+        ]
+        replies = [reply for reply, _ in whole_replies(model, asks, seed)]
+        append_json_lines(folder / "replies.jsonl", ({"reply": reply} for reply in replies))
+        votes = Counter(name for reply in replies for name in named_actions(reply, left)[:1])
+        if not votes:
+            break
+        chosen.update(votes.most_common(1))
+    if len(chosen) == len(given) < count:
         raise NothingMade(
             "The meta-agent named no tool of the library. Try a larger model, or set algo.tools=[a,b,c]."
         )
-    winners = dict(votes.most_common(count))
-    (folder / "tools.json").write_text(json.dumps([name for name in specs if name in winners]))
-    return {
-        "library": len(specs),
-        "chosen": len(winners),
-        **{f"votes_{n}": v for n, v in votes.most_common()},
-    }
+    (folder / "tools.json").write_text(json.dumps([name for name in specs if name in chosen]))
+    votes_for = {f"votes_{name}": number for name, number in chosen.items() if name not in given}
+    return {"library": len(specs), "chosen": len(chosen), "from_examples": len(given), **votes_for}
+
+
+def _ballot(brief: Brief, example: Example, specs: Sequence[ToolSpec]) -> Ask:
+    lines = ["Tools:", *(describe_tool(spec, "compact") for spec in specs), ""]
+    lines.append(f"The task is {brief.name}. {brief.description}")
+    lines.append(f"Question: {example.question}")
+    lines.append("Which one of the tools would you call to find the answer? Write only its name.")
+    return Ask(("\n".join(lines),))
 
 
 def read_selection(folder: Path) -> list[str]:

@@ -15,6 +15,7 @@ from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import NothingMade, Yield, describe_yield
 
 FILE = "episodes.jsonl"
+MOST_ERRORS = 0.1  # with a larger share the stage is left unfinished, to be tried again
 
 
 def synthesise(folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int) -> Yield:
@@ -22,9 +23,9 @@ def synthesise(folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task]
         episodes = [rollout.episode for rollout in policy.play(env, tasks, seed, advance)]
     append_json_lines(folder / FILE, map(episode_row, episodes))
     errors = [episode.error for episode in episodes if episode.error]
-    if len(errors) == len(episodes):
+    if len(errors) > MOST_ERRORS * len(episodes):
         raise ServiceError(
-            f"All {len(errors)} trajectories failed. Go on with resume=true. The first: {errors[0]}"
+            f"{len(errors)} trajectories failed. Try again with resume=true. The first: {errors[0]}"
         )
     if errors:
         warn(f"{len(errors)} trajectories failed, and are left out. The first error: {errors[0]}")
