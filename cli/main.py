@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from reflectgym.cli.memory import keep_freed_memory
 from reflectgym.errors import InputError, ReflectGymError, did_you_mean
 from reflectgym.registry import ENVIRONMENTS
 
@@ -54,8 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             if not debug:
                 warnings.simplefilter("ignore")
                 os.environ.update({**_QUIET, **os.environ})
-            # Huge pages spare torch most page faults on its large, short-lived tensors.
-            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+            keep_freed_memory()
             importlib.import_module(f"reflectgym.cli.{command}").run(rest)
     except ReflectGymError as error:
         if debug:

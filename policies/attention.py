@@ -14,6 +14,9 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from reflectgym.policies.cpu_attention import FEWEST_QUERIES, BlockAttention
+from reflectgym.policies.linears import suits_onednn
+
 IMPLEMENTATION = "reflectgym_sdpa"
 
 
@@ -69,6 +72,8 @@ def run_packed(
 def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """Causal attention where the queries are the last tokens of the keys' sequence."""
     queries, keys = query.shape[1], key.shape[1]
+    if queries >= FEWEST_QUERIES and suits_onednn(query):
+        return BlockAttention.apply(query, key, value, query.shape[2] ** -0.5 if scale is None else scale)
     mask = None
     if queries < keys:
         mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)

@@ -17,7 +17,7 @@ from reflectgym.policies.adapters import switch_adapter
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.decoding import PackedDecoder, PlainDecoder
 from reflectgym.policies.drafts import Drafter
-from reflectgym.policies.merged import merged_linears
+from reflectgym.policies.linears import sampling_linears
 from reflectgym.policies.rollout import Segment
 from reflectgym.policies.settings import PolicySettings
 
@@ -47,7 +47,7 @@ class Sampler:
         try:
             with (
                 torch.no_grad(),
-                merged_linears(self.model),
+                sampling_linears(self.model),
                 ThreadPoolExecutor(self.settings.batch_size) as workers,
             ):
                 self._run(programs, seed, on_done, workers)

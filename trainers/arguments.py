@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
+from reflectgym.policies.linears import training_linears
 from reflectgym.progress import warn
 
 
@@ -31,7 +32,8 @@ def trainer_arguments(kind: Any, model: Any, **arguments: Any) -> Any:
 def train_quietly(trainer: Any) -> None:
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_SkipNonFiniteGradients)
-    trainer.train()
+    with training_linears(trainer.model):
+        trainer.train()
 
 
 class _SkipNonFiniteGradients(TrainerCallback):

@@ -2,7 +2,7 @@
 policy:
   max_action_tokens: 192
 warmup:
-  episodes: 420
+  episodes: 800
   mistakes: 0.05
 train:
   steps: 5
