@@ -1,6 +1,9 @@
 """Turning a `Config` into the objects that it describes."""
 
+import atexit
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from reflectgym.cli.config import Config
+from reflectgym.cli.launch import is_main_process
 from reflectgym.envs import ToolEnv, make_env
 from reflectgym.errors import InputError
 from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
@@ -74,10 +78,8 @@ def build_retrieval_data(config: Config) -> RetrievalData:
 
 def check_can_start(config: Config, needs_model: bool) -> None:
     """The quick checks, before any data is downloaded or indexed."""
-    if config.out and not resumed_run(config):
+    if config.out and is_main_process() and not resumed_run(config):
         RunFolder.check_free(Path(config.out).expanduser())
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise InputError("A run takes one process and one device. Start it without a distributed launcher.")
     if needs_model and config.model != TINY:
         must_stay_offline(config.model)
 
@@ -99,6 +101,10 @@ def resumed_run(config: Config) -> RunFolder | None:
 
 @contextmanager
 def start_run(config: Config, label: str) -> Iterator[Tracker]:
+    if not is_main_process():
+        with Tracker(RunFolder.create(_scratch_folder(), {}), mode="disabled") as tracker:
+            yield tracker
+        return
     stem = f"runs/{datetime.now():%Y%m%d-%H%M%S}-{label}"
     free = (path for n in count(1) if not (path := Path(stem if n == 1 else f"{stem}-{n}")).exists())
     run = resumed_run(config) or RunFolder.create(
@@ -106,6 +112,13 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
     )
     with Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
         yield tracker
+
+
+def _scratch_folder() -> Path:
+    """Every rank takes the same steps, and all but the first write to a folder that is thrown away."""
+    folder = tempfile.mkdtemp(prefix="reflectgym-rank-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

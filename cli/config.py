@@ -51,6 +51,7 @@ class Config:
     algo: Any = None  # likewise
     model: str = ""
     profile: str = "auto"
+    preset: str | None = None  # a published protocol
     seed: int = 0
     out: str | None = None
     resume: bool = False  # go on with the run in `out`
@@ -71,6 +72,11 @@ class Config:
     def __post_init__(self) -> None:
         check_choice("task", self.task, ("episodes", "retrieval"))
         check_range("seed", self.seed, 0, 2**32 - 1)
+        if self.preset and not self.env.is_external:
+            raise InputError(
+                f"preset={self.preset} searches all of Wikipedia. Set env.corpus= to the 2018 dump, "
+                "or env.search_url= to a server of it."
+            )
         if self.resume and not self.out:
             raise InputError("resume=true needs out=, the folder of the run to go on with.")
         if self.eval.attempts > 1 and not self.policy.temperature and self.policy.name not in SCRIPTED:
@@ -118,6 +124,13 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
         f"algo={algo}",
         *([f"budget={budget}"] if budget in _options("budget") else []),
     ]
+    if (preset := given.get("preset", "null")).lower() not in _NULLS:
+        check_choice("preset", preset, _options("preset"))
+        if "search_url" not in config.env:
+            raise InputError(f"preset={preset} is for env=hotpotqa or env=musique.")
+        if saved.get("env"):
+            saved = _without_preset_keys(saved, preset)
+        groups.append(f"preset={preset}")
     with initialize_config_module("reflectgym.configs", version_base="1.3"):
         presets = OmegaConf.to_container(compose("config", groups))
     try:
@@ -130,6 +143,13 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     loaded = OmegaConf.to_object(config)
     assert isinstance(loaded, Config)
     return loaded
+
+
+def _without_preset_keys(saved: Mapping[str, Any], preset: str) -> dict[str, Any]:
+    """A preset that is asked for wins over a saved run."""
+    sections = yaml.safe_load((files("reflectgym.configs") / "preset" / f"{preset}.yaml").read_text())
+    kept = {name: {k: v for k, v in saved[name].items() if k not in keys} for name, keys in sections.items()}
+    return {**saved, **kept}
 
 
 def _options(group: str) -> list[str]:

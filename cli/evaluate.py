@@ -14,6 +14,7 @@ from reflectgym.cli.building import (
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
+from reflectgym.cli.launch import joined, require_one_process
 from reflectgym.cli.models import build_policy, example_keys
 from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
@@ -39,9 +40,12 @@ def run(arguments: Sequence[str]) -> None:
     check_can_start(config, needs_model=not retrieves and _is_local(config))
     if (folder := resumed_run(config)) and folder.is_finished:
         return print_results(folder.results(), folder)
-    folder, results = _retrieval(config) if retrieves else _episodes(config, source, given)
-    folder.write_results(results)
-    return print_results(results, folder)
+    if retrieves or config.policy.name != "local":
+        require_one_process("task=retrieval" if retrieves else f"policy={config.policy.name}")
+    with joined(config.policy.device):
+        folder, results = _retrieval(config) if retrieves else _episodes(config, source, given)
+        folder.write_results(results)
+        return print_results(results, folder)
 
 
 def _is_local(config: Config) -> bool:

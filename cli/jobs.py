@@ -59,6 +59,10 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
         unread.update(_unread_by_policy(config))
     if job == "training on trajectories":
         unread.update(_unread_by_pipeline(config))
+    if config.train.vllm != "server":
+        unread["train.vllm_url",] = "Add train.vllm=server."
+    if config.train.vllm != "colocate":
+        unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
     if not config.run:
         unread.setdefault(("eval.checkpoint",), "Name its run with run=.")
     if config.retriever.name == "bm25":

@@ -32,7 +32,7 @@ Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=
   profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
 docs/settings.md lists them all. REFLECTGYM_DEBUG=1 shows tracebacks and the libraries' warnings."""
 
-_QUIET = {
+QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
     "DATASETS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             if not debug:
                 warnings.simplefilter("ignore")
-                os.environ.update({**_QUIET, **os.environ})
+                os.environ.update({**QUIET, **os.environ})
             keep_freed_memory()
             importlib.import_module(f"reflectgym.cli.{command}").run(rest)
     except ReflectGymError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reflectgym.cli.building import (
     build_env,
@@ -13,7 +13,9 @@ from reflectgym.cli.building import (
     start_run,
 )
 from reflectgym.cli.config import SYNTHESIS, Config, load_config, parse_arguments
+from reflectgym.cli.engines import check_engines
 from reflectgym.cli.jobs import refuse_unread
+from reflectgym.cli.launch import joined
 from reflectgym.cli.models import build_brief, build_helper, build_local_model, example_keys
 from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
@@ -22,6 +24,9 @@ from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
+
+if TYPE_CHECKING:
+    from reflectgym.trainers.policy_run import PolicyRun
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -38,12 +43,14 @@ def run(arguments: Sequence[str]) -> None:
         config.env.hold_out = True
     if config.policy.device.partition(":")[2] not in ("", "0"):
         raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
+    check_engines(config, trains_one_policy=train is _train_policy)
     check_can_start(config, needs_model=train is not _train_retriever)
     if (folder := resumed_run(config)) and folder.is_finished:
         return print_results(folder.results(), folder)
-    folder, results = train(config)
-    folder.write_results(results)
-    return print_results(results, folder)
+    with joined(config.policy.device):
+        folder, results = train(config)
+        folder.write_results(results)
+        return print_results(results, folder)
 
 
 def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
@@ -56,16 +63,13 @@ def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
 
     algo, meta_agent = config.algo, getattr(config.algo, "meta_agent", None)
     teacher = build_helper(config, algo.teacher or meta_agent, base)
-    job: AutoActRun | FireActRun
     if algo.name == "autoact":
         # The team keeps these, and may be evaluated from another folder.
         algo = replace(algo, library=portable(config)["algo"]["library"])
-    parts = (base, config.model, teacher, env, exam, brief, algo, config.lora, config.train, config.seed)
-    job = (
-        AutoActRun(*parts, build_helper(config, meta_agent, base))
-        if algo.name == "autoact"
-        else FireActRun(*parts)
-    )
+    parts: Any = (base, config.model, teacher, env, exam, brief, algo, config.lora, config.train, config.seed)
+    if algo.name == "autoact":
+        parts += (build_helper(config, meta_agent, base),)
+    job = (AutoActRun if algo.name == "autoact" else FireActRun)(*parts)
     note(
         f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}, with {algo.name}."
     )
@@ -78,15 +82,22 @@ def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
     return tracker.run, results
 
 
-def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
+def prepare_policy_run(config: Config) -> "PolicyRun":
     env = build_env(config, "train")
     exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
     policy = build_local_model(config, env)
 
-    from reflectgym.policies.models import add_lora
     from reflectgym.trainers.policy_run import PolicyRun
 
-    job = PolicyRun(policy, env, exam, config.warmup, config.train, config.algo, config.seed)
+    return PolicyRun(policy, env, exam, config.warmup, config.train, config.algo, config.seed)
+
+
+def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
+    job = prepare_policy_run(config)
+    policy, env = job.policy, job.env
+
+    from reflectgym.policies.models import add_lora
+
     base_weights = dict(policy.model.state_dict())
     add_lora(policy, config.lora, config.seed)
     note(

@@ -2,4 +2,5 @@ defaults:
   - profile: cpu
   - budget: null
   - algo: grpo
+  - preset: null
   - _self_

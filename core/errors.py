@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from urllib.parse import urlsplit
 
 
 class ReflectGymError(Exception):
@@ -40,3 +41,15 @@ def check_range(setting: str, value: float, low: float, high: float = float("inf
     if not low <= value <= high:
         allowed = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
         raise InputError(f"{setting}={value} must be {allowed}.")
+
+
+def check_address(setting: str, url: str, example: str, hint: str = "") -> None:
+    """Settings are saved with a run, so an address may hold no secret. Nor does the message repeat one."""
+    try:
+        parts = urlsplit(url)
+        named = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        plain = named and not (parts.query or "@" in parts.netloc)
+    except ValueError:
+        plain = False
+    if not plain:
+        raise InputError(f"{setting} must be such as {example}, with no password or query.{hint}")

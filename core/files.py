@@ -1,6 +1,7 @@
 """Reading the files that users bring, and writing ours whole or not at all."""
 
 import gzip
+import hashlib
 import io
 import json
 import zlib
@@ -25,6 +26,14 @@ def read_bytes(path: Path) -> bytes:
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Can't read {path}: {error}") from error
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
         raise InputError(f"Can't read {path}: {error}") from error
 
 

@@ -1,20 +1,25 @@
 """HotpotQA: questions that join two Wikipedia paragraphs."""
 
+import json
 from pathlib import Path
 from typing import Any
 
+from reflectgym.cache import cached, fingerprint
 from reflectgym.envs.data import files_by_split, read_rows, text_field
 from reflectgym.envs.passages import PassageEnv, page_need
 from reflectgym.episode import Task
+from reflectgym.files import file_digest
 from reflectgym.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, hotpot_f1
 from reflectgym.tools.corpus import Passage
+from reflectgym.tools.passage_store import LAYOUT_VERSION, PassageStore, StoredRows
 
 LAYOUT = (
     "HotpotQA's official JSON or the hub's columns: _id or id, question, answer, supporting_facts, context"
 )
 # The hub calls dev "validation". The official test file has no answers.
 SPLIT_OF_WORD = {"autoact": "autoact", "train": "train", "dev": "dev", "validation": "dev"}
+READING_VERSION = 1  # part of the cache's key: raise it when `_question` changes
 
 
 class HotpotQA(PassageEnv):
@@ -26,11 +31,15 @@ class HotpotQA(PassageEnv):
         return hub_snapshot("hotpotqa/hotpot_qa", ["distractor/*"]) / "distractor"
 
     def read(self, path: Path) -> dict[str, list[Task]]:
-        splits = {}
-        for split, files in files_by_split(path, SPLIT_OF_WORD).items():
+        """The official train file is half a gigabyte, so it is parsed only once."""
+        files = {
             # The official download has dev twice, and only the distractor file holds every gold paragraph.
-            files = [file for file in files if "fullwiki" not in file.name.lower()] or files
-            splits[split] = read_rows(files, _task, LAYOUT)
+            split: [file for file in found if "fullwiki" not in file.name.lower()] or found
+            for split, found in files_by_split(path, SPLIT_OF_WORD).items()
+        }
+        digests = [(split, file_digest(file)) for split, found in files.items() for file in found]
+        key = fingerprint([READING_VERSION, LAYOUT_VERSION, *digests])
+        self.store, splits = cached("hotpotqa", key, lambda folder: _write(folder, files), _read)
         return splits
 
     def grade(self, answer: str) -> dict[str, float]:
@@ -39,17 +48,51 @@ class HotpotQA(PassageEnv):
         return {"success": em, "f1": hotpot_f1(answer, gold), "em": em}
 
 
-def _task(row: dict[str, Any]) -> Task:
+def _write(folder: Path, files: dict[str, list[Path]]) -> None:
+    passages: dict[str, Passage] = {}
+    splits = {
+        split: read_rows(found, lambda row: _question(row, passages), LAYOUT)
+        for split, found in files.items()
+    }
+    # Sorted, so that the order of the rows changes neither the fingerprint nor a tie.
+    row_of = {key: row for row, key in enumerate(sorted(passages))}
+    PassageStore.write(folder, map(passages.__getitem__, row_of))
+    for questions in splits.values():
+        for question in questions:
+            question["passages"] = [row_of[key] for key in question["passages"]]
+    (folder / "questions.json").write_text(json.dumps(splits))
+
+
+def _read(folder: Path) -> tuple[PassageStore, dict[str, list[Task]]]:
+    store, splits = PassageStore(folder), json.loads((folder / "questions.json").read_text())
+    return store, {split: [_task(one, store) for one in questions] for split, questions in splits.items()}
+
+
+def _question(row: dict[str, Any], passages: dict[str, Passage]) -> dict[str, Any]:
+    """A row with keys in the place of its paragraphs, which are added to `passages`."""
     question, answer = text_field(row, "question"), text_field(row, "answer")
-    context, facts = row["context"], row["supporting_facts"]
+    context, facts = row.pop("context"), row["supporting_facts"]
     if isinstance(context, dict):
         context = zip(context["title"], context["sentences"], strict=True)
-    titles = facts["title"] if isinstance(facts, dict) else [title for title, _ in facts]
+    own = [Passage(str(title), " ".join("".join(text).split())) for title, text in context]
+    titles = list(dict.fromkeys(map(str, facts["title"] if isinstance(facts, dict) else dict(facts))))
+    return {
+        "id": text_field(row, "_id" if "_id" in row else "id"),
+        "question": question,
+        "answer": answer,
+        "titles": titles,
+        "absent": [title for title in titles if all(title != passage.title for passage in own)],
+        "tags": {name: str(row[name]) for name in ("level", "type") if row.get(name)},
+        "passages": [passages.setdefault(passage.key, passage).key for passage in own],
+    }
+
+
+def _task(question: dict[str, Any], store: PassageStore) -> Task:
     return Task(
-        id=text_field(row, "_id" if "_id" in row else "id"),
-        question=question,
-        answers=(answer,),
-        needs=tuple(page_need(title, evidence=title) for title in dict.fromkeys(titles)),
-        tags={name: str(row[name]) for name in ("level", "type") if row.get(name)},
-        extra={"passages": [Passage(title, " ".join("".join(text).split())) for title, text in context]},
+        id=question["id"],
+        question=question["question"],
+        answers=(question["answer"],),
+        needs=tuple(page_need(title, evidence=title) for title in question["titles"]),
+        tags=question["tags"],
+        extra={"passages": StoredRows(store, question["passages"]), "absent": question["absent"]},
     )

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel, get_peft_model_state_dict, set_peft_model_state_dict
+import torch
+from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
 
 from reflectgym.errors import InputError
 from reflectgym.hub import reason
+from reflectgym.policies.ranks import whole_weights
 from reflectgym.policies.rollout import DEFAULT_ADAPTER
 
 REFERENCE = "ref_"
@@ -68,9 +70,12 @@ def check_adapter(path: Path) -> None:
 def add_references(model: Any) -> None:
     """A frozen copy of each adapter as it is now, for a KL term."""
     for name in adapter_names(model):
-        weights = get_peft_model_state_dict(model, adapter_name=name, save_embedding_layers=False)
         model.add_adapter(REFERENCE + name, model.peft_config[name])
-        set_peft_model_state_dict(model, weights, REFERENCE + name)
+        with whole_weights(model), torch.no_grad():
+            weights = dict(model.named_parameters())
+            for key, weight in weights.items():
+                if (original := key.replace(f".{REFERENCE}{name}", f".{name}")) != key:
+                    weight.copy_(weights[original])
 
 
 def unfreeze_adapters(model: Any) -> None:

@@ -19,6 +19,8 @@ from reflectgym.policies.linears import suits_onednn
 
 IMPLEMENTATION = "reflectgym_sdpa"
 
+Numbers = Sequence[int] | Tensor
+
 
 class Layout(Protocol):
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
@@ -53,17 +55,15 @@ def enable_packing(model: Any) -> str | None:
     return None
 
 
-def run_packed(
-    model: Any, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int], layout: Layout
-) -> Tensor:
+def run_packed(model: Any, ids: Numbers, positions: Numbers, keep: Numbers, layout: Layout) -> Tensor:
     """The logits at the indices `keep`, as [len(keep), vocabulary]."""
     device = next(model.parameters()).device
     return model(
-        input_ids=torch.tensor([ids], device=device),
-        position_ids=torch.tensor([positions], device=device),
+        input_ids=torch.as_tensor(ids, device=device)[None],
+        position_ids=torch.as_tensor(positions, device=device)[None],
         # A 4D mask is passed through untouched, which stops the model from building its own.
         attention_mask=torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
-        logits_to_keep=torch.tensor(keep, device=device),
+        logits_to_keep=torch.as_tensor(keep, device=device),
         use_cache=False,
         layout=layout,
     ).logits[0]

@@ -1,6 +1,6 @@
 """Next-token logits for a changing batch of growing sequences, with key-value caches kept between calls."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +85,7 @@ class PackedDecoder:
         """
         present = {*sequences, *(key for key in resting if key in self._slot_of)}
         count, longest = len(present), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
-        if longest > self._tokens.shape[1]:
+        if longest >= self._tokens.shape[1]:  # the last column stays spare
             extra = longest + GROWTH - self._tokens.shape[1]
             self._tokens = np.pad(self._tokens, ((0, 0), (0, extra)), constant_values=-1)
         # Live sequences fill the first slots, so that attention reads one slice of the cache.
@@ -98,8 +98,8 @@ class PackedDecoder:
             for key, slot in staying.items()
             if key in sequences and len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
         ]
-        if 2 * len(decoding) < count:
-            decoding = []  # their joint attention reads every slot, which pays only when most take part
+        if not self._can_decode_jointly(len(decoding), count):
+            decoding = []
         ids = [sequences[key][-1] for key in decoding]
         positions = [len(sequences[key]) - 1 for key in decoding]
         slots = [staying[key] for key in decoding]
@@ -121,7 +121,14 @@ class PackedDecoder:
             self._lengths[self._slot_of[key]] = len(sequence)
         lengths = torch.tensor(self._lengths[:count], device=device)
         self._visible = (torch.arange(longest, device=device) < lengths[:, None])[:, None, None]
-        return run_packed(self.model, ids, positions, [row for key in sequences for row in rows[key]], self)
+        return self._forward(ids, positions, [row for key in sequences for row in rows[key]])
+
+    def _can_decode_jointly(self, decoding: int, live: int) -> bool:
+        """Joint attention reads every slot, which pays only when most take part."""
+        return 2 * decoding >= live
+
+    def _forward(self, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int]) -> Tensor:
+        return run_packed(self.model, ids, positions, keep, self)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         stores = self._stores(layer, key, value)

@@ -83,10 +83,10 @@ def _sampling_forward(layer: Any) -> Forward:
 
 
 def _training_forward(layer: Any) -> Forward:
-    plain, weight, bias = layer.forward, layer.weight, layer.bias
+    plain = layer.forward
 
     def forward(inputs: Tensor) -> Tensor:
-        adapters = _active(layer)
+        weight, bias, adapters = layer.weight, layer.bias, _active(layer)
         drops = layer.training and any(getattr(layer.lora_dropout[name], "p", 0) for name in adapters)
         if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
             return plain(inputs)

@@ -16,6 +16,7 @@ from reflectgym.policies.adapters import adapter_names, check_adapter, load_adap
 from reflectgym.policies.attention import enable_packing
 from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.local import LocalPolicy
+from reflectgym.policies.ranks import whole_weights
 from reflectgym.policies.settings import LoraSettings, PolicySettings
 from reflectgym.progress import note
 
@@ -75,7 +76,11 @@ def add_lora(policy: LocalPolicy, settings: LoraSettings, seed: int) -> None:
 def save_adapter(policy: LocalPolicy, folder: Path) -> None:
     # Left to itself, PEFT asks the hub whether the vocabulary was resized.
     names = adapter_names(policy.model)
-    policy.model.save_pretrained(str(folder), selected_adapters=names, save_embedding_layers=False)
+    with whole_weights(policy.model):
+        weights = dict(policy.model.named_parameters())
+        policy.model.save_pretrained(
+            str(folder), selected_adapters=names, save_embedding_layers=False, state_dict=weights
+        )
 
 
 @contextmanager

@@ -11,15 +11,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reflectgym.cache import stable_number
 from reflectgym.errors import ReflectGymError
 from reflectgym.policies.adapters import switch_adapter
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.decoding import PackedDecoder, PlainDecoder
 from reflectgym.policies.drafts import Drafter
 from reflectgym.policies.linears import sampling_linears
+from reflectgym.policies.ranks import whole_weights
 from reflectgym.policies.rollout import Segment
 from reflectgym.policies.settings import PolicySettings
+from reflectgym.policies.static_decoding import StaticDecoder
 
 # It yields a segment with its context, and is resumed once that has been sampled.
 Program = Generator[Segment, None, None]
@@ -27,6 +28,7 @@ Program = Generator[Segment, None, None]
 # Waiting for quick tools keeps the batches, and so the arithmetic, the same in every run.
 # A slower tool's episode steps aside until it is done.
 TOOL_WAIT_SECONDS = 2.0
+NOT_FINITE = "The model's output is not finite. If it is training, lower the learning rate."
 
 
 @dataclass
@@ -41,32 +43,35 @@ class Sampler:
         self.model, self.settings = model, settings
         self.end_of_turn, self.max_tokens = end_of_turn, max_tokens
 
-    def run(self, programs: Sequence[Program], seed: int, on_done: Callable[[], object]) -> None:
+    def run(self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[], object]) -> None:
         was_training = self.model.training
         self.model.eval()
         try:
             with (
                 torch.no_grad(),
+                whole_weights(self.model),
                 sampling_linears(self.model),
                 ThreadPoolExecutor(self.settings.batch_size) as workers,
             ):
-                self._run(programs, seed, on_done, workers)
+                self._run(programs, seeds, on_done, workers)
         finally:
             self.model.train(was_training)
 
     def _run(
         self,
         programs: Sequence[Program],
-        seed: int,
+        seeds: Sequence[int],
         on_done: Callable[[], object],
         workers: ThreadPoolExecutor,
     ) -> None:
         size, packed = min(self.settings.batch_size, len(programs)), is_packed(self.model)
+        static = packed and self.settings.static_cache
+        fast_decoder = StaticDecoder if static else PackedDecoder
         # Keys and values depend on the adapter, so each has a cache of its own.
         decoders: dict[str, PackedDecoder | PlainDecoder] = defaultdict(
-            lambda: PackedDecoder(self.model, size) if packed else PlainDecoder(self.model)
+            lambda: fast_decoder(self.model, size) if packed else PlainDecoder(self.model)
         )
-        drafter = Drafter(self.settings.draft_tokens if packed else 0, self.end_of_turn)
+        drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.end_of_turn)
         waiting, adapter = deque(range(len(programs))), ""
         writing: dict[int, _Turn] = {}
         stepping: dict[Future[Segment | None], tuple[int, random.Random]] = {}
@@ -81,14 +86,14 @@ class Sampler:
         while waiting or writing or stepping:
             while waiting and len(writing) + len(stepping) < size:
                 index = waiting.popleft()
-                resume(index, random.Random(stable_number(seed, index)), next(programs[index], None))
+                resume(index, random.Random(seeds[index]), next(programs[index], None))
             if writing:
                 wanted = Counter(turn.segment.adapter for turn in writing.values())
                 if adapter not in wanted:
                     adapter = wanted.most_common(1)[0][0]
                     switch_adapter(self.model, adapter)
                 acted = {
-                    workers.submit(_advance, programs[index]): (index, writing.pop(index).generator)
+                    workers.submit(advance, programs[index]): (index, writing.pop(index).generator)
                     for index in self._write(writing, adapter, decoders[adapter], drafter)
                 }
                 wait(acted, TOOL_WAIT_SECONDS)
@@ -103,6 +108,9 @@ class Sampler:
     ) -> list[int]:
         """One pass gives the adapter's turns a token, and more while a draft holds. Returns those done."""
         turns = {index: turn for index, turn in writing.items() if turn.segment.adapter == adapter}
+        if isinstance(decoder, StaticDecoder):
+            # Reading an observation is no step of the fixed shape, so new turns wait and then start together.
+            turns = {index: turn for index, turn in turns.items() if turn.segment.sampled} or turns
         drafts = {index: drafter.draft(turn.ids, self._room(turn) - 1) for index, turn in turns.items()}
         sequences = {index: turn.ids for index, turn in turns.items()}
         logits = decoder.next_logits(sequences, drafts, resting=writing.keys() - turns.keys())
@@ -142,11 +150,9 @@ class Sampler:
             tokens = logprobs.argmax(-1, keepdim=True)
         chosen = logprobs.gather(1, tokens)[:, 0]
         if chosen.isnan().any():
-            raise ReflectGymError(
-                "The model's output is not finite. If it is training, lower the learning rate."
-            )
+            raise ReflectGymError(NOT_FINITE)
         return zip(tokens[:, 0].tolist(), chosen.tolist(), strict=True)
 
 
-def _advance(program: Program) -> Segment | None:
+def advance(program: Program) -> Segment | None:
     return next(program, None)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from reflectgym.policies import ranks
 from reflectgym.policies.attention import attend_to_prefix, is_packed, run_packed
 from reflectgym.policies.rollout import TokenSequence
 
@@ -20,7 +21,9 @@ def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: fl
     """The log-probability of every trained token, flat, in the order of the sequences."""
     inner = getattr(model, "module", model)  # the pass itself goes through any distributed wrapper
     limit = MAX_LOGITS["cpu" if inner.device.type == "cpu" else "accelerator"]
-    parts = list(_split(sequences, limit // inner.config.get_text_config().vocab_size))
+    # Ranks must run the same number of passes, so there the micro-batch alone bounds the logits.
+    most_rows = limit // inner.config.get_text_config().vocab_size
+    parts = list(_split(sequences, most_rows)) if ranks.count() == 1 else [list(sequences)]
 
     def score(part: Sequence[TokenSequence]) -> Tensor:
         logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)

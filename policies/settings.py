@@ -2,9 +2,8 @@
 
 import re
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
 
-from reflectgym.errors import InputError, check_choice, check_range
+from reflectgym.errors import InputError, check_address, check_choice, check_range
 
 TINY = "tiny"
 ENDPOINT = "endpoint"
@@ -21,6 +20,7 @@ class PolicySettings:
     max_tokens: int = 4096  # of a whole episode
     batch_size: int = 32  # episodes in play at once
     draft_tokens: int = 0  # the most tokens guessed ahead for one pass to check; it changes only the speed
+    static_cache: bool = False  # decode in steps of one shape, which a GPU replays as CUDA graphs
     dtype: str = "float32"
     device: str = "auto"
     trust_remote_code: bool = False
@@ -57,20 +57,9 @@ class EndpointSettings:
         # Settings are saved with a run, so none may hold a key. Nor do these messages repeat one.
         if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
             raise InputError("endpoint.key_variable is the name of an environment variable, in capitals.")
-        if self.url is not None and not _is_plain_address(self.url):
-            raise InputError(
-                "endpoint.url must be such as http://localhost:8000/v1, with no password or query. "
-                f"A key goes in ${self.key_variable}."
-            )
-
-
-def _is_plain_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        named = bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return parts.scheme in ("http", "https") and named and not (parts.query or "@" in parts.netloc)
+        if self.url is not None:
+            hint = f" A key goes in ${self.key_variable}."
+            check_address("endpoint.url", self.url, "http://localhost:8000/v1", hint)
 
 
 @dataclass

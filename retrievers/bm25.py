@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
 
@@ -10,12 +11,16 @@ import numpy as np
 from rank_bm25 import BM25Okapi
 
 from reflectgym.cache import cached, fingerprint
+from reflectgym.errors import InputError
+from reflectgym.progress import progress
 from reflectgym.retrievers.base import Hit, Retriever, check_held, check_new, top_rows
 from reflectgym.retrievers.text import TERMS_VERSION, terms
 
 K1, B = 1.5, 0.75
 LARGE_POOL = 500  # rank-bm25 visits every document in Python for each term
+SLOW_POOL = 50_000  # from here on, indexing shows its progress
 DECIMALS = 9  # rounding error must not break a tie
+_DESCRIPTION = {"name": "bm25", "k1": K1, "b": B, "terms": TERMS_VERSION}
 
 Scorer = Callable[[list[str]], np.ndarray]
 
@@ -35,10 +40,7 @@ class BM25Retriever(Retriever):
 
     def search(self, query: str, k: int) -> list[Hit]:
         ids, scorer = self._pool
-        scores = scorer(terms(query))
-        matched = np.flatnonzero(scores > 0)
-        scores = scores[matched].round(DECIMALS)
-        return [Hit(ids[matched[row]], float(scores[row])) for row in top_rows(scores, k)]
+        return [Hit(ids[row], score) for row, score in _best(scorer(terms(query)), k)]
 
     def add(self, documents: Mapping[str, str]) -> None:
         with self._changing:
@@ -51,7 +53,26 @@ class BM25Retriever(Retriever):
             self._index({name: text for name, text in self._documents.items() if name not in gone}, False)
 
     def describe(self) -> dict[str, Any]:
-        return {"name": "bm25", "k1": K1, "b": B, "terms": TERMS_VERSION}
+        return dict(_DESCRIPTION)
+
+
+class StoredBM25(Retriever):
+    """Over `count` texts that `key` stands for. They are read only to build the index. An id is a row."""
+
+    def __init__(self, key: str, texts: Callable[[], Iterable[str]], count: int) -> None:
+        def with_progress() -> Iterator[str]:
+            with progress("Indexing", count) as advance:
+                for text in texts():
+                    yield text
+                    advance()
+
+        self._scorer = _saved_scorer(key, with_progress if count >= SLOW_POOL else texts)
+
+    def search(self, query: str, k: int) -> list[Hit]:
+        return [Hit(str(row), score) for row, score in _best(self._scorer(terms(query)), k)]
+
+    def describe(self) -> dict[str, Any]:
+        return dict(_DESCRIPTION)
 
 
 class _LuceneBM25(BM25Okapi):
@@ -69,31 +90,44 @@ def small_scorer(texts: list[str]) -> Scorer:
 
 
 def large_scorer(texts: list[str], save: bool) -> Scorer:
-    import bm25s
-
     if not any(terms(text) for text in texts):
         return small_scorer(texts)
+    return _saved_scorer(fingerprint(texts), lambda: texts) if save else _scorer(_build(texts))
 
-    def build() -> bm25s.BM25:
-        vocabulary: dict[str, int] = {}
-        corpus = [[vocabulary.setdefault(term, len(vocabulary)) for term in terms(text)] for text in texts]
-        built = bm25s.BM25(k1=K1, b=B, method="lucene", dtype="float64", csc_backend="scipy")
-        built.index((corpus, vocabulary), create_empty_token=False, show_progress=False)
-        return built
 
-    if save:
-        key = fingerprint([TERMS_VERSION, K1, B, version("bm25s"), version("pystemmer"), *texts])
-        index = cached(
-            "bm25",
-            key,
-            lambda folder: build().save(folder, show_progress=False),
-            lambda folder: bm25s.BM25.load(folder, show_progress=False),
-        )
-    else:
-        index = build()
+def _saved_scorer(key: str, texts: Callable[[], Iterable[str]]) -> Scorer:
+    import bm25s
 
+    index = cached(
+        "bm25",
+        fingerprint([TERMS_VERSION, K1, B, version("bm25s"), version("pystemmer"), key]),
+        lambda folder: _build(texts()).save(folder, show_progress=False),
+        lambda folder: bm25s.BM25.load(folder, mmap=True, show_progress=False),
+    )
+    return _scorer(index)
+
+
+def _build(texts: Iterable[str]) -> Any:
+    import bm25s
+
+    vocabulary: dict[str, int] = {}
+    corpus = [array("i", [vocabulary.setdefault(t, len(vocabulary)) for t in terms(text)]) for text in texts]
+    if not vocabulary:
+        raise InputError("The corpus has no words to search for.")
+    index = bm25s.BM25(k1=K1, b=B, method="lucene", dtype="float64", csc_backend="scipy")
+    index.index((corpus, vocabulary), create_empty_token=False, show_progress=False)
+    return index
+
+
+def _scorer(index: Any) -> Scorer:
     def score(query: list[str]) -> np.ndarray:
         known = index.get_tokens_ids(query)
-        return index.get_scores_from_ids(known) if known else np.zeros(len(texts))
+        return index.get_scores_from_ids(known) if known else np.zeros(index.scores["num_docs"])
 
     return score
+
+
+def _best(scores: np.ndarray, k: int) -> list[tuple[int, float]]:
+    matched = np.flatnonzero(scores > 0)
+    scores = scores[matched].round(DECIMALS)
+    return [(int(matched[row]), float(scores[row])) for row in top_rows(scores, k)]

@@ -86,3 +86,8 @@ def parts(episode):
 
 def length_reward(episode):
     return sum(len(step.action.text) for step in episode.steps) % 97 / 97
+
+
+def uneven_reward(episode):
+    """For about half of the tasks it is the same whatever the policy does."""
+    return length_reward(episode) if len(episode.task.question) % 2 else 0.5

@@ -1,10 +1,12 @@
 """`search`, `retrieve` and `lookup` over a set of passages."""
 
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 from html import unescape
+from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.cache import fingerprint, stable_number
@@ -31,50 +33,81 @@ class Passage:
         """Data sets space one paragraph differently from row to row, so the key ignores spacing."""
         return f"{stable_number(self.title, ''.join(self.text.split())):016x}"
 
+    @property
+    def indexed_text(self) -> str:
+        """The title stands twice because it names what the passage is about."""
+        return f"{self.title}. {self.title}. {self.text}"
 
-class Corpus:
+
+class Pages(ABC):
+    """Passages that can be searched, and opened by title."""
+
+    ordered: Sequence[Passage]  # all of them, where they can be listed
+
+    @abstractmethod
+    def with_folded_title(self, title: str) -> list[Passage]: ...
+
+    @abstractmethod
+    def ranked(self, query: str, k: int) -> list[Passage]: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The corpus's part of a result's protocol."""
+
+    def titled(self, title: str) -> list[Passage]:
+        matches = self.with_folded_title(folded(title))
+        return [passage for passage in matches if passage.title == title] or matches
+
+    def search(self, query: str, k: int) -> list[Passage]:
+        """The best k passages. Those whose title is the query come first."""
+        return list(dict.fromkeys(self.titled(query) + self.ranked(query, k)))[:k]
+
+    def near_titles(self, title: str) -> list[str]:
+        titles = dict.fromkeys(passage.title for passage in self.search(title, NEAR_TITLE_POOL))
+        wanted = folded(title)[:200]
+        return sorted(titles, key=lambda other: -SequenceMatcher(None, wanted, folded(other)).ratio())[
+            :NEAR_TITLES
+        ]
+
+
+class Corpus(Pages):
+    """Held in memory, and searched with any retriever."""
+
     def __init__(self, passages: Iterable[Passage], retriever: RetrieverSettings, save: bool = True) -> None:
         self.passages: dict[str, Passage] = {}
         for passage in passages:
             self.passages.setdefault(passage.key, passage)
         # Sorted, so that the order of the rows changes neither the fingerprint nor a tie.
         self.passages = dict(sorted(self.passages.items()))
+        self.ordered = list(self.passages.values())
         self._by_title: dict[str, list[Passage]] = {}
-        for passage in self.passages.values():
-            self._by_title.setdefault(_folded(passage.title), []).append(passage)
-        # The title stands twice because it names what the passage is about.
-        texts = {key: f"{p.title}. {p.title}. {p.text}" for key, p in self.passages.items()}
+        for passage in self.ordered:
+            self._by_title.setdefault(folded(passage.title), []).append(passage)
+        texts = {key: passage.indexed_text for key, passage in self.passages.items()}
         self.retriever: Retriever = build_retriever(retriever, texts, save=save)
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint([list(self.passages)])
+        return fingerprint(self.passages)
 
-    @cached_property
-    def ordered(self) -> list[Passage]:
-        return list(self.passages.values())
+    def with_folded_title(self, title: str) -> list[Passage]:
+        return self._by_title.get(title, [])
 
-    def titled(self, title: str) -> list[Passage]:
-        matches = self._by_title.get(_folded(title), [])
-        return [passage for passage in matches if passage.title == title] or matches
+    def ranked(self, query: str, k: int) -> list[Passage]:
+        return [self.passages[hit.id] for hit in self.retriever.search(query, k)]
 
-    def search(self, query: str, k: int) -> list[Passage]:
-        """The best k passages. One whose title is the query comes first."""
-        ranked = [self.passages[hit.id] for hit in self.retriever.search(query, k)]
-        return list(dict.fromkeys(self.titled(query) + ranked))[:k]
-
-    def near_titles(self, title: str) -> list[str]:
-        titles = dict.fromkeys(passage.title for passage in self.search(title, NEAR_TITLE_POOL))
-        wanted = _folded(title)[:200]
-        return sorted(titles, key=lambda other: -SequenceMatcher(None, wanted, _folded(other)).ratio())[
-            :NEAR_TITLES
-        ]
+    def describe(self) -> dict[str, Any]:
+        return {
+            "corpus_fingerprint": self.fingerprint,
+            "corpus_passages": len(self.passages),
+            "corpus_retriever": self.retriever.describe(),
+        }
 
 
 class Reader:
     """One episode's tools over a corpus. It remembers the pages that it showed, for `lookup`."""
 
-    def __init__(self, corpus: Corpus, question: str, hits: int, budget: int) -> None:
+    def __init__(self, corpus: Pages, question: str, hits: int, budget: int) -> None:
         self.corpus, self.question, self.hits, self.budget = corpus, question, hits, budget
         self.opened: dict[Passage, str] = {}  # each page shown, and all that was shown of it
 
@@ -110,7 +143,7 @@ class Reader:
             (passage, sentence.strip())
             for passage in reversed(self.opened)
             for sentence in split_sentences(passage.text)
-            if keyword.strip() and _folded(keyword) in _folded(sentence)
+            if keyword.strip() and folded(keyword) in folded(sentence)
         ][:LOOKUP_SENTENCES]
         uncovered = [passage for passage, sentence in found if sentence not in self.opened[passage]]
         for passage, sentence in found:
@@ -145,5 +178,5 @@ def _spec(name: str, argument: str, description: str) -> ToolSpec:
     return ToolSpec(name, description, schema)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return " ".join(unescape(text).casefold().split())

@@ -1,24 +1,145 @@
 """Advantage estimators: pure functions from one task's episodes to an advantage for each step of each."""
 
-from collections.abc import Callable, Sequence
-from statistics import mean, stdev
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from statistics import fmean, stdev
 
 from reflectgym.episode import Episode
+from reflectgym.errors import InputError, check_choice
+from reflectgym.plugins import load_attribute
 
-Estimator = Callable[[Sequence[Episode]], list[list[float]]]
+Advantages = list[list[float]]
+Estimator = Callable[[Sequence[Episode]], Advantages]
 
 # Returns are sums of floats, so equal scores reached by different paths differ in their last digits.
 EQUAL_WITHIN = 1e-9
+SPREAD_FLOOR = 1e-4
 
 
-def grpo(group: Sequence[Episode]) -> list[list[float]]:
-    """Each episode's return, standardised within the group, at every one of its steps."""
-    advantages = standardise([episode.total_reward for episode in group])
-    return [[advantage] * len(episode.steps) for episode, advantage in zip(group, advantages, strict=True)]
+def grpo(group: Sequence[Episode]) -> Advantages:
+    """Each episode's return, standardised within the group."""
+    return at_every_step(group, standardise(_returns(group)))
+
+
+def centred(group: Sequence[Episode]) -> Advantages:
+    return at_every_step(group, _centre(_returns(group)))
+
+
+def leave_one_out(group: Sequence[Episode]) -> Advantages:
+    """Each return, less the mean of the others."""
+    scale = len(group) / max(1, len(group) - 1)
+    return at_every_step(group, [value * scale for value in _centre(_returns(group))])
+
+
+def returns(group: Sequence[Episode]) -> Advantages:
+    """No baseline of the group's. `algo.normalise_batch` gives one of the whole batch."""
+    return at_every_step(group, _returns(group))
+
+
+def successes(group: Sequence[Episode]) -> Advantages:
+    return at_every_step(group, [episode.metrics["success"] for episode in group])
+
+
+def gdpo(group: Sequence[Episode], weights: Mapping[str, float]) -> Advantages:
+    """Each reward is standardised apart, and then weighted."""
+    totals = [0.0] * len(group)
+    for name, weight in weights.items():
+        scores = [sum(step.rewards.get(name, 0) for step in e.steps) / (weight or 1) for e in group]
+        totals = [total + weight * value for total, value in zip(totals, standardise(scores), strict=True)]
+    return at_every_step(group, totals)
+
+
+def gigpo(group: Sequence[Episode], gamma: float) -> Advantages:
+    """GRPO's, plus the return to come, standardised among the steps that follow the same observation."""
+    advantages, to_come = grpo(group), [_returns_to_come(episode, gamma) for episode in group]
+    anchored: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+    for index, episode in enumerate(group):
+        # A result stands for its observation, which also counts the steps left.
+        seen = [tuple(result.text for result in step.results) or step.observation for step in episode.steps]
+        for step, anchor in enumerate([None, *seen[:-1]]):
+            anchored[anchor].append((index, step))
+    for places in anchored.values():
+        values = standardise([to_come[index][step] for index, step in places])
+        for (index, step), value in zip(places, values, strict=True):
+            advantages[index][step] += value
+    return advantages
+
+
+def turn_credit(group: Sequence[Episode], gamma: float) -> Advantages:
+    """The return to come, less its mean over the other episodes that reached the same step.
+
+    The baseline never depends on the episode's own choices, so stopping early or late biases nothing.
+    """
+    to_come = [_returns_to_come(episode, gamma) for episode in group]
+
+    def credit(own: list[float], step: int) -> float:
+        others = [other[step] for other in to_come if other is not own and step < len(other)]
+        return _snapped(own[step] - fmean(others or [0]))
+
+    return [[credit(own, step) for step in range(len(own))] for own in to_come]
+
+
+def turn_grpo(group: Sequence[Episode], gamma: float) -> Advantages:
+    """`turn_credit`, in units of the group's own spread."""
+    credits = turn_credit(group, gamma)
+    spread = fmean(value**2 for steps in credits for value in steps) ** 0.5
+    return [[value / (spread + SPREAD_FLOOR) for value in steps] for steps in credits]
+
+
+ESTIMATORS: dict[str, Callable[..., Advantages]] = {
+    function.__name__: function
+    for function in (grpo, centred, leave_one_out, returns, successes, gdpo, gigpo, turn_credit, turn_grpo)
+}
+
+
+def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Estimator:
+    """A built-in one, or `package.module:function`. It is given `gamma` and `weights` if it names them."""
+    if ":" not in name:
+        check_choice("algo.estimator", name, ESTIMATORS)
+    function = ESTIMATORS.get(name) or load_attribute(name)
+    try:
+        signature = inspect.signature(function)
+        extras = {k: v for k, v in {"gamma": gamma, "weights": weights}.items() if k in signature.parameters}
+        signature.bind([], **extras)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"algo.estimator={name} must be callable with a list of episodes: {error}."
+        ) from error
+    return partial(function, **extras)
+
+
+def normalise_batch(batch: Advantages) -> Advantages:
+    """Standardised over all of a step's episodes, whatever their task."""
+    means = [fmean(steps) for steps in batch]
+    centre, spread = fmean(means), stdev(means) if len(means) > 1 else 0
+    return [[_snapped(value - centre) / (spread + SPREAD_FLOOR) for value in steps] for steps in batch]
 
 
 def standardise(values: Sequence[float]) -> list[float]:
-    if max(values) - min(values) < EQUAL_WITHIN:
-        return [0.0] * len(values)
-    centre, spread = mean(values), stdev(values)
-    return [(value - centre) / (spread + 1e-4) for value in values]
+    spread = stdev(values) if len(values) > 1 else 0
+    return [value / (spread + SPREAD_FLOOR) for value in _centre(values)]
+
+
+def at_every_step(group: Sequence[Episode], values: Sequence[float]) -> Advantages:
+    return [[value] * len(episode.steps) for episode, value in zip(group, values, strict=True)]
+
+
+def _centre(values: Sequence[float]) -> list[float]:
+    centre = fmean(values)
+    return [_snapped(value - centre) for value in values]
+
+
+def _snapped(value: float) -> float:
+    return 0.0 if abs(value) < EQUAL_WITHIN else value
+
+
+def _returns(group: Sequence[Episode]) -> list[float]:
+    return [episode.total_reward for episode in group]
+
+
+def _returns_to_come(episode: Episode, gamma: float) -> list[float]:
+    rewards = [sum(step.rewards.values()) for step in reversed(episode.steps)]
+    return list(accumulate(rewards, lambda later, reward: reward + gamma * later))[::-1]

@@ -22,6 +22,8 @@ def trainer_arguments(kind: Any, model: Any, **arguments: Any) -> Any:
         disable_tqdm=True,
         remove_unused_columns=False,
         dataloader_pin_memory=False,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,
         **arguments,
     )
     # With several GPUs in sight, the trainer would split a packed row among them.

@@ -9,32 +9,32 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from trl import GRPOConfig, GRPOTrainer
+from trl import GRPOTrainer
 
-from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
-from reflectgym.evaluation.scores import scored
 from reflectgym.evaluation.statistics import to_columns
-from reflectgym.policies import Policy, Rollout
+from reflectgym.policies import Policy, Rollout, ranks
 from reflectgym.policies.adapters import REFERENCE, add_references, switch_adapter, unfreeze_adapters
 from reflectgym.policies.local import LocalPolicy
-from reflectgym.policies.rollout import TokenSequence, chains, merged
+from reflectgym.policies.rollout import DEFAULT_ADAPTER, TokenSequence
 from reflectgym.policies.scoring import score_tokens
-from reflectgym.trainers.advantages import Estimator, grpo
-from reflectgym.trainers.arguments import trainer_arguments
+from reflectgym.policies.vllm_sampler import VllmSampler
+from reflectgym.trainers.advantages import Estimator, find_estimator
+from reflectgym.trainers.batches import Batches, Row
+from reflectgym.trainers.grpo_arguments import grpo_arguments
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings
 
-_TRL_METRICS = {"loss": "loss", "grad_norm": "grad_norm", "kl": "kl", "clip_ratio/region_mean": "clip_ratio"}
-
-
-@dataclass(frozen=True)
-class Row:
-    """One episode as the loss sees it, with a value for each sampled token. A failed episode has none."""
-
-    parts: list[tuple[str, TokenSequence]]  # by the adapter that wrote them
-    logprobs: list[float]
-    advantages: list[float]
+_TRL_METRICS = {
+    "loss": "loss",
+    "grad_norm": "grad_norm",
+    "kl": "kl",
+    "clip_ratio/region_mean": "clip_ratio",
+    "cispo_clip_ratio": "clip_ratio",
+    "sampling/sampling_logp_difference/mean": "vllm_logprob_gap",
+    "sampling/frac_modified_importance_sampling_ratio": "vllm_masked",
+}
+_STAND_IN = TokenSequence([0, 0], [1])
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,10 @@ class StepReport:
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """TRL is shown only the sampled tokens, so observations get no loss. Scoring sees transcripts."""
+    """TRL is shown only the sampled tokens, so observations get no loss. Scoring sees transcripts.
+
+    Every rank holds the whole batch, and trains on its share of each update's rows.
+    """
 
     def __init__(
         self,
@@ -57,39 +60,17 @@ class EpisodeTrainer(GRPOTrainer):
         seed: int,
         output_dir: str,
         report: Callable[[StepReport], None],
-        estimator: Estimator = grpo,
+        estimator: Estimator | None = None,
         player: Callable[[LocalPolicy], Policy] | None = None,
     ) -> None:
         """`schedule` lists the tasks of every step, in order. `player` makes an agent of the model."""
-        per_update = settings.episodes_per_step // settings.updates_per_step
-        # TRL averages micro-batches evenly, so they must be of one size for the gradient not to depend on it.
-        micro_batch = max(size for size in range(1, settings.micro_batch + 1) if per_update % size == 0)
-        arguments = trainer_arguments(
-            GRPOConfig,
-            policy.model,
-            output_dir=output_dir,
-            seed=seed,
-            max_steps=settings.steps * settings.updates_per_step,
-            num_generations=settings.group_size,
-            generation_batch_size=settings.episodes_per_step,
-            per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=per_update // micro_batch,
-            shuffle_dataset=False,
-            learning_rate=settings.learning_rate,
-            lr_scheduler_type="constant",
-            max_grad_norm=settings.max_grad_norm,
-            temperature=settings.temperature,
-            activation_checkpointing=settings.gradient_checkpointing,
-            disable_dropout=True,
-            loss_type="grpo",
-            epsilon=algo.epsilon,
-            beta=0,  # or else TRL makes a reference itself, and of one adapter only
-        )
         super().__init__(
             model=policy.model,
             reward_funcs=_scored_by_the_environment,
-            args=arguments,
-            train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),
+            args=grpo_arguments(
+                policy, settings, algo, env.settings.max_steps, output_dir=output_dir, seed=seed
+            ),
+            train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),  # it only sets the pace
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
@@ -98,43 +79,21 @@ class EpisodeTrainer(GRPOTrainer):
             add_references(self.model)
         unfreeze_adapters(self.model)
         sampler = policy.at_temperature(self.temperature)
+        if self.use_vllm:
+            sampler.engine = VllmSampler(self.vllm_generation, policy.chat.end_of_turn, policy.max_tokens)
         self.sampler = player(sampler) if player else sampler
-        self.env, self.schedule, self.settings = env, schedule, settings
-        self.report, self.estimator = report, estimator
+        estimator = estimator or find_estimator(algo.estimator, algo.gamma, env.rubric.weights)
+        self.batches = Batches(env, schedule, settings, algo, estimator, seed)
+        self.settings, self.algo, self.report = settings, algo, report
         self._update_logs: list[dict[str, float]] = []
 
-    def _generate_and_score_completions(self, inputs: list[dict[str, int]]) -> list[Row]:
-        """`inputs` are already repeated, each task once for every episode of its group."""
-        tasks = [self.schedule[row["prompt"]] for row in inputs]
-        self._rollouts = self.sampler.play(
-            self.env, tasks, stable_number(self.args.seed, self.state.global_step)
-        )
-        scored([rollout.episode for rollout in self._rollouts])
-        size = self.num_generations
-        groups = [
-            self._group_rows(self._rollouts[start : start + size]) for start in range(0, len(tasks), size)
-        ]
-        logprobs = [value for group in groups for row in group for value in row.logprobs]
-        self._rollout_metrics = {
-            "zero_advantage_groups": mean(not any(any(row.advantages) for row in group) for group in groups),
-            "entropy": -sum(logprobs) / max(1, len(logprobs)),
-            "sampled_tokens": len(logprobs),
-        }
-        return [row for group in groups for row in group]
-
-    def _group_rows(self, group: Sequence[Rollout]) -> list[Row]:
-        usable = [rollout for rollout in group if rollout.episode.error is None and rollout.episode.steps]
-        estimates = self.estimator([rollout.episode for rollout in usable]) if usable else []
-        rows = [_row(rollout, by_step) for rollout, by_step in zip(usable, estimates, strict=True)]
-        return rows + [Row([], [], [])] * (len(group) - len(rows))
-
-    def _prepare_inputs(self, generation_batch: list[dict[str, int]]) -> dict[str, Tensor]:
+    def _prepare_inputs(self, _: Any) -> dict[str, Tensor]:
         """TRL's own would shuffle groups apart, losing their shared prefixes, and misalign advantages."""
         position = self._step % self.args.steps_per_generation
         if position == 0:
-            self._rows = self._generate_and_score_completions(generation_batch)
-        size = self.args.per_device_train_batch_size
-        self._batch = rows = self._rows[position * size : (position + 1) * size]
+            self._begin_step()
+        self._rows, self._update_has_work, old = self._micro_batches[position]
+        rows = self._rows
         ids = self._padded(
             [[part.ids[index] for _, part in row.parts for index in part.trained] for row in rows], torch.long
         )
@@ -144,12 +103,33 @@ class EpisodeTrainer(GRPOTrainer):
             "completion_ids": ids,
             "completion_mask": self._padded([[1] * len(row.logprobs) for row in rows], torch.long),
             "advantages": self._padded([row.advantages for row in rows]),
-            "old_per_token_logps": self._padded([row.logprobs for row in rows]),
+            "num_items_in_batch": ids.new_tensor(sum(len(row.logprobs) for row in self._batch.rows)).float(),
         }
+        if self.algo.ratio != "none":
+            sampled = self._padded([row.logprobs for row in rows])
+            old = sampled if old is None else old
+            inputs["old_per_token_logps"] = self._for_the_ratio(old)
+            inputs["sampling_per_token_logps"] = inputs["old_per_token_logps"] + (sampled - old)
         if self.beta:
             with torch.no_grad():
                 inputs["ref_per_token_logps"] = self._logprobs(self.model, REFERENCE)
         return inputs
+
+    def _begin_step(self) -> None:
+        if self.use_vllm:
+            switch_adapter(self.model, DEFAULT_ADAPTER)
+            self.vllm_generation.sync_weights()
+        self._batch = self.batches.draw(self.sampler)
+        self._micro_batches: list[tuple[list[Row], bool, Tensor | None]] = []
+        for update in _cut(self._batch.rows, len(self._batch.rows) // self.settings.updates_per_step):
+            self._update_has_work = any(map(self._has_gradient, update))
+            own = [update[index] for index in ranks.share(len(update))]
+            for rows in _cut(own, self.args.per_device_train_batch_size):
+                self._rows = rows
+                # vLLM's arithmetic is not the trainer's. TRL corrects for the gap, given both.
+                with torch.no_grad():
+                    old = self._logprobs(self.model) if self.use_vllm else None
+                self._micro_batches.append((rows, self._update_has_work, old))
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, *_: Any, **__: Any
@@ -158,12 +138,24 @@ class EpisodeTrainer(GRPOTrainer):
         if not logprobs.requires_grad:
             logprobs.requires_grad_()  # nothing was scored, and TRL's backward pass ends here
         # Entropy is estimated from the samples instead, which covers the rows that are not scored.
-        return logprobs, torch.zeros_like(logprobs), None
+        return self._for_the_ratio(logprobs), torch.zeros_like(logprobs), None
+
+    def _for_the_ratio(self, logprobs: Tensor) -> Tensor:
+        """TRL's ratio of a sequence is a mean in logarithms. Times the length, that is the product."""
+        if self.algo.ratio != "product":
+            return logprobs
+        return logprobs * logprobs.new_tensor([[len(row.logprobs)] for row in self._rows])
+
+    def _has_gradient(self, row: Row) -> bool:
+        return any(row.advantages) or bool(self.beta and row.logprobs)
 
     def _logprobs(self, model: Any, prefix: str = "") -> Tensor:
-        """A row with no advantage and no KL term has no gradient, so the sampler's values stand for it."""
-        wanted = [row for row in self._batch if any(row.advantages) or (self.beta and row.logprobs)]
+        """A row with no gradient is not scored: the sampler's values stand for it."""
+        wanted = [row for row in self._rows if self._has_gradient(row)]
         parts = [part for row in wanted for part in row.parts]
+        if ranks.count() > 1 and self._update_has_work:
+            # Every rank must take part in every pass, so one with less to do scores two-token stand-ins.
+            parts += [(DEFAULT_ADAPTER, _STAND_IN)] * (len(self._rows) - len(wanted))
         fresh = {
             adapter: iter(
                 self._score(model, prefix + adapter, [part for name, part in parts if name == adapter])
@@ -171,7 +163,8 @@ class EpisodeTrainer(GRPOTrainer):
             for adapter in dict(parts)
         }
         scored_rows = {id(row): torch.cat([next(fresh[name]) for name, _ in row.parts]) for row in wanted}
-        return self._padded([scored_rows.get(id(row), row.logprobs) for row in self._batch])
+        logprobs = self._padded([scored_rows.get(id(row), row.logprobs) for row in self._rows])
+        return logprobs + 0 * sum(left.sum() for scores in fresh.values() for left in scores)
 
     def _score(self, model: Any, adapter: str, sequences: Sequence[TokenSequence]) -> Sequence[Tensor]:
         switch_adapter(model, adapter)
@@ -183,8 +176,8 @@ class EpisodeTrainer(GRPOTrainer):
 
     def _padded(self, rows: Sequence[Any], dtype: torch.dtype = torch.float32) -> Tensor:
         tensors = [torch.as_tensor(row, dtype=dtype, device=self.accelerator.device) for row in rows]
-        # The extra row gives a batch of failed episodes a width.
-        return pad_sequence([*tensors, tensors[0].new_zeros(1)], batch_first=True)[:-1]
+        # The extra row gives a batch of failed episodes a width. TRL takes a width of 1 to mean a sequence.
+        return pad_sequence([*tensors, tensors[0].new_zeros(2)], batch_first=True)[:-1]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" not in logs:
@@ -197,18 +190,12 @@ class EpisodeTrainer(GRPOTrainer):
         if not partial:
             metrics = {name: mean(values) for name, values in to_columns(self._update_logs).items()}
             self._update_logs = []
-            self.report(StepReport(step, self._rollouts, {**metrics, **self._rollout_metrics}))
+            self.report(StepReport(step, self._batch.rollouts, {**metrics, **self._batch.metrics}))
+            self.control.should_training_stop |= self.batches.is_spent
 
 
-def _row(rollout: Rollout, advantages: Sequence[float]) -> Row:
-    # A team may run out of tokens within a step, which then never happens.
-    groups = chains(segment for segment in rollout.segments if segment.step < len(advantages))
-    segments = [segment for group in groups for segment in group]
-    return Row(
-        [(group[0].adapter, merged(group)) for group in groups],
-        [value for segment in segments for value in segment.logprobs],
-        [advantages[segment.step] for segment in segments for _ in segment.sampled],
-    )
+def _cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
+    return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
 
 
 def _scored_by_the_environment(**_: Any) -> None:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import mean
 from typing import Any, Protocol
 
 from torch import Tensor
 from transformers import Trainer, TrainingArguments
 
 from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies import ranks
 from reflectgym.policies.rollout import TokenSequence
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.progress import progress
@@ -39,7 +41,7 @@ def imitate(
         output_dir=str(tracker.run.checkpoints),
         seed=seed,
         max_steps=steps,
-        per_device_train_batch_size=recipe.batch_size,
+        per_device_train_batch_size=recipe.batch_size // ranks.count(),
         learning_rate=recipe.learning_rate,
         lr_scheduler_type=lr_scheduler_type,
         warmup_steps=steps // 20,
@@ -69,7 +71,9 @@ class _Imitation(Trainer):
         self._report = report
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
-        return -score_tokens(model, inputs["rows"]).mean()
+        logprobs = score_tokens(model, inputs["rows"])
+        # Gradients are averaged over ranks, and every token of the whole batch is to count alike.
+        return -logprobs.sum() / mean(ranks.gathered([len(logprobs)]))
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:

@@ -6,13 +6,14 @@ from typing import Any
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
-from reflectgym.evaluation.evaluate import Exam
+from reflectgym.evaluation.evaluate import EvalSettings, Exam
 from reflectgym.evaluation.stages import Examinations
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.demonstrations import Demonstration, demonstrations
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import save_adapter
 from reflectgym.progress import note, warn
+from reflectgym.trainers.advantages import find_estimator
 from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
 from reflectgym.trainers.warm_start import warm_start
@@ -31,6 +32,8 @@ class PolicyRun:
     seed: int
 
     def __post_init__(self) -> None:
+        self.estimator = find_estimator(self.algo.estimator, self.algo.gamma, self.env.rubric.weights)
+        self.validation = self._validation()
         self.shown = self._demonstrations() if self.warmup.episodes else []
 
     def train(self, tracker: Tracker, evaluate_untrained: bool) -> dict[str, Any]:
@@ -54,11 +57,23 @@ class PolicyRun:
             save_adapter(self.policy, run.checkpoints / "warm_start")
             evaluate("warm_start")
         if schedule:
-            reinforce(self.policy, self.env, schedule, self.settings, self.algo, self.seed, tracker)
+            recipe = (self.settings, self.algo, self.seed, tracker, self.estimator)
+            reinforce(self.policy, self.env, schedule, *recipe, validation=self.validation)
         save_adapter(self.policy, run.adapter)
         if schedule:
             evaluate("rl")
         return self._with_protocol(examinations.results())
+
+    def _validation(self) -> Exam | None:
+        settings = self.settings
+        if not settings.validation_tasks or settings.steps < settings.save_every:
+            return None
+        try:
+            scope = EvalSettings("validation", settings.validation_tasks)
+            return Exam(self.env, scope, {question_key(task) for task in self.env.tasks})
+        except InputError as error:
+            warn(f"No best checkpoint is kept, for want of validation tasks: {error}")
+            return None
 
     def _demonstrations(self) -> list[Demonstration]:
         warmup = self.warmup

@@ -1,5 +1,6 @@
 """The RL stage of a run: which tasks it plays, and what it logs, saves and warns of."""
 
+import math
 import random
 from collections.abc import Callable, Sequence
 from statistics import mean
@@ -7,6 +8,7 @@ from statistics import mean
 from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
+from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.evaluation.tracking import Tracker
@@ -14,12 +16,11 @@ from reflectgym.policies import Policy
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import save_adapter
 from reflectgym.progress import progress, warn
-from reflectgym.trainers.advantages import Estimator, grpo
+from reflectgym.trainers.advantages import Estimator
 from reflectgym.trainers.arguments import train_quietly
 from reflectgym.trainers.grpo import EpisodeTrainer, StepReport
+from reflectgym.trainers.health import Health
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings
-
-STEPS_WITHOUT_A_CALL = 3
 
 
 def schedule_tasks(tasks: Sequence[Task], count: int, seed: int, last: Sequence[Task] = ()) -> list[Task]:
@@ -41,36 +42,44 @@ def reinforce(
     algo: AlgoSettings,
     seed: int,
     tracker: Tracker,
-    estimator: Estimator = grpo,
+    estimator: Estimator | None = None,
     player: Callable[[LocalPolicy], Policy] | None = None,
+    validation: Exam | None = None,
 ) -> None:
+    """With `validation`, each saved step sits it, and the best is kept as `checkpoints/best`."""
     checkpoints = tracker.run.checkpoints
-    steps_without_a_call = 0
+    health = Health(settings.steps, settings.episodes_per_step, env.metric)
+    episodes_shown, best = 0.0, -math.inf
+
+    def save(step: int) -> None:
+        nonlocal best
+        save_adapter(policy, checkpoints / f"step-{step}")
+        if validation:
+            scores = validation.sit(policy, seed, "Validating").results["metrics"]
+            tracker.log("validation", step, scores)
+            if scores[env.metric] > best:
+                best = scores[env.metric]
+                save_adapter(policy, checkpoints / "best")
 
     def report(done: StepReport) -> None:
-        nonlocal steps_without_a_call
-        metrics = {
-            **_episode_metrics(done),
-            **done.metrics,
-            "episodes": done.step * settings.episodes_per_step,
-        }
+        nonlocal episodes_shown
+        metrics = {**_episode_metrics(done), **done.metrics}
         tracker.log("rl", done.step, metrics)
-        advance(1, f"return {metrics['return']:.2f}, success {metrics['success']:.2f}")
+        detail = f"return {metrics['return']:.2f}, success {metrics['success']:.2f}"
+        advance(metrics["episodes"] - episodes_shown, detail)
+        episodes_shown = metrics["episodes"]
         if done.step % settings.save_every == 0:
-            save_adapter(policy, checkpoints / f"step-{done.step}")
+            save(done.step)
         if failed := [rollout.episode for rollout in done.rollouts if rollout.episode.error]:
             tracker.run.append("errors.jsonl", ({"task_id": e.task.id, "error": e.error} for e in failed))
             warn(
                 f"Step {done.step} left out {len(failed)} failed episodes. The first error: {failed[0].error}"
             )
-        steps_without_a_call = 0 if metrics["tool_call_rate"] else steps_without_a_call + 1
-        if steps_without_a_call == min(STEPS_WITHOUT_A_CALL, settings.steps):
-            warn(
-                "The policy makes no tool calls, so RL can't reward any. "
-                "Raise warmup.episodes, or try another model."
-            )
+        for message in health.warnings(metrics):
+            tracker.run.append("warnings.jsonl", [{"step": done.step, "message": message}])
+            warn(message)
 
-    with progress("GRPO", settings.steps) as advance:
+    with progress(f"{algo.name.upper()} episodes", len(schedule) * settings.group_size) as advance:
         train_quietly(
             EpisodeTrainer(
                 policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player

@@ -2,7 +2,20 @@
 
 from dataclasses import dataclass
 
-from reflectgym.errors import InputError, check_range
+from reflectgym.errors import InputError, check_address, check_choice, check_range
+
+RL_ALGORITHMS = (
+    "grpo",
+    "dr_grpo",
+    "dapo",
+    "gspo",
+    "cispo",
+    "rloo",
+    "reinforce_pp",
+    "gdpo",
+    "gigpo",
+    "turn_grpo",
+)
 
 
 @dataclass
@@ -35,15 +48,31 @@ class TrainSettings:
     max_grad_norm: float = 1.0
     gradient_checkpointing: bool = False
     save_every: int = 50  # steps
+    validation_tasks: int = 100  # that each saved step is scored on; 0 for none
+    vllm: str | None = None  # colocate or server: vLLM samples RL's episodes
+    vllm_url: str = "http://localhost:8000"  # of the server
+    vllm_memory: float = 0.3  # the share of each GPU that a colocated vLLM takes
+    vllm_tensor_parallel: int = 1  # GPUs for each colocated copy
 
     def __post_init__(self) -> None:
         check_range("train.steps", self.steps, 0)
+        check_range("train.validation_tasks", self.validation_tasks, 0)
         check_range("train.group_size", self.group_size, 2)
         check_range("train.learning_rate", self.learning_rate, 0, 1)
         check_range("train.temperature", self.temperature, 0.01, 100)
         check_range("train.max_grad_norm", self.max_grad_norm, 0)
-        for name in ("tasks_per_step", "updates_per_step", "micro_batch", "save_every"):
+        for name in (
+            "tasks_per_step",
+            "updates_per_step",
+            "micro_batch",
+            "save_every",
+            "vllm_tensor_parallel",
+        ):
             check_range(f"train.{name}", getattr(self, name), 1)
+        if self.vllm is not None:
+            check_choice("train.vllm", self.vllm, ("colocate", "server"))
+        check_address("train.vllm_url", self.vllm_url, "http://localhost:8000")
+        check_range("train.vllm_memory", self.vllm_memory, 0.01, 1)
         if self.episodes_per_step % self.updates_per_step:
             raise InputError(
                 f"train.updates_per_step={self.updates_per_step} must divide a step's "
@@ -57,10 +86,24 @@ class TrainSettings:
 
 @dataclass
 class AlgoSettings:
+    """The defaults are GRPO's. Each file in configs/algo changes a few."""
+
     name: str = "grpo"
-    epsilon: float = 0.2  # the importance ratio is clipped to 1 ± epsilon
+    estimator: str = "grpo"  # of advantages: a built-in one, or package.module:function
+    gamma: float = 0.95  # the discount from step to step, for an estimator that takes one
+    normalise_batch: bool = False  # standardise the advantages over all of a step's episodes
+    loss: str = "episode_mean"  # how tokens are weighted. Or token_mean, token_sum, cispo
+    ratio: str = "token"  # the importance ratio. Or an episode's: geometric, product. Or none
+    epsilon: float = 0.2  # the ratio is clipped to 1 ± epsilon
+    epsilon_high: float | None = None  # the upper side, where it differs
     beta: float = 0.0  # the weight of the KL divergence from the warm-started policy
+    resample: int = 0  # the most further rounds that replace groups with no advantage
 
     def __post_init__(self) -> None:
-        check_range("algo.epsilon", self.epsilon, 0)
-        check_range("algo.beta", self.beta, 0)
+        check_choice("algo.loss", self.loss, ("episode_mean", "token_mean", "token_sum", "cispo"))
+        check_choice("algo.ratio", self.ratio, ("token", "geometric", "product", "none"))
+        check_range("algo.gamma", self.gamma, 0, 1)
+        for name in ("epsilon", "epsilon_high", "beta", "resample"):
+            check_range(f"algo.{name}", getattr(self, name) or 0, 0)
+        if self.ratio == "product" and (self.beta or self.loss != "episode_mean"):
+            raise InputError("algo.ratio=product, as in RLOO, takes algo.loss=episode_mean and no algo.beta.")

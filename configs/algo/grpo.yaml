@@ -1,3 +1,1 @@
 name: grpo
-epsilon: 0.2
-beta: 0.0

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import re
 import shutil
 
@@ -19,7 +20,7 @@ from tests.cli.commands import command, refusal
 from tests.envs.suite_data import write_scienceqa
 from tests.helpers import QUESTIONS, answer, call, hotpot_rows
 from tests.models import save_random_model
-from tests.retrievers.tiny import save_tiny_encoder
+from tests.retrievers.tiny import FILLERS, save_tiny_encoder
 from tests.scripted_models import chat_server
 
 ROLES = ["plan", "tool", "reflect"]
@@ -34,7 +35,8 @@ def meta_agent(request):
         return f"Question: What is twice {number}?{options}\nAnswer: {2 * number}"
     if "Passages:" in last:
         title, *_, word = re.findall(r"\w+", last)[1:]
-        return f"Question: What ends {title}, number {request['seed']}?\nAnswer: {word}"
+        known = " ".join(random.Random(request["seed"]).choices(FILLERS, k=6))  # to the tiny encoder
+        return f"Question: What ends {title}, {known}?\nAnswer: {word}"
     if "Which one of the tools" in last:
         return "calculator, search and retrieve"
     if "You check the answer" in whole:
@@ -143,6 +145,7 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
     if grounded:
         encoder = save_tiny_encoder(tmp_path / "encoder")
         settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}", "algo.filter=false"]
+        settings.append("algo.similarity=0.99999")
         run = tmp_path / "seeing"
         assert command("train", run, "algo=autoact", *settings)["protocol"]["training"]["grounded"]
     rows = [

@@ -8,6 +8,8 @@ from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
 from reflectgym.policies import sampler, scoring
 from reflectgym.policies.attention import is_packed
+from reflectgym.policies.cpu_attention import BLOCK
+from reflectgym.policies.linears import training_linears
 from reflectgym.policies.scoring import score_tokens
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
 
@@ -34,14 +36,17 @@ def tokens_read(policy):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_sampling_and_scoring_agree_with_a_plain_pass(env, architecture):
-    policy = random_policy(architecture, temperature=0.8, batch_size=4)
+@pytest.mark.parametrize("static_cache", [False, True])
+def test_sampling_and_scoring_agree_with_a_plain_pass(env, architecture, static_cache):
+    policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=static_cache)
     assert is_packed(policy.model) == (architecture != "sliding")
     rollouts = policy.play(env, groups(env, 2))
     sequences = [rollout.sequence() for rollout in rollouts]
     assert len({len(sequence.ids) for sequence in sequences}) > 2
+    assert min(len(sequence.ids) for sequence in sequences) > 2 * BLOCK
     plain = torch.cat([plain_logprobs(policy.model, sequence, 0.8) for sequence in sequences])
-    fast = score_tokens(policy.model, sequences, 0.8)
+    with training_linears(policy.model):
+        fast = score_tokens(policy.model, sequences, 0.8)
     recorded = torch.tensor([value for r in rollouts for segment in r.segments for value in segment.logprobs])
     assert torch.allclose(recorded, plain, atol=1e-4)
     assert torch.allclose(fast, plain, atol=1e-4)
@@ -53,8 +58,33 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(env, architecture):
     assert_same_gradient(expected, gradient(policy.model))
 
 
-def test_greedy_tokens_are_those_of_generate(env):
-    policy = random_policy()
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
+def test_cuda_graphs_sample_the_same_tokens(env):
+    eager, graphed = (
+        sampled(random_policy(temperature=1, device="cuda", static_cache=static).play(env, groups(env)))
+        for static in (False, True)
+    )
+    assert eager == graphed
+
+
+def test_a_static_cache_decodes_in_steps_of_one_shape(env):
+    policy = random_policy(temperature=1, batch_size=4, static_cache=True)
+    counts = tokens_read(policy)
+    assert sampled(policy.play(env, groups(env))) == sampled(
+        random_policy(temperature=1).play(env, groups(env))
+    )
+    assert counts.count(4) > 0.7 * len(counts)
+    assert 2 not in counts
+
+
+def test_a_model_that_takes_the_plain_path_says_so(capsys):
+    random_policy("sliding")
+    assert "plain path" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_greedy_tokens_are_those_of_generate(env, architecture):
+    policy = random_policy(architecture, draft_tokens=4)
     policy.model.get_output_embeddings().bias.data.zero_()
     for segment in policy.play(env, env.tasks)[1].segments:
         ids = torch.tensor([segment.context])

@@ -11,7 +11,7 @@ from reflectgym import ServiceError
 from reflectgym.envs import make_env
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
-from reflectgym.trainers import grpo
+from reflectgym.trainers import advantages, grpo
 from reflectgym.trainers.advantages import standardise
 from reflectgym.trainers.arguments import train_quietly
 from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
@@ -37,7 +37,7 @@ def world(reward=wordy):
     )
 
 
-def train(tmp_path, policy, env=None, beta=0.0, estimator=grpo.grpo, **changes):
+def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, **changes):
     """(the reports, the gradient of each update)."""
     env, settings, reports, gradients = env or world(), replace(SMALL, **changes), [], []
 
@@ -47,7 +47,7 @@ def train(tmp_path, policy, env=None, beta=0.0, estimator=grpo.grpo, **changes):
             gradients.append(torch.cat(found) if found else None)
 
     schedule = schedule_tasks(env.tasks, settings.steps * settings.tasks_per_step, 0)
-    algo = AlgoSettings(beta=beta)
+    algo = algo or AlgoSettings(beta=beta)
     trainer = grpo.EpisodeTrainer(
         policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator
     )
@@ -77,7 +77,7 @@ def test_advantages_on_a_worked_example():
     assert standardise([0.1 + 0.2, 0.3]) == standardise([5]) * 2 == [0, 0]
 
 
-@pytest.mark.parametrize("estimator", [grpo.grpo, by_step])
+@pytest.mark.parametrize("estimator", [advantages.grpo, by_step])
 @pytest.mark.parametrize(
     "changes", [{"micro_batch": 1}, {"micro_batch": 3}, {"gradient_checkpointing": True}]
 )
@@ -88,8 +88,8 @@ def test_the_gradient_is_grpos_on_the_sampled_tokens_at_any_micro_batch(tmp_path
     for group in (rollouts[:4], rollouts[4:]):
         assert len({rollout.episode.task.id for rollout in group}) == 1
         for rollout, steps in zip(group, estimator([rollout.episode for rollout in group]), strict=True):
-            advantages = torch.tensor([steps[s.step] for s in rollout.segments for _ in s.sampled])
-            (-(advantages * plain_logprobs(model, rollout.sequence(), 0.9)).mean() / 8).backward()
+            by_token = torch.tensor([steps[s.step] for s in rollout.segments for _ in s.sampled])
+            (-(by_token * plain_logprobs(model, rollout.sequence(), 0.9)).mean() / 8).backward()
     assert_same_gradient(gradient(model), found)
 
 

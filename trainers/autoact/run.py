@@ -25,6 +25,7 @@ from reflectgym.trainers.autoact.selection import MAX_LIBRARY, Library, read_sel
 from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_pairs
 from reflectgym.trainers.autoact.stages import Yield
 from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
+from reflectgym.trainers.settings import AlgoSettings
 
 EXAMPLES = 2  # taken from the train split where there is no brief
 PLAIN_DESCRIPTION = "Answer questions like the examples, with the help of tools."
@@ -117,7 +118,7 @@ class AutoActRun(Pipeline):
             return job.write(folder)
 
         # The loop's settings have no bearing on questions.
-        inputs = [
+        inputs: list[Any] = [
             env_identity(env.with_settings(reflection="off", max_steps=1), []),
             self.meta_agent.identity,
         ]
@@ -196,7 +197,7 @@ class AutoActRun(Pipeline):
                     self.env,
                     schedule,
                     self.rl,
-                    self.settings,
+                    AlgoSettings(epsilon=self.settings.epsilon, beta=self.settings.beta),
                     self.seed,
                     self.tracker,
                     player=team.policy,

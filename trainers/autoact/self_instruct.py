@@ -61,7 +61,9 @@ class SelfInstruct:
             while counts["kept"] < wanted and (left := wanted * self.settings.tries - counts["generated"]):
                 # Near the end a whole round would mostly be thrown away.
                 size = min(self.settings.per_round, left, (wanted - counts["kept"]) * self.settings.tries)
-                passages = [self.grounding and self.grounding.passage(generator) for _ in range(size)]
+                passages = [
+                    self.grounding.passage(generator) if self.grounding else None for _ in range(size)
+                ]
                 asks = [self._ask(passage, pool, generator) for passage in passages]
                 replies = whole_replies(self.model, asks, stable_number(self.seed, counts["generated"]))
                 counts["generated"] += size

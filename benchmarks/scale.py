@@ -1,0 +1,115 @@
+"""Time and memory as the data grows: a corpus and ten times that corpus, and HotpotQA at its official size.
+
+The text is generated: words drawn by Zipf's law, in passages and files of the real ones' sizes.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from train_step import apart, peak_gb
+
+from reflectgym.cli.building import build_env
+from reflectgym.cli.config import load_config
+from reflectgym.cli.main import QUIET
+from reflectgym.cli.memory import keep_freed_memory
+
+WORDS = 1_000_000
+OFFICIAL = {"train": 90_447, "dev": 7_405}
+OFFICIAL_PARAGRAPHS = 500_000
+SEARCHES = 200
+
+
+class Prose:
+    def __init__(self):
+        self.random = np.random.default_rng(0)
+        letters = self.random.choice(list("etaoinshrdlucmfwypvbg"), (WORDS, 10))
+        self.words = np.array(
+            ["".join(word[: 2 + len(str(rank))]) for rank, word in enumerate(letters)], dtype=object
+        )
+
+    def text(self, count):
+        """Ranks that are uniform in their logarithm follow Zipf's law."""
+        return " ".join(self.words[(WORDS ** self.random.random(count)).astype(int) - 1])
+
+
+def write_hotpot(folder, sizes, paragraphs):
+    prose = Prose()
+    pages = [[f"{prose.text(2)} {n}", [f" {prose.text(26)}." for _ in range(4)]] for n in range(paragraphs)]
+    folder.mkdir()
+    used = 0
+    for split, size in sizes.items():
+        rows = []
+        for number in range(size):
+            context = [pages[(used + index) % paragraphs] for index in range(10)]
+            used += 10
+            question = f"{context[0][0]} and {context[1][0]} {prose.text(10)}?"
+            facts = [[title, 0] for title, _ in context[:2]]
+            labels = {"answer": prose.text(2), "supporting_facts": facts, "level": "hard", "type": "bridge"}
+            rows.append({"_id": f"{split}{number}", "question": question, "context": context, **labels})
+        with (folder / f"{split}.json").open("w") as file:
+            json.dump(rows, file)
+
+
+def write_dump(path, passages):
+    prose = Prose()
+    with path.open("w") as file:
+        for number in range(passages):
+            contents = f'"Page {number // 6}"\n{prose.text(100)}'
+            file.write(json.dumps({"id": str(number), "contents": contents}) + "\n")
+
+
+def open_env(settings):
+    keep_freed_memory()
+    start = time.perf_counter()
+    env = build_env(load_config({"env.name": "hotpotqa", "profile": "cpu", **settings}), "train")
+    env.with_split("dev")
+    opened = time.perf_counter()
+    for task in env.tasks[:SEARCHES]:
+        env.pooled.search(task.question, 3)
+    search_ms = 1000 * (time.perf_counter() - opened) / len(env.tasks[:SEARCHES])
+    return {"seconds": opened - start, "search_ms": search_ms, "peak_gb": peak_gb()}
+
+
+def ready_to_train(settings):
+    """All that `train.py` does before its first update: imports, data, model and demonstrations."""
+    keep_freed_memory()
+    start = time.perf_counter()
+    from reflectgym.cli.train import prepare_policy_run
+
+    prepare_policy_run(load_config({"env.name": "hotpotqa", "profile": "cpu", **settings}))
+    return {"seconds": time.perf_counter() - start, "peak_gb": peak_gb()}
+
+
+def twice(function, settings):
+    return {"first": apart(function, settings), "again": apart(function, settings)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["corpus", "official"], help="corpus, official")
+    parser.add_argument("--passages", type=int, default=1_000_000, help="of the larger corpus")
+    options, results = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ.update({**QUIET, **os.environ, "REFLECTGYM_CACHE": str(folder / "cache")})
+        if "corpus" in options.parts:
+            apart(write_hotpot, folder / "small", {"train": 250, "dev": 10}, 1000)
+            for size in (options.passages // 10, options.passages):
+                apart(write_dump, dump := folder / f"{size}.jsonl", size)
+                results[size] = twice(open_env, {"env.data": str(folder / "small"), "env.corpus": str(dump)})
+        if "official" in options.parts:
+            apart(write_hotpot, folder / "official", OFFICIAL, OFFICIAL_PARAGRAPHS)
+            results["official"] = {
+                "train_file_mb": (folder / "official/train.json").stat().st_size / 1e6,
+                **twice(ready_to_train, {"env.data": str(folder / "official")}),
+            }
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+"""Time one whole RL step on HotpotQA, here and on TRL's unmodified `GRPOTrainer`.
+
+reflectgym samples the episodes. TRL is then made to write the same tokens, with all the work that they cost.
+Each measurement has a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from stock_trl import peer_step
+
+from reflectgym.cache import cached, fingerprint
+from reflectgym.cli.building import build_env
+from reflectgym.cli.config import load_config, parse_arguments
+from reflectgym.cli.main import QUIET
+from reflectgym.cli.memory import keep_freed_memory
+from reflectgym.cli.models import build_local_model
+from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.tracking import Tracker
+from reflectgym.policies.adapters import load_adapters, unfreeze_adapters
+from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.policies.linears import product, suits_onednn
+from reflectgym.policies.models import add_lora, save_adapter
+from reflectgym.progress import note
+from reflectgym.trainers.arguments import train_quietly
+from reflectgym.trainers.grpo import EpisodeTrainer
+from reflectgym.trainers.reinforcement import schedule_tasks
+from reflectgym.trainers.warm_start import warm_start
+
+SETTINGS = {
+    "env.name": "hotpotqa",
+    "train.steps": "1",
+    "train.tasks_per_step": "2",
+    "train.group_size": "8",
+    "train.updates_per_step": "1",  # with more, TRL would make a pass for the old log-probabilities
+    "train.gradient_checkpointing": "false",
+    "warmup.episodes": "64",
+    "warmup.batch_size": "2",
+    "warmup.mistakes": "0",
+}
+
+
+def warm_adapter(config) -> Path:
+    """An untrained model calls no tools, and its episodes would be nothing like a run's."""
+
+    def write(folder):
+        keep_freed_memory()
+        env = build_env(config, "train")
+        policy = build_local_model(config, env)
+        add_lora(policy, config.lora, config.seed)
+        shown = demonstrations(env, config.warmup.episodes, config.seed, config.warmup.mistakes, 0)
+        with Tracker(RunFolder.create(folder, {}), mode="disabled") as tracker:
+            warm_start(policy, shown, config.warmup, config.seed, tracker)
+        save_adapter(policy, tracker.run.adapter)
+
+    key = fingerprint([config.model, config.env, config.lora, config.warmup, config.seed])
+    return cached("benchmark", key, write, lambda folder: RunFolder.open(folder).adapter)
+
+
+def own_step(config, adapter):
+    keep_freed_memory()
+    env = build_env(config, "train")
+    policy = build_local_model(config, env)
+    policy.model = load_adapters(policy.model, adapter)
+    unfreeze_adapters(policy.model)
+    tasks, reports, marks = schedule_tasks(env.tasks, config.train.tasks_per_step, config.seed), [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = EpisodeTrainer(
+            policy, env, tasks, config.train, config.algo, config.seed, scratch, reports.append
+        )
+        draw = trainer.batches.draw
+
+        def timed_draw(sampler):
+            marks.append(clock())
+            batch = draw(sampler)
+            marks.append(clock())
+            return batch
+
+        trainer.batches.draw = timed_draw
+        train_quietly(trainer)
+        marks.append(clock())
+    (report,) = reports
+    sequences = [rollout.sequence() for rollout in report.rollouts]
+    return {
+        "rollout_seconds": marks[1] - marks[0],
+        "update_seconds": marks[2] - marks[1],
+        "peak_gb": peak_gb(),
+        "micro_batch": trainer.args.per_device_train_batch_size,
+        "tokens": sum(len(sequence.ids) for sequence in sequences),
+        "sampled_tokens": sum(len(sequence.trained) for sequence in sequences),
+        "mean_return": sum(rollout.episode.total_reward for rollout in report.rollouts) / len(sequences),
+        "grad_norm": report.metrics["grad_norm"],
+        "zero_advantage_groups": report.metrics["zero_advantage_groups"],
+        "gflop": needed_gflop(policy.model, sequences),
+        "script": [(r.episode.task.id, [segment.sampled for segment in r.segments]) for r in report.rollouts],
+    }
+
+
+def stock_step(config, adapter, script, micro_batch, generate):
+    return {**peer_step(config, adapter, script, micro_batch, generate, clock), "peak_gb": peak_gb()}
+
+
+def needed_gflop(model, sequences):
+    """In linear layers, with each distinct prefix once: a pass to sample, and two to train a LoRA."""
+    head = model.get_output_embeddings().weight.numel()
+    linears = (layer for name, layer in model.named_modules() if "lora" not in name)
+    body = sum(layer.weight.numel() for layer in linears if isinstance(layer, torch.nn.Linear)) - head
+    tree, read, predicted = {}, 0, set()
+    for sequence in sequences:
+        node, trained = tree, set(sequence.trained)
+        for position, token in enumerate(sequence.ids[:-1], 1):
+            read += token not in node
+            node = node.setdefault(token, {})
+            predicted |= {id(node)} if position in trained else set()
+    return 3 * 2 * (body * read + head * len(predicted)) / 1e9
+
+
+def matrix_rate(config):
+    """The best GFLOP/s of a large product, by any kernel at hand."""
+    size = 1536 if config.policy.device == "cpu" else 8192
+    matrix = torch.randn(size, size, device=config.policy.device, dtype=getattr(torch, config.policy.dtype))
+    times = []
+    for multiply in [torch.mm, *([product] if suits_onednn(matrix) else [])] * 15:
+        start = clock()
+        multiply(matrix, matrix)
+        times.append(clock() - start)
+    return 2 * size**3 / min(times) / 1e9
+
+
+def clock():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def peak_gb():
+    if torch.cuda.is_initialized():
+        return torch.cuda.max_memory_allocated() / 1e9
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
+def apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(off_stdout, function, *arguments).result()
+
+
+def off_stdout(function, *arguments):
+    with redirect_stdout(sys.stderr):
+        return function(*arguments)
+
+
+def best_micro_batch(config, adapter, script):
+    """Doubling while the update of one group gets faster."""
+    group = replace(config, train=replace(config.train, tasks_per_step=1))
+    size, seconds = 1, {}
+    while config.train.group_size % size == 0:
+        try:
+            trial = apart(stock_step, group, adapter, script[: config.train.group_size], size, False)
+        except torch.OutOfMemoryError:
+            break
+        seconds[size] = trial["update_seconds"]
+        note(f"TRL updates on one group in {seconds[size]:.1f} s at micro-batch {size}.")
+        if seconds[size] > min(seconds.values()):
+            break
+        size *= 2
+    return min(seconds, key=seconds.get)
+
+
+def measure(config, with_peer, peer_micro_batch):
+    adapter = apart(warm_adapter, config)
+    sides = {"reflectgym": (own := apart(own_step, config, adapter))}
+    script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(matrix_rate, config)
+    if with_peer:
+        size = peer_micro_batch or best_micro_batch(config, adapter, script)
+        sides["trl"] = peer = apart(stock_step, config, adapter, script, size, True)
+        for name in ("tokens", "sampled_tokens", "mean_return"):
+            if abs(peer[name] - own[name]) > 1e-6:
+                raise SystemExit(f"The sides did other work: {name} is {own[name]} and {peer[name]}.")
+    for side in sides.values():
+        side["seconds"] = side["rollout_seconds"] + side["update_seconds"]
+        side["episodes_per_second"] = len(script) / side["seconds"]
+        side["share_of_matrix_rate"] = gflop / side["seconds"] / rate
+    ratio = {"speedup": sides["trl"]["seconds"] / own["seconds"]} if with_peer else {}
+    setup = {"model": config.model, "device": config.policy.device, "dtype": config.policy.dtype}
+    return {**setup, "episodes": len(script), "matrix_gflops": rate, **ratio, **sides}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", help="key=value, as for train.py")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--no-peer", action="store_true", help="time reflectgym alone")
+    parser.add_argument("--peer-micro-batch", type=int, help="skip the search for TRL's best")
+    options = parser.parse_args()
+    os.environ.update({**QUIET, "TRL_EXPERIMENTAL_SILENCE": "1", **os.environ})
+    config = load_config({**SETTINGS, **parse_arguments(options.settings)})
+    results = measure(config, not options.no_peer, options.peer_micro_batch)
+    if options.json:
+        print(json.dumps(results, indent=2))
+        return
+    sides = {name: value for name, value in results.items() if isinstance(value, dict)}
+    print(f"{'':24}" + "".join(f"{name:>12}" for name in sides))
+    for row in sides["reflectgym"]:
+        print(f"{row:24}" + "".join(f"{side[row]:12.5g}" for side in sides.values() if row in side))
+    print(*(f"{name}: {value}" for name, value in results.items() if name not in sides), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

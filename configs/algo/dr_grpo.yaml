@@ -1,0 +1,3 @@
+name: dr_grpo
+estimator: centred
+loss: token_sum

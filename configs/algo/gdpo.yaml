@@ -1,0 +1,3 @@
+name: gdpo
+estimator: gdpo
+normalise_batch: true

@@ -1,0 +1,3 @@
+name: gigpo
+estimator: gigpo
+loss: token_mean

@@ -1,0 +1,3 @@
+name: reinforce_pp
+estimator: returns
+normalise_batch: true

@@ -1,0 +1,4 @@
+name: rft
+estimator: successes
+loss: token_mean
+ratio: none

@@ -1,0 +1,3 @@
+name: rloo
+estimator: leave_one_out
+ratio: product

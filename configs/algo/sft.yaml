@@ -1,0 +1,5 @@
+# @package _global_
+algo:
+  name: sft
+train:
+  steps: 0

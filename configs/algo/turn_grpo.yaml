@@ -1,0 +1,3 @@
+name: turn_grpo
+estimator: turn_grpo
+loss: token_mean

@@ -1,0 +1,46 @@
+"""The processes of one run, as `torchrun` or `accelerate launch` starts them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from torch import distributed
+
+T = TypeVar("T")
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def index() -> int:
+    return distributed.get_rank() if count() > 1 else 0
+
+
+def share(items: int) -> range:
+    """This rank's stretch of so many items. Neighbours stay together, since they share prefixes."""
+    return range(items * index() // count(), items * (index() + 1) // count())
+
+
+def gathered(own: Sequence[T]) -> list[T]:
+    """Every rank's items, in the order of the ranks. All ranks must call this."""
+    if count() == 1:
+        return list(own)
+    parts: list[Any] = [None] * count()
+    distributed.all_gather_object(parts, own)
+    return [item for part in parts for item in part]
+
+
+@contextmanager
+def whole_weights(model: Any) -> Iterator[None]:
+    """Under FSDP, gather the weights once, so that each rank can run as many passes as it needs."""
+    sharded = [module for module in model.modules() if hasattr(module, "unshard")]
+    for module in sharded:
+        module.set_reshard_after_forward(False, recurse=False)
+        module.unshard()
+    try:
+        yield
+    finally:
+        for module in sharded:
+            module.set_reshard_after_forward(True, recurse=False)
+            module.reshard()
