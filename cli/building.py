@@ -14,10 +14,12 @@ from typing import Any
 
 from reflectgym.cli.config import Config
 from reflectgym.cli.launch import is_main_process
+from reflectgym.cli.tables import print_results
 from reflectgym.envs import ToolEnv, make_env
 from reflectgym.errors import InputError
+from reflectgym.evaluation.report import write_run_report
 from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
-from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.run_folder import RunFolder, flattened
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.hub import must_stay_offline
 from reflectgym.policies.settings import ENDPOINT, TINY
@@ -89,7 +91,7 @@ def resumed_run(config: Config) -> RunFolder | None:
     if not (config.resume and config.out and (Path(config.out).expanduser() / "config.yaml").exists()):
         return None
     run = RunFolder.open(Path(config.out).expanduser())
-    saved, wanted = dict(_flattened(run.config())), dict(_flattened(portable(config)))
+    saved, wanted = dict(flattened(run.config())), dict(flattened(portable(config)))
     for key in dict.fromkeys([*wanted, *saved]):
         if saved.get(key) != wanted.get(key) and not key.startswith(_FREE_ON_RESUME):
             raise InputError(
@@ -114,6 +116,12 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
         yield tracker
 
 
+def finish_run(folder: RunFolder, results: Mapping[str, Any]) -> None:
+    folder.write_results(results)
+    write_run_report(folder)
+    print_results(results, folder)
+
+
 def _scratch_folder() -> Path:
     """Every rank takes the same steps, and all but the first write to a folder that is thrown away."""
     folder = tempfile.mkdtemp(prefix="reflectgym-rank-")
@@ -121,17 +129,12 @@ def _scratch_folder() -> Path:
     return Path(folder)
 
 
-def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
 def portable(config: Config) -> dict[str, Any]:
     """The config with absolute paths, so that the run can be evaluated from any working directory."""
+    return with_absolute_paths(asdict(config))
 
+
+def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
     def resolved(key: str, value: Any) -> Any:
         if isinstance(value, dict):
             return {name: resolved(name, item) for name, item in value.items()}
@@ -147,4 +150,4 @@ def portable(config: Config) -> dict[str, Any]:
             return os.path.abspath(value)
         return value
 
-    return resolved("", asdict(config))
+    return resolved("", settings)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from hydra import compose, initialize_config_module
@@ -72,6 +72,8 @@ class Config:
     def __post_init__(self) -> None:
         check_choice("task", self.task, ("episodes", "retrieval"))
         check_range("seed", self.seed, 0, 2**32 - 1)
+        if self.algo.name == "sft" and not self.warmup.episodes:
+            raise InputError("algo=sft is the warm start alone, so it needs some warmup.episodes.")
         if self.preset and not self.env.is_external:
             raise InputError(
                 f"preset={self.preset} searches all of Wikipedia. Set env.corpus= to the 2018 dump, "
@@ -140,9 +142,19 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     if given.get("policy.name") in BASELINES:
         config.env.reflection = "off"
     _apply(config, {**given, "profile": profile, "env.name": env})
+    if algo == "sft":
+        config.train.steps = 0  # also under a sweep that gives every algorithm the same steps
     loaded = OmegaConf.to_object(config)
     assert isinstance(loaded, Config)
     return loaded
+
+
+def read_rewards(given: Mapping[str, str], saved: Mapping[str, Any]) -> dict[str, RewardSettings]:
+    """A run's rewards with changes. Neither its environment nor its profile is looked at."""
+    config = OmegaConf.structured(Config)
+    config.merge_with({"rewards": _escaped(saved)})
+    _apply(config, given)
+    return cast(dict[str, RewardSettings], OmegaConf.to_object(config.rewards))
 
 
 def _without_preset_keys(saved: Mapping[str, Any], preset: str) -> dict[str, Any]:

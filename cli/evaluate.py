@@ -8,6 +8,7 @@ from reflectgym.cli.building import (
     build_env,
     build_retrieval_data,
     check_can_start,
+    finish_run,
     portable,
     resumed_run,
     start_run,
@@ -43,9 +44,7 @@ def run(arguments: Sequence[str]) -> None:
     if retrieves or config.policy.name != "local":
         require_one_process("task=retrieval" if retrieves else f"policy={config.policy.name}")
     with joined(config.policy.device):
-        folder, results = _retrieval(config) if retrieves else _episodes(config, source, given)
-        folder.write_results(results)
-        return print_results(results, folder)
+        return finish_run(*(_retrieval(config) if retrieves else _episodes(config, source, given)))
 
 
 def _is_local(config: Config) -> bool:

@@ -2,15 +2,18 @@
 
 import importlib
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from reflectgym.cli.memory import keep_freed_memory
 from reflectgym.errors import InputError, ReflectGymError, did_you_mean
 from reflectgym.registry import ENVIRONMENTS
+from reflectgym.trainers.settings import RL_ALGORITHMS
 
-COMMANDS = ("train", "evaluate", "play", "tools", "table", "pairs")
+COMMANDS = ("train", "evaluate", "play", "tools", "sweep", "compare", "report", "rescore", "table", "pairs")
 USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
 
   train     env=NAME [model=NAME_OR_DIR|tiny] [seed=0] [out=DIR] [train.steps=N] [warmup.episodes=N]
@@ -22,11 +25,16 @@ USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
             task=retrieval data=DIR retriever=bm25|dense|fused [retriever.model=DIR]
   play      env=NAME [task_id=ID] [seed=0]
   tools     FILE [format=jsonl] [query="..."]
+  sweep     FILE out=DIR [jobs=N] [count=N] [key=value ...]      or: train -m seed=0,1,2 ...
+  compare   DIR [DIR ...] [out=DIR] [metric=NAME] [against=METHOD] [x=episodes|tokens|time]
+  report    RUN | DIR [DIR ...] [out=FILE.html]
+  rescore   RUN rewards.NAME.weight=W [out=DIR]
   table     methods|ablations env=NAME out=DIR [model=NAME] [algo.teacher=NAME]
   pairs     RUN RUN [out=DIR] [limit=N]
 
 Environments: {", ".join(ENVIRONMENTS)}, or package.module:Class
-Algorithms: grpo, autoact, fireact, retriever
+Algorithms: {", ".join(RL_ALGORITHMS)};
+  sft, rft, autoact, fireact, retriever
 Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
   env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
   profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
@@ -51,12 +59,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command}.{did_you_mean(command, COMMANDS)} See --help.")
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _stopping_cleanly():
             if not debug:
                 warnings.simplefilter("ignore")
                 os.environ.update({**QUIET, **os.environ})
             keep_freed_memory()
-            importlib.import_module(f"reflectgym.cli.{command}").run(rest)
+            if command in ("train", "evaluate") and (flags := {"-m", "--multirun"} & set(rest)):
+                settings = [word for word in rest if word not in flags]
+                importlib.import_module("reflectgym.cli.multirun").run(command, settings)
+            else:
+                importlib.import_module(f"reflectgym.cli.{command}").run(rest)
     except ReflectGymError as error:
         if debug:
             raise
@@ -65,3 +77,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         raise SystemExit(130) from None
+
+
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """W&B's agent and SLURM stop a run with SIGTERM. It then ends as on Ctrl-C."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

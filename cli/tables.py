@@ -49,7 +49,7 @@ def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
             label = f"{protocol['metric']}, {tag} {value} ({group['n']})"
             table.add_row(label, *(score_cell(part, protocol["metric"]) for part in parts))
     console.print(table)
-    lines = [_scope(results), f"Results: {folder.path / 'results.json'}"]
+    lines = [_scope(results), f"Results: {folder.path / 'results.json'}, and report.html beside it"]
     if idle := [name for name, part in results.get("rewards", {}).items() if part is None]:
         lines.insert(1, f"These rewards don't apply here: {', '.join(idle)}.")
     console.print("\n".join(lines), soft_wrap=True)

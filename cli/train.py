@@ -8,6 +8,7 @@ from reflectgym.cli.building import (
     build_env,
     build_retrieval_data,
     check_can_start,
+    finish_run,
     portable,
     resumed_run,
     start_run,
@@ -49,8 +50,8 @@ def run(arguments: Sequence[str]) -> None:
         return print_results(folder.results(), folder)
     with joined(config.policy.device):
         folder, results = train(config)
-        folder.write_results(results)
-        return print_results(results, folder)
+        results["protocol"].setdefault("training", {})["algo_settings"] = portable(config)["algo"]
+        return finish_run(folder, results)
 
 
 def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:

@@ -95,5 +95,5 @@ def append_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 def write_atomically(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8")
+    draft.write_text(text, encoding="utf-8", errors="backslashreplace")
     draft.replace(path)

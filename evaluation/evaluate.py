@@ -41,6 +41,7 @@ class Evaluation:
         rounds = self.results["planning_rounds"]["mean"]
         tracker.log("eval", step, {**self.results["metrics"], "planning_rounds": rounds})
         tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
+        tracker.log_episodes(name, self.episodes)
         for number, episodes in enumerate(self.later_attempts, 2):
             tracker.run.write(f"{name}_attempt_{number}.jsonl", map(episode_row, episodes))
 

@@ -1,6 +1,6 @@
 """Several methods' results on the same tasks as one Markdown table, by level."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflectgym.errors import InputError
@@ -36,7 +36,6 @@ def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     best = [best_of(metric, attempts)] if attempts > 1 else []
     header = ["Method", *(f"{level} ({groups[level]['n']})" for level in levels), f"All ({first['n']})"]
     lines = [[*header, *(f"Best of {attempts}†" for _ in best), "Rounds"]]
-    lines.append(["---"] * len(lines[0]))
     for name, results in rows.items():
         marks = "*" * bool(results["protocol"].get("saw_labels"))
         cells = [score_cell(results["by"].get(tag, {}).get(level), metric) for level in levels]
@@ -53,9 +52,15 @@ def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
         )
     if best:
         notes.append("† The gold answer picks the best attempt.")
-    table = "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
     notes.append("\n".join(f"- {name}: {', '.join(_remarks(results))}." for name, results in rows.items()))
-    return "\n\n".join([table, *notes]) + "\n"
+    return "\n\n".join([markdown_table(lines), *notes]) + "\n"
+
+
+def markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
+    escapes = str.maketrans({"|": "\\|", "<": "\\<", "\n": " "})
+    return "\n".join("| " + " | ".join(cell.translate(escapes) for cell in line) + " |" for line in lines)
 
 
 def _remarks(results: Mapping[str, Any]) -> list[str]:

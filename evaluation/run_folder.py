@@ -1,7 +1,7 @@
 """The run folder. Users keep these, so every later release must open what this writes."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -98,3 +98,11 @@ class RunFolder:
 
     def write(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
         write_atomically(self.path / name, json_lines(rows))
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

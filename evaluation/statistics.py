@@ -13,12 +13,12 @@ _BLOCK = 100  # resamples drawn at once, which bounds the memory
 def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
     """The percentile interval of the mean. The same values, in any order, give the same interval."""
     array = np.sort(np.asarray(values, dtype=float))
-    return _percentiles(np.concatenate([array[picks].mean(1) for picks in _resamples(len(array))]))
+    return percentiles(np.concatenate([array[picks].mean(1) for picks in _resamples(len(array))]))
 
 
 def resampled_interval(rows: np.ndarray, statistic: Callable[[np.ndarray], float]) -> tuple[float, float]:
     """The percentile interval of any statistic, over resampled rows."""
-    return _percentiles([statistic(rows[picks]) for block in _resamples(len(rows)) for picks in block])
+    return percentiles([statistic(rows[picks]) for block in _resamples(len(rows)) for picks in block])
 
 
 def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
@@ -47,6 +47,6 @@ def _resamples(size: int) -> Iterator[np.ndarray]:
         yield generator.integers(size, size=(_BLOCK, size))
 
 
-def _percentiles(estimates: Sequence[float] | np.ndarray) -> tuple[float, float]:
+def percentiles(estimates: Sequence[float] | np.ndarray) -> tuple[float, float]:
     low, high = np.quantile(estimates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
     return float(low), float(high)

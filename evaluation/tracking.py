@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
+from reflectgym.episode import Episode
+from reflectgym.evaluation.failures import outcome
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.progress import note
 
@@ -28,6 +30,13 @@ class Tracker:
                 self._wandb.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
             self._wandb.log({f"{phase}/{name}": value for name, value in {"step": step, **metrics}.items()})
 
+    def log_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
+        if self._wandb:
+            import wandb
+
+            rows = [_table_row(episode) for episode in episodes[: wandb.Table.MAX_ROWS]]
+            self._wandb.log({name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
+
     def __enter__(self) -> Self:
         return self
 
@@ -36,6 +45,18 @@ class Tracker:
     ) -> None:
         if self._wandb:
             self._wandb.finish(exit_code=1 if error else 0)
+
+
+def _table_row(episode: Episode) -> dict[str, Any]:
+    return {
+        "task": episode.task.id,
+        "question": episode.task.question,
+        "gold": "; ".join(episode.task.answers),
+        "answer": episode.answer or "",
+        "outcome": outcome(episode),
+        "return": float(episode.total_reward),
+        "steps": "\n\n".join(f"{s.action.text}\n{s.observation}\n{s.rewards}" for s in episode.steps),
+    }
 
 
 def wandb_mode(requested: str) -> str:

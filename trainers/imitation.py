@@ -33,7 +33,9 @@ def imitate(
     phase: str,
     gradient_checkpointing: bool = False,
     lr_scheduler_type: str = "linear",
-) -> None:
+) -> list[dict[str, float]]:
+    """Returns what it logged."""
+    logged: list[dict[str, float]] = []
     steps = recipe.epochs * math.ceil(len(sequences) / recipe.batch_size)
     arguments = trainer_arguments(
         TrainingArguments,
@@ -52,11 +54,14 @@ def imitate(
     with progress(phase.replace("_", " ").capitalize(), steps) as advance:
 
         def report(step: int, logs: dict[str, float]) -> None:
-            tracker.log(phase, step, {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")})
+            metrics = {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")}
+            tracker.log(phase, step, metrics)
+            logged.append({"step": step, **metrics})
             advance(arguments.logging_steps, f"loss {logs['loss']:.3f}")
 
         train_quietly(_Imitation(model, arguments, sequences, report))
         advance(steps % arguments.logging_steps)
+    return logged
 
 
 class _Imitation(Trainer):

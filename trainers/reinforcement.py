@@ -80,11 +80,15 @@ def reinforce(
             warn(message)
 
     with progress(f"{algo.name.upper()} episodes", len(schedule) * settings.group_size) as advance:
-        train_quietly(
-            EpisodeTrainer(
-                policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
-            )
+        trainer = EpisodeTrainer(
+            policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
         )
+        try:
+            train_quietly(trainer)
+        except KeyboardInterrupt:
+            if not trainer.is_fsdp_enabled:  # gathering its shards would need every rank
+                save_adapter(policy, checkpoints / "stopped")
+            raise
 
 
 def _episode_metrics(done: StepReport) -> dict[str, float]:

@@ -26,6 +26,7 @@ class WarmupSettings:
     learning_rate: float = 1e-3
     mistakes: float = 0.15  # the share that recover from a slip
     noise: float = 0.0  # the chance, after each result, that the demonstrator answers too early
+    cache: bool = True  # runs with the same warm start compute it once
 
     def __post_init__(self) -> None:
         check_range("warmup.episodes", self.episodes, 0)

@@ -1,5 +1,1 @@
-# @package _global_
-algo:
-  name: sft
-train:
-  steps: 0
+name: sft

@@ -11,6 +11,7 @@ QUICK = [
     "profile=cpu",
     "warmup.episodes=16",
     "warmup.batch_size=4",
+    "warmup.cache=false",
     "train.steps=2",
     "train.tasks_per_step=2",
     "train.group_size=4",

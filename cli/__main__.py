@@ -1,0 +1,3 @@
+from reflectgym.cli.main import main
+
+main()

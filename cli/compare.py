@@ -1,0 +1,74 @@
+"""`reflectgym compare`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from reflectgym.cli.arguments import paths_and_settings
+from reflectgym.envs.settings import read_settings
+from reflectgym.errors import InputError, check_choice
+from reflectgym.evaluation.comparison import Comparison, compare
+from reflectgym.evaluation.comparison_tables import as_csv, as_latex, as_markdown, rows
+from reflectgym.evaluation.curves import AXES
+from reflectgym.evaluation.groups import find_runs
+from reflectgym.evaluation.report import write_comparison_report
+from reflectgym.files import write_atomically
+
+
+@dataclass
+class CompareSettings:
+    out: str | None = None
+    metric: str | None = None  # None: the environment's own
+    against: str | None = None  # a method's label. None: grpo, or else the first
+    x: str = "episodes"  # what the plotted curves are set against
+    allow: str = ""  # keys of the protocol that may differ, with commas between them
+
+    def __post_init__(self) -> None:
+        check_choice("x", self.x, AXES)
+
+
+def run(arguments: Sequence[str]) -> None:
+    comparison, settings = read_comparison("compare", arguments)
+    print_comparison(comparison)
+    out = Path(settings.out or "comparison").expanduser()
+    save_comparison(comparison, settings.x, out)
+    print(f"Tables, plots and report.html: {out}")
+
+
+def read_comparison(command: str, arguments: Sequence[str]) -> tuple[Comparison, CompareSettings]:
+    paths, words = paths_and_settings(arguments)
+    if not paths:
+        raise InputError(f"Write: reflectgym {command} DIR [DIR ...] [out=…] [metric=NAME] [against=METHOD]")
+    settings = read_settings(CompareSettings, dict(word.split("=", 1) for word in words), command)
+    allowed = [key.strip() for key in settings.allow.strip("[]").split(",") if key.strip()]
+    return compare(find_runs(paths), settings.metric, settings.against, allowed), settings
+
+
+def print_comparison(comparison: Comparison) -> None:
+    header, *body = rows(comparison)
+    table = Table(*header, box=box.SIMPLE_HEAD, padding=0)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in body:
+        table.add_row(*row)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 1000
+    console.print(table)
+    console.print("\n".join(comparison.notes), soft_wrap=True)
+
+
+def save_comparison(comparison: Comparison, axis: str, out: Path) -> None:
+    from reflectgym.evaluation.plots import save_plots
+
+    if (out / "config.yaml").exists() or out.is_file():
+        raise InputError(f"{out} is a run or a file, and is never overwritten. Choose another out=.")
+    out.mkdir(parents=True, exist_ok=True)
+    for suffix, render in {"md": as_markdown, "tex": as_latex, "csv": as_csv}.items():
+        write_atomically(out / f"comparison.{suffix}", render(comparison))
+    save_plots(comparison, axis, out)
+    write_comparison_report(comparison, out / "report.html")

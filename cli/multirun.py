@@ -1,0 +1,55 @@
+"""`-m`: Hydra's multirun, with any of its launchers. Hydra expands the values, and each job is a run."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import DictConfig
+
+from reflectgym.cli.sweep import run_name
+from reflectgym.errors import InputError, ReflectGymError
+
+# Hydra can't hold both `algo` and `algo.beta`, so it is given flat keys.
+_DOT = "__dot__"
+
+
+def run(command: str, arguments: Sequence[str]) -> None:
+    own = [word for word in arguments if word.lstrip("+~").startswith(("hydra.", "hydra/"))]
+    if bare := next((word for word in arguments if "=" not in word), None):
+        raise InputError(f"Write settings as key=value, such as seed=0,1,2, and not as {bare}.")
+    given = dict(word.lstrip("+").split("=", 1) for word in arguments if word not in own)
+    out = Path(given.pop("out", f"runs/{datetime.now():%Y%m%d-%H%M%S}-multirun")).expanduser().resolve()
+    parser = OverridesParser.create()
+    try:
+        swept = [key for key, text in given.items() if parser.parse_override(f"k={text}").is_sweep_override()]
+    except HydraException as error:
+        raise InputError(f"Hydra can't read a value. Put quotes around it. {error}") from error
+    # A value that is not swept skips Hydra, and so stays exactly as it was written.
+    fixed = [f"{key}={_unquoted(text)}" for key, text in given.items() if key not in swept]
+    working_folder = Path.cwd()
+
+    @hydra.main(config_path=None, version_base="1.3")
+    def job(values: DictConfig) -> None:
+        varied = {str(key).replace(_DOT, "."): str(value) for key, value in values.items()}
+        folder = out / run_name(varied)
+        words = [command, *fixed, *(f"{key}={value}" for key, value in varied.items()), f"out={folder}"]
+        # A process of its own, so that no launcher's worker carries one run's state into the next.
+        if subprocess.call([sys.executable, "-P", "-m", "reflectgym.cli", *words], cwd=working_folder):
+            raise ReflectGymError(f"The run {folder.name} failed.")
+
+    overrides = [f"+{key.replace('.', _DOT)}={given[key]}" for key in swept]
+    before = sys.argv
+    sys.argv = [command, "--multirun", f"hydra.sweep.dir='{out / '.hydra'}'", *own, *overrides]
+    try:
+        job()
+    finally:
+        sys.argv = before
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

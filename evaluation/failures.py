@@ -1,0 +1,42 @@
+"""Why an episode failed: the earliest link of the chain that broke."""
+
+from reflectgym.episode import Episode, Status
+
+SOLVED, ERROR = "solved", "error"
+OUTCOMES = (
+    SOLVED,
+    "retrieval miss",
+    "wrong tool",
+    "wrong arguments",
+    "no recovery",
+    "stopped early",
+    "no answer",
+    "wrong answer",
+    ERROR,
+)
+
+
+def outcome(episode: Episode) -> str:
+    if episode.error:
+        return ERROR
+    if episode.metrics["success"]:
+        return SOLVED
+    if episode.metrics.get("retrieval_miss"):
+        return "retrieval miss"
+    unmet = [need for index, need in enumerate(episode.task.needs or ()) if index not in episode.met]
+    if not unmet:
+        return "wrong answer" if episode.answered else "no answer"
+    if episode.metrics.get("recovery_rate", 1) < 1:
+        return "no recovery"
+    # A slip that a later call made good is not what failed.
+    results = episode.results
+    progress = max((index + 1 for index, result in enumerate(results) if result.met), default=0)
+    wasted = [result for result in results[progress:] if result.wasted]
+    if not wasted:
+        return "stopped early" if episode.answered else "no answer"
+    for result in wasted:
+        aimed_at = [need for need in unmet if need.allows(result.call.name)]
+        if aimed_at and result.status == Status.OK and any(need.evidence for need in aimed_at):
+            return "retrieval miss"
+    aimed = any(r.status == Status.MALFORMED or any(n.allows(r.call.name) for n in unmet) for r in wasted)
+    return "wrong arguments" if aimed else "wrong tool"

@@ -1,0 +1,53 @@
+"""A comparison's figures, as PNG and PDF."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from reflectgym.evaluation.comparison import Comparison
+from reflectgym.evaluation.curves import curve, rl_log
+
+_AXIS_LABELS = {"episodes": "Episodes of RL", "tokens": "Sampled tokens", "time": "Seconds of RL"}
+
+
+def save_plots(comparison: Comparison, axis: str, folder: Path) -> None:
+    for name, figure in {"scores": _scores(comparison), "curves": _curves(comparison, axis)}.items():
+        for path in (folder / f"{name}.png", folder / f"{name}.pdf"):
+            if figure:
+                figure.savefig(path, dpi=160)
+            else:
+                path.unlink(missing_ok=True)  # of an earlier comparison
+
+
+def _scores(comparison: Comparison) -> Figure:
+    figure = Figure((7, 1.2 + 0.3 * len(comparison.methods)), layout="constrained")
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    for panel, name, title in zip(panels, ("mean", "iqm"), ("Mean", "Interquartile mean"), strict=True):
+        for row, method in enumerate(comparison.methods):
+            estimate = getattr(method, name)
+            panel.hlines(row, estimate.low, estimate.high, f"C{row}", linewidth=6, alpha=0.5)
+            panel.plot(estimate.value, row, "k|")
+        panel.set(title=title, xlabel=comparison.metric, ylim=(len(comparison.methods) - 0.5, -0.5))
+    panels[0].set_yticks(range(len(comparison.methods)), [_plain(one.label) for one in comparison.methods])
+    return figure
+
+
+def _curves(comparison: Comparison, axis: str) -> Figure | None:
+    figure = Figure((7, 4), layout="constrained")
+    panel = figure.subplots()
+    for row, method in enumerate(comparison.methods):
+        if line := curve([rl_log(run.folder) for run in method.runs], comparison.metric, axis):
+            panel.plot(
+                line.x, line.y, "--" if row >= 10 else "-", color=f"C{row}", label=_plain(method.label)
+            )
+            panel.fill_between(line.x, line.low, line.high, color=f"C{row}", alpha=0.12, linewidth=0)
+    if not panel.lines:
+        return None
+    panel.set(xlabel=_AXIS_LABELS[axis], ylabel=f"{comparison.metric} of the sampled episodes")
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
+def _plain(label: str) -> str:
+    """Matplotlib reads what stands between dollar signs as mathematics."""
+    return label.replace("$", r"\$")

@@ -1,0 +1,22 @@
+"""Scoring saved episodes again, step by step, with no model and no tools."""
+
+from dataclasses import replace
+
+from reflectgym.episode import Episode, Stop
+from reflectgym.rewards import Rubric
+
+
+def rescored(episode: Episode, rubric: Rubric) -> Episode:
+    """Each reward sees what it would have seen in play: the steps so far, and no metrics."""
+    if episode.error:
+        return episode
+    so_far = replace(episode, steps=[], stop=None, metrics={})
+    scores: dict[str, float] = {}
+    for step in episode.steps:
+        so_far.steps.append(replace(step, rewards={}))
+        # Only the policy knows that it is out of tokens, and says so after its last step.
+        if step is episode.steps[-1] and episode.stop != Stop.TOKEN_BUDGET:
+            so_far.stop = episode.stop
+        earlier, scores = scores, rubric.scores(so_far)
+        so_far.steps[-1].rewards = rubric.change(earlier, scores)
+    return replace(episode, steps=so_far.steps)

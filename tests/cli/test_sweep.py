@@ -1,0 +1,175 @@
+import json
+import signal
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+import wandb
+import yaml
+from wandb.wandb_agent import Agent
+
+from reflectgym.cli.config import load_config, parse_arguments
+from reflectgym.cli.main import main
+from reflectgym.cli.sweep_file import read_sweep
+from reflectgym.evaluation import tracking
+from reflectgym.evaluation.run_folder import RunFolder, flattened
+from reflectgym.files import read_records
+from reflectgym.trainers.health import Health
+from tests.cli.commands import QUICK, command, refusal, train
+
+ROOT = Path(__file__).resolve().parents[2]
+SWEEPS = sorted((ROOT / "sweeps").glob("*.yaml"))
+PLAYING = """
+program: evaluate.py
+method: grid
+parameters:
+  policy: {values: [oracle, random]}
+  env.reflection: {value: off}
+  env.hops: {value: [1, 3]}
+  rewards.mine.function: {value: "reward.py:mine"}
+command: ["${env}", "${interpreter}", "${program}", profile=cpu, eval.limit=4, "${args_no_hyphens}"]
+"""
+
+
+def resolved(words):
+    return dict(flattened(asdict(load_config(parse_arguments([*words, "profile=cpu"])))))
+
+
+@pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
+def test_every_value_of_a_shipped_sweep_reaches_the_config_as_wandb_passes_it(path):
+    document = yaml.safe_load(path.read_text())
+    assert document["command"][-1] == "${args_no_hyphens}"
+    assert (ROOT / document["program"]).exists() and read_sweep(path).runs
+    choices = {
+        key: spec.get("values") or [spec[bound] for bound in ("value", "min", "max") if bound in spec]
+        for key, spec in document["parameters"].items()
+    }
+    for turn in range(max(map(len, choices.values()))):
+        values = {key: options[turn % len(options)] for key, options in choices.items()}
+        arguments = Agent._create_command_args({"args": {key: {"value": v} for key, v in values.items()}})
+        found = resolved(arguments["args_no_hyphens"])
+        assert {key: found.get(key, found.get(f"{key}.name")) for key in values} == values
+
+
+def test_none_and_lists_arrive_as_wandb_spells_them():
+    found = resolved(["eval.limit=None", "env.hops=[1, 3]", "lora.targets=['q_proj', 'v_proj']"])
+    assert [found[key] for key in ("eval.limit", "env.hops", "lora.targets")] == [
+        None,
+        [1, 3],
+        ["q_proj", "v_proj"],
+    ]
+
+
+def test_a_sweep_survives_a_failed_run_and_then_does_only_what_is_left(tmp_path, capsys):
+    (tmp_path / "sweep.yaml").write_text(PLAYING)
+    (tmp_path / "reward.py").write_text(
+        "def mine(episode):\n    return 2 * ('guess' in episode.steps[0].action.text)"
+    )
+    arguments = ["sweep", "sweep.yaml", "out=study", "jobs=2", "wandb.mode=disabled"]
+    assert "1 of 2 runs failed" in refusal(capsys, *arguments)
+    done = tmp_path / "study/policy=oracle/results.json"
+    written = done.stat().st_mtime_ns
+    (tmp_path / "reward.py").write_text("def mine(episode):\n    return 1")
+    main(arguments)
+    assert done.stat().st_mtime_ns == written
+    assert [json.loads(done.read_text())["protocol"][key] for key in ("reflection", "hops")] == [
+        "off",
+        [1, 3],
+    ]
+    assert "| random | 1 | 0.000" in (tmp_path / "study/comparison/comparison.md").read_text()
+    assert "was run with eval.limit=4, not 5" in refusal(capsys, *arguments, "eval.limit=5")
+
+
+def test_a_random_sweep_draws_the_same_runs_and_more_with_a_higher_count():
+    few, more = (read_sweep(ROOT / "sweeps/hyperparameters.yaml", count).runs for count in (5, 400))
+    assert few == more[:5]
+    rates = sorted(float(run["train.learning_rate"]) for run in more)
+    assert rates[0] >= 3e-5 and 2e-4 < rates[200] < 4.5e-4 and rates[-1] <= 3e-3
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("grid", "bayes", "not one of: grid, random"),
+        ("grid", "random", "has no end"),
+        ("args_no_hyphens", "args", "must end in"),
+        ("{value: off}", "{parameters: {a: {value: 1}}}", "is nested"),
+        ("[oracle, random]", "oracle", "not a list"),
+        ("[oracle, random]", "[oracle, randon]", "Did you mean random"),
+        ("env.hops", "env.hopz", "Did you mean env.hops"),
+        ("parameters:", "params:", "it has no 'parameters'"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_run(tmp_path, capsys, old, new, message):
+    (tmp_path / "sweep.yaml").write_text(PLAYING.replace(old, new))
+    assert message in refusal(capsys, "sweep", "sweep.yaml", "out=study")
+    assert not (tmp_path / "study").exists()
+
+
+def test_hydras_multirun_makes_a_run_of_each_value(tmp_path):
+    fixed = ["policy=oracle", "profile=cpu", "eval.limit=2", "wandb.mode=disabled", "env.hops=[1,3]"]
+    main(["evaluate", "-m", "env.reflection=off,step", *fixed, "out=many"])
+    for mode in ("off", "step"):
+        env = RunFolder.open(tmp_path / f"many/env.reflection={mode}").config()["env"]
+        assert (env["reflection"], env["hops"]) == (mode, [1, 3])
+
+
+def test_runs_that_share_a_warm_start_compute_it_once_and_get_the_same_adapter(tmp_path, capsys):
+    def adapter(name, *settings):
+        train(tmp_path / name, "warmup.cache=true", "warmup.learning_rate=0.0123", *settings)
+        weights = (tmp_path / name / "checkpoints/warm_start/adapter_model.safetensors").read_bytes()
+        return weights, "from the cache" in capsys.readouterr().err
+
+    first, _ = adapter("first", "algo=sft")
+    own = f"algo.estimator={ROOT / 'examples/my_estimator.py'}:above_median"
+    assert adapter("second", "algo=dapo", own) == (first, True)
+    assert adapter("third", "algo=sft", "lora.alpha=8")[1] is False
+    logs = [read_records(tmp_path / name / "metrics.jsonl") for name in ("first", "second")]
+    assert len({str([line["loss"] for line in log if line["phase"] == "warm_start"]) for log in logs}) == 1
+    assert [any(line["phase"] == "rl" for line in log) for log in logs] == [False, True]
+
+
+def test_the_best_checkpoint_is_chosen_on_validation_tasks(tmp_path, monkeypatch):
+    from reflectgym.evaluation.evaluate import Exam
+
+    sit, scores = Exam.sit, iter([0.2, 0.7, 0.1])
+
+    def scripted(self, *arguments):
+        done = sit(self, *arguments)
+        done.results["metrics"]["success"] = next(scores) if self.env.split == "validation" else 1.0
+        return done
+
+    monkeypatch.setattr(Exam, "sit", scripted)
+    reward = "rewards.mine.function=tests.helpers:length_reward"
+    train(tmp_path / "run", "train.steps=3", "train.save_every=1", "train.validation_tasks=2", reward)
+    saved = {path.parent.name: path.read_bytes() for path in tmp_path.glob("run/checkpoints/*/*.safetensors")}
+    assert saved["step-1"] != saved["best"] == saved["step-2"] != saved["step-3"]
+
+
+def test_sigterm_saves_the_adapter_and_ends_the_run_cleanly(tmp_path, monkeypatch):
+    monkeypatch.setattr(Health, "warnings", lambda *_: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit) as stopped:
+        command("train", tmp_path / "run", *QUICK)
+    assert stopped.value.code == 130
+    assert (tmp_path / "run/checkpoints/stopped/adapter_model.safetensors").exists()
+
+
+def test_wandb_gets_the_resolved_config_a_step_metric_and_the_episodes(tmp_path, monkeypatch):
+    start, seen = tracking._start_wandb, {"logs": [], "axes": {}}
+
+    def watched(*arguments):
+        run = start(*arguments)
+        seen.update(config=dict(run.config), offline=run.offline)
+        monkeypatch.setattr(run, "log", lambda values: seen["logs"].append(values))
+        monkeypatch.setattr(
+            run, "define_metric", lambda name, step_metric: seen["axes"].update({name: step_metric})
+        )
+        return run
+
+    monkeypatch.setattr(tracking, "_start_wandb", watched)
+    main(["evaluate", "policy=oracle", "profile=cpu", "eval.limit=3"])
+    assert seen["offline"] and seen["config"]["resolved"]["env"]["name"] == "toolworld"
+    assert seen["axes"] == {"eval/*": "eval/step"}
+    scores, table = seen["logs"]
+    assert scores["eval/success"] == 1 and isinstance(table["episodes"], wandb.Table)
+    assert table["episodes"].get_column("outcome") == ["solved"] * 3

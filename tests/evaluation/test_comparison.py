@@ -1,0 +1,133 @@
+import csv
+
+import numpy as np
+import pytest
+
+from reflectgym import InputError
+from reflectgym.cli.main import main
+from reflectgym.evaluation import seeds
+from reflectgym.evaluation.comparison import compare
+from reflectgym.evaluation.curves import curve, rl_log
+from reflectgym.evaluation.groups import find_runs, group_runs
+from reflectgym.evaluation.run_folder import RunFolder
+from tests.runs import rl_lines, write_run
+
+
+def solving(count):
+    return [1] * count + [0] * (20 - count)
+
+
+def study(folder, seeds=5, **solved):
+    """Each seed solves one task more than the one before it."""
+    for algo, count in solved.items():
+        for seed in range(seeds):
+            log = rl_lines([0.1 * seed, 0.5])
+            write_run(
+                folder / f"algo={algo},seed={seed}", solving(count + seed), algo, seed, solving(seed), log=log
+            )
+    return find_runs([folder])
+
+
+def test_the_statistics_on_worked_examples():
+    assert seeds.interquartile_mean(np.array([100, 1, 2, 3, -50])) == 2
+    assert seeds.chance_of_improvement(np.array([0.1 + 0.2, 0.5]), np.array([0.3, 0.4])) == 2.5 / 4
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_an_interval_is_as_wide_as_the_spread_of_seeds_or_of_tasks_alone_makes_it(transpose):
+    scores = np.tile([0.0, 1.0], (100, 50))
+    found = seeds.estimate(seeds.mean, scores.T if transpose else scores)
+    assert (found.value, found.low, found.high) == pytest.approx((0.5, 0.402, 0.598), abs=0.012)
+
+
+def test_pairing_takes_out_what_seeds_and_tasks_share():
+    scores = np.random.default_rng(0).random((5, 1)) + np.random.default_rng(1).random((1, 30))
+    paired, apart = (seeds.estimate(seeds.difference, scores + 0.01, scores, paired=p) for p in (True, False))
+    assert (paired.low, paired.high) == pytest.approx((0.01, 0.01))
+    assert apart.low < 0 < apart.high
+
+
+def test_methods_are_ranked_against_grpo_and_their_warm_starts(tmp_path):
+    comparison = compare(study(tmp_path, dapo=14, grpo=7, rloo=8, gspo=1))
+    assert [(m.label, m.verdict) for m in comparison.methods] == [
+        ("dapo", "better"),
+        ("rloo", "can't tell"),
+        ("grpo", "baseline"),
+        ("gspo", "worse"),
+    ]
+    best = comparison.methods[0]
+    found = [one.value for one in (best.mean, best.iqm, best.gain, best.difference, best.improvement)]
+    assert found == pytest.approx([0.8, 0.8, 0.7, 0.35, 1])
+
+
+def test_two_seeds_are_too_few_to_tell(tmp_path):
+    comparison = compare(study(tmp_path, seeds=2, dapo=18, grpo=1))
+    assert comparison.methods[0].verdict == "too few seeds"
+    assert "too few seeds" in comparison.notes[1]
+
+
+def test_a_label_names_what_differs_and_no_more(tmp_path):
+    for name, algo, rate, steps in [
+        ("a", "grpo", 1, 5),
+        ("b", "grpo", 2, 5),
+        ("c", "dapo", 1, 5),
+        ("d", "sft", 1, 0),
+    ]:
+        train = {"learning_rate": rate, "steps": steps, "micro_batch": name}
+        write_run(tmp_path / name, [1], algo, settings={"train": train})
+    assert list(group_runs(find_runs([tmp_path]))) == [
+        f"{algo} train.learning_rate={rate}"
+        for algo, rate in [("dapo", 1), ("grpo", 1), ("grpo", 2), ("sft", 1)]
+    ]
+
+
+def test_other_protocols_are_refused_by_name_unless_allowed(tmp_path):
+    write_run(tmp_path / "a", [1, 0], max_steps=4)
+    write_run(tmp_path / "b", [1, 1], "dapo", max_steps=6, rl_episodes=128)
+    with pytest.raises(InputError, match=r"differ in max_steps: .*a has 4, and .*b has 6"):
+        compare(find_runs([tmp_path]))
+    notes = " ".join(compare(find_runs([tmp_path]), allow=["max_steps"]).notes)
+    assert "protocols differ in max_steps" in notes
+    assert "budgets differ" in notes
+
+
+def test_no_run_counts_twice_and_none_is_left_out_in_silence(tmp_path, capsys):
+    write_run(tmp_path / "a", [1, 0, None])
+    write_run(tmp_path / "b", [0, 0, 1], seed=1)
+    RunFolder.create(tmp_path / "unfinished", {})
+    comparison = compare(find_runs([tmp_path, tmp_path / "a"]))
+    assert comparison.methods[0].mean.value == 0.25
+    assert "1 tasks failed" in " ".join(comparison.notes)
+    assert "did not finish" in capsys.readouterr().err
+    write_run(tmp_path / "copy", [1, 0, 1])
+    with pytest.raises(InputError, match="would count as two seeds"):
+        compare(find_runs([tmp_path]))
+
+
+def test_curves_meet_on_one_axis_and_stop_where_a_seed_does(tmp_path):
+    logs = [
+        rl_log(write_run(tmp_path / "a", [1], log=rl_lines([0, 0.2, 0.4, 0.6, 0.8], per_step=8))),
+        rl_log(write_run(tmp_path / "b", [1], log=rl_lines([0.4, 0.8], per_step=16))),
+    ]
+    line = curve(logs, "success", "episodes")
+    assert (line.x, line.y) == ([16, 32], pytest.approx([0.3, 0.7]))
+    assert line.high[0] == pytest.approx(0.3 + 12.706 * 0.1, abs=1e-3)
+    assert curve(logs, "success", "time").x == [1, 2]
+
+
+def test_the_command_writes_every_form(tmp_path, capsys):
+    study(tmp_path / "runs", seeds=3, dr_grpo=14, grpo=7)
+    main(["compare", *map(str, (tmp_path / "runs").iterdir()), f"out={tmp_path / 'out'}", "x=tokens"])
+    assert "+0.350" in capsys.readouterr().out
+    first = next(csv.DictReader((tmp_path / "out/comparison.csv").open()))
+    assert (first["method"], float(first["mean"]), first["verdict"]) == (
+        "dr_grpo",
+        pytest.approx(0.75),
+        "better",
+    )
+    assert r"dr\_grpo & 3 & 0.750" in (tmp_path / "out/comparison.tex").read_text()
+    assert r"95\% boot" in (tmp_path / "out/comparison.tex").read_text()
+    assert "| dr_grpo | 3 | 0.750" in (tmp_path / "out/comparison.md").read_text()
+    assert all(
+        (tmp_path / "out" / name).stat().st_size for name in ("curves.png", "scores.pdf", "report.html")
+    )
