@@ -3,7 +3,7 @@ BIN := .venv/bin
 FOLDERS := rewards retrievers tools envs policies evaluation trainers cli configs
 LINKED := build/linked
 
-.PHONY: install train test lint link
+.PHONY: install train test lint link wheel
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ train: install
 
 test: install
 	$(BIN)/pytest -q -n 2
+
+wheel: install
+	.ci/wheel
 
 # Type checkers and editors can't see through setup.cfg's folder mapping, so show them a real tree.
 link:

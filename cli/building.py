@@ -23,6 +23,7 @@ from reflectgym.evaluation.run_folder import RunFolder, flattened
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.hub import must_stay_offline
 from reflectgym.policies.settings import ENDPOINT, TINY
+from reflectgym.progress import note
 
 _PATH_SETTINGS = (
     "data",
@@ -46,6 +47,11 @@ _FREE_ON_RESUME = (
     "endpoint.retries",
     "endpoint.concurrency",
     "algo.stages_from",
+    # These change only the memory or the speed, so a run that ran out of memory can go on with less.
+    "train.micro_batch",
+    "train.gradient_checkpointing",
+    "policy.batch_size",
+    "warmup.cache",
 )
 
 
@@ -112,14 +118,26 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
     run = resumed_run(config) or RunFolder.create(
         Path(config.out).expanduser() if config.out else next(free), portable(config)
     )
-    with Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
-        yield tracker
+    with run.locked(), Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
+        try:
+            yield tracker
+        except KeyboardInterrupt:
+            note(f"To go on, give the same command with out={run.path} resume=true.")
+            raise
 
 
 def finish_run(folder: RunFolder, results: Mapping[str, Any]) -> None:
     folder.write_results(results)
-    write_run_report(folder)
-    print_results(results, folder)
+    wrap_up(folder)
+
+
+def wrap_up(folder: RunFolder) -> None:
+    """What follows the results. A run may have been stopped in between."""
+    if is_main_process():
+        shutil.rmtree(folder.saves, ignore_errors=True)
+        if not (folder.path / "report.html").exists():
+            write_run_report(folder)
+        print_results(folder.results(), folder)
 
 
 def _scratch_folder() -> Path:

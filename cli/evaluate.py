@@ -12,12 +12,12 @@ from reflectgym.cli.building import (
     portable,
     resumed_run,
     start_run,
+    wrap_up,
 )
 from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.launch import joined, require_one_process
 from reflectgym.cli.models import build_policy, example_keys
-from reflectgym.cli.tables import print_results
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.retrieval import evaluate_retrieval
@@ -40,7 +40,7 @@ def run(arguments: Sequence[str]) -> None:
     refuse_unread("evaluating a retriever" if retrieves else "evaluating a policy", config, given)
     check_can_start(config, needs_model=not retrieves and _is_local(config))
     if (folder := resumed_run(config)) and folder.is_finished:
-        return print_results(folder.results(), folder)
+        return wrap_up(folder)
     if retrieves or config.policy.name != "local":
         require_one_process("task=retrieval" if retrieves else f"policy={config.policy.name}")
     with joined(config.policy.device):
@@ -98,7 +98,7 @@ def _episodes(
     if local:
         note(f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}.")
     with start_run(config, f"{env.name}-evaluation") as tracker:
-        done = exam.sit(policy, config.seed)
+        done = exam.sit(policy, config.seed, saves=tracker.saves)
         done.save(tracker)
     protocol = done.results["protocol"]
     if local:

@@ -17,7 +17,6 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
         (*_EVALUATION, "policy.name", "task_id"): "Did you mean to evaluate?",
         ("data",): _ENV_DATA,
         ("endpoint", "policy.brief", "policy.examples", "policy.trials"): "Did you mean algo=autoact?",
-        ("resume",): "Only AutoAct and FireAct runs can be resumed.",
     },
     "training on trajectories": {
         (*_EVALUATION, "policy.name", "policy.trials", "task_id"): "Did you mean to evaluate?",
@@ -26,7 +25,6 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
     },
     "training a retriever": {
         (*_EVALUATION, "task_id", "policy", "endpoint", "rewards"): "Did you mean to evaluate?",
-        ("resume",): "Only AutoAct and FireAct runs can be resumed.",
         ("train", "warmup", "lora"): "Its recipe is under algo., such as algo.epochs=.",
         ("retriever",): "model= names the encoder to start from.",
         ("eval",): "To score on a slice of the train split, set algo.held_out_queries=0.1.",
@@ -71,8 +69,6 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
         unread["retriever.dense_weight",] = "Add retriever=fused."
     for key in given:
         if (key, job, config.policy.name) == ("policy.name", "training a policy", "local"):
-            continue
-        if key == "resume" and not config.resume:
             continue
         for groups, hint in unread.items():
             if any(key == group or key.startswith(f"{group}.") for group in groups):

@@ -2,13 +2,12 @@
 
 import importlib
 import os
-import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from reflectgym.cli.memory import keep_freed_memory
+from reflectgym.cli.stopping import STOPPED, naming_a_full_disk, stopping_cleanly
 from reflectgym.errors import InputError, ReflectGymError, did_you_mean
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.trainers.settings import RL_ALGORITHMS
@@ -17,7 +16,7 @@ COMMANDS = ("train", "evaluate", "play", "tools", "sweep", "compare", "report", 
 USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
 
   train     env=NAME [model=NAME_OR_DIR|tiny] [seed=0] [out=DIR] [train.steps=N] [warmup.episodes=N]
-            env=NAME algo=autoact|fireact [algo.teacher=NAME|endpoint] [resume=true]
+            env=NAME algo=autoact|fireact [algo.teacher=NAME|endpoint]
             algo=retriever data=DIR [out=DIR]
   evaluate  run=DIR [env.data=PATH] [eval.limit=N|all] [eval.split=NAME] [out=DIR]
             env=NAME policy=oracle|random|local|cot|react|reflexion|rewoo|chameleon|bolaa
@@ -37,7 +36,7 @@ Algorithms: {", ".join(RL_ALGORITHMS)};
   sft, rft, autoact, fireact, retriever
 Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
   env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
-  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
+  out=DIR resume=true  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
 docs/settings.md lists them all. REFLECTGYM_DEBUG=1 shows tracebacks and the libraries' warnings."""
 
 QUIET = {
@@ -59,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         if command not in COMMANDS:
             raise InputError(f"There is no command {command}.{did_you_mean(command, COMMANDS)} See --help.")
-        with warnings.catch_warnings(), _stopping_cleanly():
+        with warnings.catch_warnings(), stopping_cleanly(), naming_a_full_disk():
             if not debug:
                 warnings.simplefilter("ignore")
                 os.environ.update({**QUIET, **os.environ})
@@ -76,14 +75,4 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
-        raise SystemExit(130) from None
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """W&B's agent and SLURM stop a run with SIGTERM. It then ends as on Ctrl-C."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+        raise SystemExit(STOPPED) from None

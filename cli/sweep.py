@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from reflectgym.cache import fingerprint
@@ -147,12 +146,9 @@ def _places(at_once: int | None) -> list[dict[str, str]]:
 
 def _start(job: Job, place: Mapping[str, str]) -> subprocess.Popen[bytes]:
     job.log.parent.mkdir(parents=True, exist_ok=True)
-    if job.folder.exists():
-        aside = (job.folder.with_name(f".{job.folder.name}.unfinished-{number}") for number in count(1))
-        job.folder.rename(next(path for path in aside if not path.exists()))
     write_atomically(job.record, json.dumps(job.settings))
-    words = [f"{key}={value}" for key, value in {**job.settings, "out": job.folder}.items()]
-    with job.log.open("wb") as log:
+    words = [f"{key}={value}" for key, value in {**job.settings, "out": job.folder, "resume": "true"}.items()]
+    with job.log.open("ab") as log:
         command = [sys.executable, "-P", "-m", "reflectgym.cli", job.command, *words]
         return subprocess.Popen(command, stdout=log, stderr=log, env={**os.environ, **place})
 

@@ -12,13 +12,13 @@ from reflectgym.cli.building import (
     portable,
     resumed_run,
     start_run,
+    wrap_up,
 )
 from reflectgym.cli.config import SYNTHESIS, Config, load_config, parse_arguments
 from reflectgym.cli.engines import check_engines
 from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.launch import joined
 from reflectgym.cli.models import build_brief, build_helper, build_local_model, example_keys
-from reflectgym.cli.tables import print_results
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluate import Exam
@@ -47,7 +47,7 @@ def run(arguments: Sequence[str]) -> None:
     check_engines(config, trains_one_policy=train is _train_policy)
     check_can_start(config, needs_model=train is not _train_retriever)
     if (folder := resumed_run(config)) and folder.is_finished:
-        return print_results(folder.results(), folder)
+        return wrap_up(folder)
     with joined(config.policy.device):
         folder, results = train(config)
         results["protocol"].setdefault("training", {})["algo_settings"] = portable(config)["algo"]

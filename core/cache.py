@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,9 +11,11 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from reflectgym.files import file_digest
 from reflectgym.progress import warn
 
 T = TypeVar("T")
+CONTENTS = ".contents"
 
 
 def fingerprint(items: Iterable[Any]) -> str:
@@ -41,13 +42,31 @@ def cached(kind: str, key: str, write: Callable[[Path], object], read: Callable[
     with FileLock(f"{folder}.lock"):
         if folder.exists():
             try:
+                _check(folder)
                 return read(folder)
             except Exception as error:
                 warn(f"The cache {folder} is damaged ({error}). Building it again.")
                 shutil.rmtree(folder)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            draft = Path(scratch, key)
+        draft = folder.with_name(f"{key}.partial")
+        shutil.rmtree(draft, ignore_errors=True)  # of a process that was killed
+        try:
             draft.mkdir()
             write(draft)
+            files = [path for path in draft.rglob("*") if path.is_file()]
+            contents = {str(path.relative_to(draft)): [_stamp(path), file_digest(path)] for path in files}
+            (draft / CONTENTS).write_text(json.dumps(contents))
             draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
         return read(folder)
+
+
+def _check(folder: Path) -> None:
+    """Only a file whose size or date has changed is read through, so a large index still opens at once."""
+    for name, (stamp, digest) in json.loads((folder / CONTENTS).read_text()).items():
+        if _stamp(folder / name) != stamp and file_digest(folder / name) != digest:
+            raise ValueError(f"{name} has changed")
+
+
+def _stamp(path: Path) -> list[int]:
+    return [path.stat().st_size, path.stat().st_mtime_ns]

@@ -4,12 +4,15 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from reflectgym.errors import InputError
+from reflectgym.limits import MAX_ROW_CHARS, check_size
 
 RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 
@@ -54,6 +57,8 @@ def read_json_values(path: Path, parse_float: Callable[[str], Any] = float) -> l
             values.append(value)
     except json.JSONDecodeError as error:
         raise InputError(f"{path} is not valid JSON at line {error.lineno}: {error.msg}.") from error
+    except ValueError as error:  # such as an integer of thousands of digits
+        raise InputError(f"{path} is not valid JSON: {error}") from error
     except RecursionError:
         raise InputError(f"{path} nests too deeply to be read as JSON.") from None
     return values
@@ -72,6 +77,7 @@ def read_records(path: Path, parse_float: Callable[[str], Any] = float) -> list[
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise InputError(f"Row {number} of {path} is not an object with named fields.")
+        check_size(row, MAX_ROW_CHARS, f"Row {number} of {path}")
     return rows
 
 
@@ -93,7 +99,25 @@ def append_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
         file.write(json_lines(rows))
 
 
-def write_atomically(path: Path, text: str) -> None:
+def recover_json_lines(path: Path) -> list[Any]:
+    """The rows of a file that is appended to. A last line that was cut short is taken out of it."""
+    if not path.exists():
+        return []
+    os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+    return read_json_values(path)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the file's place in one step."""
     draft = path.with_name(f".{path.name}.partial")
-    draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-    draft.replace(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -146,6 +146,12 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             "tool_retriever": next((index.describe() for index in self._indexes.values()), None),
         }
 
+    def identity(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        """The protocol, less where the data lies and which retriever's index happens to be built."""
+        return {
+            key: value for key, value in self.protocol(tasks).items() if key not in ("data", "tool_retriever")
+        }
+
     def tool_pool(self, task: Task) -> Mapping[str, Tool]:
         return ChainMap(_by_name(list(copy.copy(self).episode_tools(task))), self.shared)
 

@@ -79,9 +79,8 @@ class ToolWorld(ToolEnv):
             yield Tool(spec, partial(_look_up, self.world, relation))
 
     def alternatives(self, call: Call) -> list[Call]:
-        return [
-            Call(name, call.arguments) for name in self._relation_of[call.name].tools if name != call.name
-        ]
+        alike = self._relation_of[call.name].tools if call.name in self._relation_of else ()
+        return [Call(name, call.arguments) for name in alike if name != call.name]
 
     def irrelevant_result(self, call: Call, generator: random.Random) -> str:
         relation = generator.choice(self.world.relations)

@@ -18,5 +18,9 @@ def episode_row(episode: Episode) -> dict[str, Any]:
     return {"task_id": episode.task.id, "answer": episode.answer, "return": episode.total_reward, **row}
 
 
+def episode_from_row(row: dict[str, Any]) -> Episode:
+    return _EPISODE.validate_python(row)
+
+
 def read_episodes(path: Path) -> list[Episode]:
-    return [_EPISODE.validate_python(row) for row in read_json_values(path)]
+    return list(map(episode_from_row, read_json_values(path)))

@@ -10,9 +10,10 @@ from reflectgym.envs.data import question_key
 from reflectgym.episode import Episode, Status, Stop, Task
 from reflectgym.errors import InputError, check_range
 from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.saves import SavedLedger, Saves
 from reflectgym.evaluation.scores import add_best_of, score_episodes
 from reflectgym.evaluation.tracking import Tracker
-from reflectgym.policies import Policy
+from reflectgym.policies import Policy, Rollout
 from reflectgym.progress import progress, warn
 
 
@@ -66,20 +67,33 @@ class Exam:
                 "or set eval.allow_trained=true."
             )
 
-    def sit(self, policy: Policy, seed: int, label: str = "Evaluating") -> Evaluation:
+    def sit(
+        self,
+        policy: Policy,
+        seed: int,
+        label: str = "Evaluating",
+        saves: Saves | None = None,
+        name: str = "eval",
+    ) -> Evaluation:
+        """With `saves`, episodes are kept there under `name`, and none is played twice."""
+        if saves:
+            saves.pin("exam", [self.env.identity(self.tasks)])
         with progress(label, len(self.tasks) * self.attempts) as advance:
-            rollouts = policy.play(self.env, self.tasks, seed, advance)
-            later = [
-                [
-                    one.episode
-                    for one in policy.play(self.env, self.tasks, stable_number(seed, number), advance)
-                ]
-                for number in range(1, self.attempts)
-            ]
+
+            def attempt(number: int) -> list[Rollout]:
+                ledger = SavedLedger(
+                    saves.path(f"{name}-{number}.jsonl") if saves else None, self.tasks, advance
+                )
+                return policy.play(
+                    self.env, self.tasks, stable_number(seed, number) if number else seed, ledger
+                )
+
+            rollouts = attempt(0)
+            later = [[one.episode for one in attempt(number)] for number in range(1, self.attempts)]
         episodes = [rollout.episode for rollout in rollouts]
         for attempts in zip(episodes, *later, strict=True) if later else ():
             add_best_of(attempts)
-        if failed := [episode.error for attempt in later for episode in attempt if episode.error]:
+        if failed := [episode.error for episodes in later for episode in episodes if episode.error]:
             warn(f"{len(failed)} later attempts failed, so pass@k omits their tasks. The first: {failed[0]}")
         results = score_episodes(episodes, list(self.env.rubric.weights))
         results["cut_actions"] = sum(segment.cut for rollout in rollouts for segment in rollout.segments)

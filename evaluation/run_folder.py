@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from reflectgym.errors import InputError
 from reflectgym.files import append_json_lines, json_lines, read_json_values, read_text, write_atomically
@@ -24,21 +26,40 @@ class RunFolder:
     def check_free(path: Path) -> None:
         if path.exists() and (not path.is_dir() or (path / "config.yaml").exists()):
             held = "already holds a run" if path.is_dir() else "is a file"
-            raise InputError(f"{path} {held}, and is never overwritten. Choose another out=.")
+            hint = ", or go on with it by resume=true" if (path / "resume").is_dir() else ""
+            raise InputError(f"{path} {held}, and is never overwritten. Choose another out={hint}.")
 
     @classmethod
     def create(cls, path: Path, config: Mapping[str, Any]) -> "RunFolder":
         """Claim a folder. Call this once the input has been checked, so that a typo leaves nothing behind."""
+        run = cls(path)
         cls.check_free(path)
+        with run.locked():
+            cls.check_free(path)
+            write_atomically(
+                path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+            )
+        return run
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For one process at a time. The system frees the lock of one that is killed."""
+        lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            with (path / "config.yaml").open("x", encoding="utf-8") as file:
-                yaml.safe_dump(dict(config), file, sort_keys=False, allow_unicode=True)
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is running in {self.path}. Stop it, or choose another out=."
+            ) from None
         except OSError as error:
             raise InputError(
-                f"Can't start a run in {path}: {error.strerror}. Choose another out=."
+                f"Can't start a run in {self.path}: {error.strerror}. Choose another out=."
             ) from error
-        return cls(path)
+        try:
+            yield
+        finally:
+            lock.release()
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
@@ -60,6 +81,10 @@ class RunFolder:
     @property
     def stages(self) -> Path:
         return self.path / "stages"
+
+    @property
+    def saves(self) -> Path:
+        return self.path / "resume"
 
     @property
     def is_finished(self) -> bool:

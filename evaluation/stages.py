@@ -25,7 +25,9 @@ class Examinations:
 
     def hold(self, stage: str, policy: Policy, last: bool = False) -> None:
         step, label = STAGES[stage]
-        self._done[stage] = done = self.exam.sit(policy, self.seed, f"Evaluating ({label})")
+        self._done[stage] = done = self.exam.sit(
+            policy, self.seed, f"Evaluating ({label})", self.tracker.saves, f"eval_{stage}"
+        )
         done.save(self.tracker, step, "episodes" if last else f"episodes_{stage}")
 
     def results(self) -> dict[str, Any]:

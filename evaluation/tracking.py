@@ -1,41 +1,71 @@
 """Logging a run's metrics to `metrics.jsonl` and to W&B."""
 
+import json
 import os
+import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from reflectgym.episode import Episode
 from reflectgym.evaluation.failures import outcome
 from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.progress import note
+from reflectgym.evaluation.saves import Saves
+from reflectgym.files import recover_json_lines
+from reflectgym.progress import note, warn
+
+LOG = "metrics.jsonl"
+WANDB_PATIENCE = 60  # seconds, to start and to finish
 
 
 class Tracker:
     """A context manager. Each phase has its own step axis, because W&B drops a log to an earlier step."""
 
     def __init__(self, run: RunFolder, project: str = "reflectgym", mode: str = "auto") -> None:
-        self.run = run
-        self._started = time.monotonic()
+        self.run, self.saves = run, Saves(run.saves)
+        self._lines = {(line["phase"], line["step"]): line for line in recover_json_lines(run.path / LOG)}
+        self._started = time.monotonic() - max((line["seconds"] for line in self._lines.values()), default=0)
         self._phases: set[str] = set()
         self._wandb = None if mode == "disabled" else _start_wandb(run, project, mode)
 
     def log(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
-        seconds = round(time.monotonic() - self._started, 1)
-        self.run.append("metrics.jsonl", [{"phase": phase, "step": step, "seconds": seconds, **metrics}])
-        if self._wandb:
-            if phase not in self._phases:
-                self._phases.add(phase)
-                self._wandb.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
-            self._wandb.log({f"{phase}/{name}": value for name, value in {"step": step, **metrics}.items()})
+        """A resumed run may come to a step again. Its line then stands once, with the new values."""
+        earlier = self._lines.get((phase, step))
+        seconds = earlier["seconds"] if earlier else round(time.monotonic() - self._started, 1)
+        self._lines[phase, step] = line = {"phase": phase, "step": step, "seconds": seconds, **metrics}
+        if not earlier:
+            self.run.append(LOG, [line])
+        elif json.dumps(earlier) == json.dumps(line):
+            return
+        else:
+            self._lines = {key: row for key, row in self._lines.items() if key[0] != phase or key[1] <= step}
+            self.run.write(LOG, self._lines.values())
+        with self._surviving_wandb():
+            if self._wandb:
+                if phase not in self._phases:
+                    self._phases.add(phase)
+                    self._wandb.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
+                self._wandb.log(
+                    {f"{phase}/{name}": value for name, value in {"step": step, **metrics}.items()}
+                )
+
+    def logged(self, phase: str) -> dict[int, dict[str, float]]:
+        """A phase's metrics so far, by step."""
+        return {
+            step: {name: value for name, value in line.items() if name not in ("phase", "step", "seconds")}
+            for (its_phase, step), line in self._lines.items()
+            if its_phase == phase
+        }
 
     def log_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
         if self._wandb:
             import wandb
 
             rows = [_table_row(episode) for episode in episodes[: wandb.Table.MAX_ROWS]]
-            self._wandb.log({name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
+            with self._surviving_wandb():
+                self._wandb.log({name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
 
     def __enter__(self) -> Self:
         return self
@@ -44,7 +74,16 @@ class Tracker:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if self._wandb:
-            self._wandb.finish(exit_code=1 if error else 0)
+            with self._surviving_wandb():
+                self._wandb.finish(exit_code=1 if error else 0)
+
+    @contextmanager
+    def _surviving_wandb(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            warn(f"W&B failed, and gets no more of this run ({error}). The run folder has it all.")
+            self._wandb = None
 
 
 def _table_row(episode: Episode) -> dict[str, Any]:
@@ -78,15 +117,26 @@ def _logged_in() -> bool:
 def _start_wandb(run: RunFolder, project: str, requested: str) -> Any:
     import wandb
 
-    mode: Any = wandb_mode(requested)
-    started = wandb.init(
-        project=project,
-        name=run.path.name,
-        dir=run.path,
-        mode=mode,
-        # A sweep over `env` replaces a top-level `env` subtree with a string.
-        config={"resolved": run.config()},
-        settings=wandb.Settings(silent=True, console="off"),
-    )
+    def start(mode: Any) -> Any:
+        patience = {"init_timeout": WANDB_PATIENCE, "finish_timeout": WANDB_PATIENCE}
+        return wandb.init(
+            project=project,
+            name=run.path.name,
+            dir=run.path,
+            mode=mode,
+            id=Saves(run.saves).once("wandb", lambda: secrets.token_hex(6)),
+            resume="allow" if mode == "online" else None,
+            # A sweep over `env` replaces a top-level `env` subtree with a string.
+            config={"resolved": run.config()},
+            allow_val_change=True,
+            settings=wandb.Settings(silent=True, console="off", **cast(Any, patience)),
+        )
+
+    mode = wandb_mode(requested)
+    try:
+        started = start(mode)
+    except wandb.errors.CommError as error:
+        warn(f"W&B can't be reached, so this run logs offline. `wandb sync` uploads it later. ({error})")
+        started = start(mode := "offline")
     note(f"W&B: {started.url if mode == 'online' else mode}")
     return started

@@ -10,7 +10,7 @@ from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.policies.brief import Brief, Example, built_in_brief
 from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, OutOfTokens
-from reflectgym.policies.rollout import Rollout, recording_errors
+from reflectgym.policies.rollout import Ledger, Rollout, Segment, recording_errors
 
 Agent = Callable[[ToolEnv, Sequence[Example]], Dialogue]
 
@@ -40,25 +40,31 @@ class AgentPolicy:
                 raise InputError(f"policy={self.name} needs env.{setting}={' or '.join(allowed)}.")
 
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, on_done: Callable[[], object] = lambda: None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
     ) -> list[Rollout]:
         self.check(env)
-        env = self.adapt(env)
-        episodes = {}
+        env, ledger, episodes = self.adapt(env), ledger or Ledger(), {}
 
         def dialogue(index: int) -> Dialogue:
             game = env.begin(tasks[index])
+            examples = self._examples(game)  # `describe` counts them, also of a task that was played before
+            if index in ledger.done:
+                return
             with recording_errors(game):
                 try:
-                    yield from _marking_steps(game, self.agent(game, self._examples(game)))
+                    yield from _marking_steps(game, self.agent(game, examples))
                 except OutOfTokens:
                     game.end(Stop.TOKEN_BUDGET)
                 if not game.episode.stop:
                     game.end(Stop.STEP_LIMIT)  # the method has made all the moves that it allows itself
             episodes[index] = game.episode
 
-        written = self.model.converse([dialogue(index) for index in range(len(tasks))], seed, on_done)
-        return [Rollout(episodes[index], segments) for index, segments in enumerate(written)]
+        def on_done(index: int, segments: list[Segment]) -> None:
+            if index in episodes:
+                ledger.add(index, Rollout(episodes[index], segments))
+
+        self.model.converse([dialogue(index) for index in range(len(tasks))], seed, on_done)
+        return ledger.in_order()
 
     def _examples(self, game: ToolEnv) -> list[Example]:
         brief = self.brief or built_in_brief(game.name)

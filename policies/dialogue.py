@@ -18,6 +18,7 @@ class Ask:
 
 
 Dialogue = Generator[Ask, str, None]
+OnDone = Callable[[int, list[Segment]], object]  # is given a dialogue's index, and what the model wrote
 
 
 class OutOfTokens(InputError):
@@ -26,9 +27,7 @@ class OutOfTokens(InputError):
 
 
 class ChatModel(Protocol):
-    def converse(
-        self, dialogues: Sequence[Dialogue], seed: int, on_done: Callable[[], object]
-    ) -> list[list[Segment]]:
+    def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
         """Run each dialogue to its end. An ask that can't be answered is thrown into it as an error."""
         ...
 
@@ -45,10 +44,10 @@ def few_shot(instruction: str, shots: Sequence[Sequence[str]], turns: Sequence[s
 
 def whole_replies(model: ChatModel, asks: Sequence[Ask], seed: int) -> list[tuple[str, bool]]:
     """Each ask's reply, and whether it ended before its tokens ran out."""
-    replies = [""] * len(asks)
+    replies, written = [""] * len(asks), dict[int, list[Segment]]()
 
     def dialogue(index: int) -> Dialogue:
         replies[index] = yield asks[index]
 
-    written = model.converse([dialogue(index) for index in range(len(asks))], seed, lambda: None)
-    return [(reply, not segment.cut) for reply, (segment,) in zip(replies, written, strict=True)]
+    model.converse([dialogue(index) for index in range(len(asks))], seed, written.__setitem__)
+    return [(reply, not written[index][0].cut) for index, reply in enumerate(replies)]

@@ -3,7 +3,7 @@
 import copy
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from typing import Any
 
 from reflectgym.cache import stable_number
 from reflectgym.errors import InputError, ServiceError
-from reflectgym.policies.dialogue import Ask, Dialogue
+from reflectgym.policies.dialogue import Ask, Dialogue, OnDone
 from reflectgym.policies.native_calls import NativeCalls
 from reflectgym.policies.rollout import Segment
 from reflectgym.policies.settings import EndpointSettings, PolicySettings
@@ -50,9 +50,7 @@ class Endpoint:
         other.decoding = replace(self.decoding, temperature=temperature)
         return other
 
-    def converse(
-        self, dialogues: Sequence[Dialogue], seed: int, on_done: Callable[[], object]
-    ) -> list[list[Segment]]:
+    def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
         """Its segments have no ids. They say only whether a reply was cut."""
         starting, stopped = threading.Lock(), threading.Event()
 
@@ -73,11 +71,9 @@ class Endpoint:
 
         workers = ThreadPoolExecutor(self.settings.concurrency)
         try:
-            futures = [workers.submit(talk, index) for index in range(len(dialogues))]
+            futures = {workers.submit(talk, index): index for index in range(len(dialogues))}
             for future in as_completed(futures):
-                future.result()
-                on_done()
-            return [future.result() for future in futures]
+                on_done(futures[future], future.result())
         finally:
             stopped.set()
             workers.shutdown(wait=False, cancel_futures=True)

@@ -1,9 +1,9 @@
 """A Hugging Face chat model: as a policy that plays in token ids, and as the model behind an agent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count
+from functools import partial
 from typing import Any
 
 from reflectgym.cache import stable_number
@@ -11,8 +11,8 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
 from reflectgym.policies import ranks
 from reflectgym.policies.chat import ChatFormat
-from reflectgym.policies.dialogue import Dialogue, OutOfTokens
-from reflectgym.policies.rollout import Rollout, Segment, recording_errors
+from reflectgym.policies.dialogue import Dialogue, OnDone, OutOfTokens
+from reflectgym.policies.rollout import Ledger, Rollout, Segment, recording_errors
 from reflectgym.policies.sampler import Program, Sampler
 from reflectgym.policies.settings import PolicySettings
 from reflectgym.policies.vllm_sampler import VllmSampler
@@ -38,41 +38,40 @@ class LocalPolicy:
         return LocalPolicy(self.model, self.chat, replace(self.settings, temperature=temperature))
 
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, on_done: Callable[[], object] = lambda: None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
     ) -> list[Rollout]:
         """Each rank plays its share of the tasks, and gets all the rollouts."""
-        mine = ranks.share(len(tasks))
-        rollouts: list[Rollout] = []  # programs start in order
+        ledger, begun = ledger or Ledger(), dict[int, Rollout]()
+        left = ranks.from_first(ledger.left(tasks))
+        mine = [left[place] for place in ranks.share(len(left))]
+        programs = {
+            index: self._episode(env, tasks[index], partial(begun.__setitem__, index)) for index in mine
+        }
+        self._run(programs, seed, lambda index: ledger.add(index, begun[index]))
+        if ranks.count() > 1:
+            # A task may hold its environment's data, which every rank has already.
+            own = [(index, _on_task(rollout, Task("", ""))) for index, rollout in ledger.done.items()]
+            for index, rollout in ranks.gathered(own):
+                if index not in ledger.done:
+                    ledger.add(index, _on_task(rollout, tasks[index]))
+        return ledger.in_order()
 
-        def on_own_done() -> None:
-            for _ in range(min(ranks.count(), next(unreported))):
-                on_done()  # the other ranks are about as far
-
-        unreported = count(len(tasks), -ranks.count())
-        self._run([self._episode(env, tasks[index], rollouts) for index in mine], mine, seed, on_own_done)
-        if ranks.count() == 1:
-            return rollouts
-        # A task may hold its environment's data, which every rank has already.
-        sent = ranks.gathered([_on_task(rollout, Task("", "")) for rollout in rollouts])
-        return [_on_task(rollout, task) for rollout, task in zip(sent, tasks, strict=True)]
-
-    def converse(
-        self, dialogues: Sequence[Dialogue], seed: int, on_done: Callable[[], object]
-    ) -> list[list[Segment]]:
+    def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
         segments: list[list[Segment]] = [[] for _ in dialogues]
-        self._run(list(map(self._dialogue, dialogues, segments)), range(len(dialogues)), seed, on_done)
-        return segments
+        programs = dict(enumerate(map(self._dialogue, dialogues, segments)))
+        self._run(programs, seed, lambda index: on_done(index, segments[index]))
 
-    def _run(
-        self, programs: Sequence[Program], numbers: range, seed: int, on_done: Callable[[], object]
-    ) -> None:
+    def _run(self, programs: Mapping[int, Program], seed: int, on_done: Callable[[int], object]) -> None:
+        """A program's randomness comes from its number, whichever others run with it."""
         sampler = self.engine or Sampler(self.model, self.settings, self.chat.end_of_turn, self.max_tokens)
-        sampler.run(programs, [stable_number(seed, number) for number in numbers], on_done)
+        numbers = list(programs)
+        seeds = [stable_number(seed, number) for number in numbers]
+        sampler.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
-    def _episode(self, env: ToolEnv, task: Task, rollouts: list[Rollout]) -> Program:
+    def _episode(self, env: ToolEnv, task: Task, on_start: Callable[[Rollout], object]) -> Program:
         game = env.begin(task)
         episode = game.episode
-        rollouts.append(rollout := Rollout(episode))
+        on_start(rollout := Rollout(episode))
         with recording_errors(game):
             context = self.chat.opening(episode.prompt)
             while len(context) < self.max_tokens:

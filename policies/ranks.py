@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from torch import distributed
+from torch import Tensor, distributed
 
 T = TypeVar("T")
 
@@ -29,6 +29,28 @@ def gathered(own: Sequence[T]) -> list[T]:
     parts: list[Any] = [None] * count()
     distributed.all_gather_object(parts, own)
     return [item for part in parts for item in part]
+
+
+def from_first(own: T) -> T:
+    """The first rank's value. All ranks must call this."""
+    box = [own]
+    if count() > 1:
+        distributed.broadcast_object_list(box)
+    return box[0]
+
+
+def whole(tensor: Any) -> Tensor:
+    """Under FSDP, all ranks must call this, since each holds a part."""
+    return tensor.full_tensor() if hasattr(tensor, "device_mesh") else tensor
+
+
+def placed_like(weight: Any, value: Tensor) -> Tensor:
+    """A whole tensor, on the weight's device and cut up as it is."""
+    if not hasattr(weight, "device_mesh"):
+        return value.to(weight.device)
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value.to(weight.device), weight.device_mesh, weight.placements)
 
 
 @contextmanager

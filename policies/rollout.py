@@ -1,6 +1,6 @@
 """What a policy returns: the episode, and the exact token ids that it read and sampled."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -65,11 +65,30 @@ def _continues(segment: Segment, earlier: Segment) -> bool:
     return segment.adapter == earlier.adapter and segment.context[: len(ids)] == ids
 
 
+class Ledger:
+    """The rollouts that are finished, by their task's place in the list."""
+
+    def __init__(self) -> None:
+        self.done: dict[int, Rollout] = {}
+
+    def add(self, index: int, rollout: Rollout) -> None:
+        self.done[index] = rollout
+
+    def left(self, tasks: Sequence[Task]) -> list[int]:
+        return [index for index in range(len(tasks)) if index not in self.done]
+
+    def in_order(self) -> list[Rollout]:
+        return [self.done[index] for index in sorted(self.done)]
+
+
 class Policy(Protocol):
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int, on_done: Callable[[], object] = ...
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int, ledger: Ledger | None = None
     ) -> list[Rollout]:
-        """One rollout for each task, in order. A task may be listed more than once."""
+        """One rollout for each task, in order. A task may be listed more than once.
+
+        What the ledger holds is not played again, and each other rollout is added to it as it ends.
+        """
         ...
 
     def describe(self) -> dict[str, Any]:

@@ -43,7 +43,9 @@ class Sampler:
         self.model, self.settings = model, settings
         self.end_of_turn, self.max_tokens = end_of_turn, max_tokens
 
-    def run(self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[], object]) -> None:
+    def run(
+        self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
+    ) -> None:
         was_training = self.model.training
         self.model.eval()
         try:
@@ -61,7 +63,7 @@ class Sampler:
         self,
         programs: Sequence[Program],
         seeds: Sequence[int],
-        on_done: Callable[[], object],
+        on_done: Callable[[int], object],
         workers: ThreadPoolExecutor,
     ) -> None:
         size, packed = min(self.settings.batch_size, len(programs)), is_packed(self.model)
@@ -78,7 +80,7 @@ class Sampler:
 
         def resume(index: int, generator: random.Random, segment: Segment | None) -> None:
             if segment is None:
-                on_done()
+                on_done(index)
             else:
                 writing[index] = _Turn(segment, list(segment.context), generator)
                 decoders[segment.adapter].begin_turn(index)

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from reflectgym.actions import NEXT_MOVES, REVIEW_VERDICTS, VERDICTS, Action, Call, Reflection, write_action
@@ -10,7 +10,7 @@ from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.toolbox import FIND_TOOLS
 from reflectgym.episode import Due, Need, Task
-from reflectgym.policies.rollout import Rollout, recording_errors
+from reflectgym.policies.rollout import Ledger, Rollout, recording_errors
 from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
 
 _REASONS = {"useful": "That helps.", "useless": "That is no help.", "error": "The call failed."}
@@ -23,17 +23,16 @@ class ScriptedPolicy:
         raise NotImplementedError
 
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, on_done: Callable[[], object] = lambda: None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
     ) -> list[Rollout]:
-        rollouts = []
-        for index, task in enumerate(tasks):
-            game, generator = env.begin(task), random.Random(stable_number(seed, index))
+        ledger = ledger or Ledger()
+        for index in ledger.left(tasks):
+            game, generator = env.begin(tasks[index]), random.Random(stable_number(seed, index))
             with recording_errors(game):
                 while not game.episode.stop:
                     game.step(self.act(game, generator))
-            rollouts.append(Rollout(game.episode))
-            on_done()
-        return rollouts
+            ledger.add(index, Rollout(game.episode))
+        return ledger.in_order()
 
     def describe(self) -> dict[str, Any]:
         return {"policy": self.name}

@@ -17,18 +17,21 @@ class VllmSampler:
         """`generation` is TRL's `VLLMGeneration`. vLLM draws from its own generator, so seeds go unused."""
         self.generation, self.end_of_turn, self.max_tokens = generation, end_of_turn, max_tokens
 
-    def run(self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[], object]) -> None:
-        turns = [(program, advance(program)) for program in programs]
+    def run(
+        self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
+    ) -> None:
+        turns = dict(enumerate(map(advance, programs)))
         with ThreadPoolExecutor(MAX_TOOL_THREADS) as workers:
             while True:
-                open_turns = {program: segment for program, segment in turns if segment}
-                for _ in range(len(turns) - len(open_turns)):
-                    on_done()
+                open_turns = {index: segment for index, segment in turns.items() if segment}
+                for index in turns.keys() - open_turns.keys():
+                    on_done(index)
                 # `generate` is collective, so a rank that has finished calls it until all have.
                 if not any(ranks.gathered([bool(open_turns)])):
                     return
                 self._write(list(open_turns.values()))
-                turns = list(zip(open_turns, workers.map(advance, open_turns), strict=True))
+                following = workers.map(advance, [programs[index] for index in open_turns])
+                turns = dict(zip(open_turns, following, strict=True))
 
     def _write(self, segments: Sequence[Segment]) -> None:
         contexts = [segment.context for segment in segments]

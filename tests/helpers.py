@@ -1,6 +1,7 @@
 """Small fixtures of our own, and short ways to write actions."""
 
 import json
+import os
 
 from reflectgym import Call, Reflection, write_action
 
@@ -90,4 +91,6 @@ def length_reward(episode):
 
 def uneven_reward(episode):
     """For about half of the tasks it is the same whatever the policy does."""
+    if os.path.exists(os.environ.get("DIE_ONCE_THERE_IS", "")):
+        os._exit(1)
     return length_reward(episode) if len(episode.task.question) % 2 else 0.5

@@ -15,17 +15,16 @@ class ScriptedModel:
         self.replies, self.asks = list(replies), []
 
     def converse(self, dialogues, seed, on_done):
-        written = []
-        for dialogue in dialogues:
-            written.append([])
+        for index, dialogue in enumerate(dialogues):
+            written = []
             with suppress(StopIteration):
                 ask = next(dialogue)
                 while True:
                     self.asks.append(ask)
-                    written[-1].append(Segment([], step=ask.step, adapter=ask.adapter))
+                    written.append(Segment([], step=ask.step, adapter=ask.adapter))
                     reply = self.replies.pop(0)
                     ask = dialogue.throw(reply) if isinstance(reply, Exception) else dialogue.send(reply)
-        return written
+            on_done(index, written)
 
     def at_temperature(self, temperature):
         return self

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from reflectgym.errors import InputError
 from reflectgym.files import read_text
+from reflectgym.limits import MAX_ROW_CHARS, check_size
 from reflectgym.progress import warn
 
 SEPARATORS = ",\t;|"
@@ -41,6 +42,7 @@ def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str,
     for line, cells in body:
         if cells == header:
             continue  # files joined end to end repeat it
+        check_size(cells, MAX_ROW_CHARS, f"Line {line} of {path}")
         if len(cells) < named_width or any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(
                 f"Line {line} of {path} has {len(cells)} cells, but the header has {len(names)}. "

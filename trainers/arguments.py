@@ -1,12 +1,17 @@
 """What the warm start's trainer and RL's have in common."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from transformers import PrinterCallback, TrainerCallback
 
+from reflectgym.cache import stable_number
+from reflectgym.policies import ranks
 from reflectgym.policies.linears import training_linears
 from reflectgym.progress import warn
+from reflectgym.trainers.snapshots import Snapshots
 
 
 def trainer_arguments(kind: Any, model: Any, **arguments: Any) -> Any:
@@ -31,11 +36,56 @@ def trainer_arguments(kind: Any, model: Any, **arguments: Any) -> Any:
     return made
 
 
-def train_quietly(trainer: Any) -> None:
+def train_quietly(
+    trainer: Any,
+    snapshots: Snapshots | None = None,
+    every: int = 1,
+    notes: Callable[[], dict[str, Any]] = dict,
+) -> None:
+    """With `snapshots`, go on from the last, and offer one with its `notes` after `every` so many updates."""
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_SkipNonFiniteGradients)
+    if snapshots:
+        trainer.add_callback(_Resuming(trainer, snapshots, every, notes))
+        if snapshots.last:
+            snapshots.last.restore(trained_weights(trainer.model))
+            if snapshots.last.is_final:
+                return
     with training_linears(trainer.model):
         trainer.train()
+
+
+def trained_weights(model: Any) -> dict[str, torch.Tensor]:
+    return {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+
+
+@dataclass
+class _Resuming(TrainerCallback):
+    """Our trainers choose their data by the update's number, so none has to be skipped."""
+
+    trainer: Any
+    snapshots: Snapshots
+    every: int
+    notes: Callable[[], dict[str, Any]]
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if last := self.snapshots.last:
+            last.restore_optimiser(self.trainer.optimizer, self.trainer.lr_scheduler)
+            state.global_step = self.trainer._globalstep_last_logged = last.step
+        self._first = state.global_step
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Here, and not at the end of the update before, because by now that has been logged.
+        if state.global_step > self._first and state.global_step % self.every == 0:
+            self._offer(state.global_step, final=False)
+        torch.manual_seed(stable_number(args.seed, state.global_step, ranks.index()))  # for dropout
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._offer(state.global_step, final=True)
+
+    def _offer(self, step: int, final: bool) -> None:
+        weights = trained_weights(self.trainer.model)
+        self.snapshots.offer(step, weights, self.trainer.optimizer, self.notes(), final)
 
 
 class _SkipNonFiniteGradients(TrainerCallback):

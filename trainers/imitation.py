@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import mean
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor
 from transformers import Trainer, TrainingArguments
 
@@ -14,6 +14,7 @@ from reflectgym.policies.rollout import TokenSequence
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.progress import progress
 from reflectgym.trainers.arguments import train_quietly, trainer_arguments
+from reflectgym.trainers.snapshots import Snapshots
 
 MAX_LOGGED_STEPS = 200
 
@@ -33,17 +34,24 @@ def imitate(
     phase: str,
     gradient_checkpointing: bool = False,
     lr_scheduler_type: str = "linear",
-) -> list[dict[str, float]]:
-    """Returns what it logged."""
-    logged: list[dict[str, float]] = []
-    steps = recipe.epochs * math.ceil(len(sequences) / recipe.batch_size)
+) -> None:
+    orders = (
+        torch.randperm(len(sequences), generator=torch.Generator().manual_seed(seed + epoch))
+        for epoch in range(recipe.epochs)
+    )
+    batches = [
+        [sequences[row] for row in rows.tolist()]
+        for order in orders
+        for rows in order.split(recipe.batch_size)
+    ]
+    steps, snapshots = len(batches), Snapshots(tracker.saves, phase)
     arguments = trainer_arguments(
         TrainingArguments,
         model,
         output_dir=str(tracker.run.checkpoints),
         seed=seed,
         max_steps=steps,
-        per_device_train_batch_size=recipe.batch_size // ranks.count(),
+        per_device_train_batch_size=1,
         learning_rate=recipe.learning_rate,
         lr_scheduler_type=lr_scheduler_type,
         warmup_steps=steps // 20,
@@ -56,12 +64,12 @@ def imitate(
         def report(step: int, logs: dict[str, float]) -> None:
             metrics = {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")}
             tracker.log(phase, step, metrics)
-            logged.append({"step": step, **metrics})
             advance(arguments.logging_steps, f"loss {logs['loss']:.3f}")
 
-        train_quietly(_Imitation(model, arguments, sequences, report))
+        done = snapshots.last.step if snapshots.last else 0
+        advance(done - done % arguments.logging_steps)
+        train_quietly(_Imitation(model, arguments, batches, report), snapshots, every=arguments.logging_steps)
         advance(steps % arguments.logging_steps)
-    return logged
 
 
 class _Imitation(Trainer):
@@ -69,16 +77,20 @@ class _Imitation(Trainer):
         self,
         model: Any,
         arguments: Any,
-        sequences: Sequence[TokenSequence],
+        batches: Sequence[Sequence[TokenSequence]],
         report: Callable[[int, dict[str, float]], None],
     ) -> None:
-        super().__init__(model, arguments, data_collator=lambda rows: {"rows": rows}, train_dataset=sequences)
-        self._report = report
+        pace = range(len(batches) * ranks.count())
+        super().__init__(model, arguments, data_collator=lambda rows: {"rows": rows}, train_dataset=pace)
+        self._batches, self._report = batches, report
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
-        logprobs = score_tokens(model, inputs["rows"])
+        batch = self._batches[self.state.global_step]
+        own = [batch[index] for index in ranks.share(len(batch))]
+        # A rank with no share of an epoch's last batch must still take part in the pass.
+        logprobs = score_tokens(model, own or batch[:1]) * bool(own)
         # Gradients are averaged over ranks, and every token of the whole batch is to count alike.
-        return -logprobs.sum() / mean(ranks.gathered([len(logprobs)]))
+        return -logprobs.sum() / (sum(len(one.trained) for one in batch) / ranks.count())
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:

@@ -42,6 +42,7 @@ class PolicyRun:
         shown_tasks = [one.episode.task for one in self.shown]
         count = self.settings.steps * self.settings.tasks_per_step
         schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
+        tracker.saves.pin("training", [self.env.identity(self.env.tasks)])
         run.record_trained({task.id: question_key(task) for task in [*shown_tasks, *schedule]})
 
         def evaluate(stage: str) -> None:

@@ -12,6 +12,7 @@ from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.evaluation.tracking import Tracker
+from reflectgym.files import recover_json_lines
 from reflectgym.policies import Policy
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.models import save_adapter
@@ -21,6 +22,7 @@ from reflectgym.trainers.arguments import train_quietly
 from reflectgym.trainers.grpo import EpisodeTrainer, StepReport
 from reflectgym.trainers.health import Health
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings
+from reflectgym.trainers.snapshots import Snapshots
 
 
 def schedule_tasks(tasks: Sequence[Task], count: int, seed: int, last: Sequence[Task] = ()) -> list[Task]:
@@ -49,7 +51,16 @@ def reinforce(
     """With `validation`, each saved step sits it, and the best is kept as `checkpoints/best`."""
     checkpoints = tracker.run.checkpoints
     health = Health(settings.steps, settings.episodes_per_step, env.metric)
-    episodes_shown, best = 0.0, -math.inf
+    snapshots = Snapshots(tracker.saves, "rl")
+    place = snapshots.last.notes if snapshots.last else {"tasks": 0, "tokens": 0, "best": -math.inf}
+    steps_done = snapshots.last.step // settings.updates_per_step if snapshots.last else 0
+    episodes_shown, best = place["tasks"] * settings.group_size, place["best"]
+    for step, earlier in tracker.logged("rl").items():
+        if step <= steps_done:
+            health.warnings(earlier)
+    for name in ("errors.jsonl", "warnings.jsonl"):
+        if rows := recover_json_lines(tracker.run.path / name):
+            tracker.run.write(name, (row for row in rows if row["step"] <= steps_done))
 
     def save(step: int) -> None:
         nonlocal best
@@ -67,11 +78,12 @@ def reinforce(
         tracker.log("rl", done.step, metrics)
         detail = f"return {metrics['return']:.2f}, success {metrics['success']:.2f}"
         advance(metrics["episodes"] - episodes_shown, detail)
-        episodes_shown = metrics["episodes"]
+        episodes_shown = int(metrics["episodes"])
         if done.step % settings.save_every == 0:
             save(done.step)
         if failed := [rollout.episode for rollout in done.rollouts if rollout.episode.error]:
-            tracker.run.append("errors.jsonl", ({"task_id": e.task.id, "error": e.error} for e in failed))
+            rows = ({"step": done.step, "task_id": one.task.id, "error": one.error} for one in failed)
+            tracker.run.append("errors.jsonl", rows)
             warn(
                 f"Step {done.step} left out {len(failed)} failed episodes. The first error: {failed[0].error}"
             )
@@ -83,8 +95,15 @@ def reinforce(
         trainer = EpisodeTrainer(
             policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
         )
+        batches = trainer.batches
+        batches.tasks_played, batches.tokens_sampled = place["tasks"], place["tokens"]
+        advance(episodes_shown)
+
+        def notes() -> dict[str, float]:
+            return {"tasks": batches.tasks_played, "tokens": batches.tokens_sampled, "best": best}
+
         try:
-            train_quietly(trainer)
+            train_quietly(trainer, snapshots, settings.updates_per_step, notes)
         except KeyboardInterrupt:
             if not trainer.is_fsdp_enabled:  # gathering its shards would need every rank
                 save_adapter(policy, checkpoints / "stopped")

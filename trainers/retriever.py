@@ -42,6 +42,7 @@ def train_retriever(
     from reflectgym.retrievers.checkpoint import load_encoder, save_encoder
     from reflectgym.trainers.retriever_examples import encode_examples
     from reflectgym.trainers.retriever_loop import fit
+    from reflectgym.trainers.snapshots import Snapshots
 
     check_training(data, settings, encoder)
     splits = choose_splits(data, settings)
@@ -52,8 +53,11 @@ def train_retriever(
     )
     run.record_trained({query.id: query.key for query in splits.train})
     base = load_encoder(encoder)
+    tracker.saves.pin("training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint])
     examples = encode_examples(base, data.tools, splits.train, splits.hidden_tools, settings.max_distractors)
-    model = fit(examples, settings, seed, partial(tracker.log, "retriever"))
+    model = fit(
+        examples, settings, seed, partial(tracker.log, "retriever"), Snapshots(tracker.saves, "retriever")
+    )
     save_encoder(run.path, base, examples.general, model.dense)
 
     fitted, _ = set_aside(splits.train)

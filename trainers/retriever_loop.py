@@ -15,6 +15,7 @@ from reflectgym.retrievers.joint import JointModel
 from reflectgym.trainers.retriever_examples import Examples
 from reflectgym.trainers.retriever_settings import RetrieverTraining
 from reflectgym.trainers.retriever_tuning import tune_bonus
+from reflectgym.trainers.snapshots import Snapshots
 
 LOG_EVERY_STEPS = 20
 WARMUP_SHARE = 0.1
@@ -39,6 +40,7 @@ def fit(
     settings: RetrieverTraining,
     seed: int,
     log: Callable[[int, Mapping[str, float]], None],
+    snapshots: Snapshots | None = None,
 ) -> JointModel:
     torch.manual_seed(seed)
     model = new_model(examples, settings)
@@ -46,30 +48,48 @@ def fit(
     generator = torch.Generator().manual_seed(seed)
     steps_an_epoch = math.ceil(len(examples.train.vectors) / settings.batch_size)
     epochs = max(settings.epochs, math.ceil(settings.min_steps / steps_an_epoch))
-    orders = (torch.randperm(len(examples.train.vectors), generator=generator) for _ in range(epochs))
-    batches = (rows for order in orders for rows in order.tensor_split(steps_an_epoch))
     steps = epochs * steps_an_epoch
     optimiser = torch.optim.AdamW(
         model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
     )
     schedule = get_linear_schedule_with_warmup(optimiser, int(WARMUP_SHARE * steps), steps)
 
-    recent: list[dict[str, float]] = []
+    def state() -> dict[str, torch.Tensor]:
+        return {
+            **model.state_dict(),
+            "random/torch": torch.get_rng_state(),
+            "random/batches": generator.get_state(),
+        }
+
+    step, recent = 0, list[dict[str, float]]()
+    if last := snapshots and snapshots.last:
+        last.restore(model.state_dict())
+        last.restore_optimiser(optimiser, schedule)
+        torch.set_rng_state(last.tensors["random/torch"])
+        generator.set_state(last.tensors["random/batches"])
+        step, recent = last.step, last.notes["recent"]
     with progress("Training the retriever", steps) as advance:
-        for step, rows in enumerate(batches, 1):
-            losses = model.train()(examples.batch(rows, settings.negatives, generator))
-            if not losses["loss"].isfinite():
-                raise InputError(f"The loss is not finite at step {step}. Lower algo.learning_rate.")
-            optimiser.zero_grad()
-            losses["loss"].backward()
-            optimiser.step()
-            schedule.step()
-            recent.append({name: value.item() for name, value in losses.items()})
-            advance(detail=f"loss {recent[-1]['loss']:.3f}")
-            if step % LOG_EVERY_STEPS == 0 or step == steps:
-                means = {name: sum(values) / len(values) for name, values in to_columns(recent).items()}
-                log(step, {**means, **_codebook_health(model, settings)})
-                recent.clear()
+        advance(step)
+        while step < steps:
+            for rows in torch.randperm(len(examples.train.vectors), generator=generator).tensor_split(
+                steps_an_epoch
+            ):
+                step += 1
+                losses = model.train()(examples.batch(rows, settings.negatives, generator))
+                if not losses["loss"].isfinite():
+                    raise InputError(f"The loss is not finite at step {step}. Lower algo.learning_rate.")
+                optimiser.zero_grad()
+                losses["loss"].backward()
+                optimiser.step()
+                schedule.step()
+                recent.append({name: value.item() for name, value in losses.items()})
+                advance(detail=f"loss {recent[-1]['loss']:.3f}")
+                if step % LOG_EVERY_STEPS == 0 or step == steps:
+                    means = {name: sum(values) / len(values) for name, values in to_columns(recent).items()}
+                    log(step, {**means, **_codebook_health(model, settings)})
+                    recent.clear()
+            if snapshots:
+                snapshots.offer(step, state(), optimiser, {"recent": recent}, final=step == steps)
     with torch.no_grad():
         model.dense.known_learnt = model.eval().dense.tool_encoder(model.dense.known_tools)
     if examples.tuning:

@@ -18,12 +18,13 @@ from reflectgym.policies.demonstrations import Demonstration
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.rollout import TokenSequence
 from reflectgym.progress import note
+from reflectgym.trainers.arguments import trained_weights
 from reflectgym.trainers.imitation import imitate
 from reflectgym.trainers.settings import WarmupSettings
 
 PHASE = "warm_start"
 SAMPLED_WEIGHTS = 1021  # of each tensor
-RECIPE_VERSION = 1  # part of the cache's key: raise it when `imitate` changes
+RECIPE_VERSION = 2  # part of the cache's key: raise it when `imitate` changes
 
 
 def warm_start(
@@ -36,13 +37,15 @@ def warm_start(
 ) -> None:
     model = policy.model
     sequences = [policy.chat.as_rollout(one.episode, untrained=one.mistakes).sequence() for one in shown]
-    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    logged: list[dict[str, Any]] = []
+    trained, was_cached = trained_weights(model), True
 
     def train(folder: Path | None = None) -> None:
-        logged.extend(imitate(model, sequences, settings, seed, tracker, PHASE, gradient_checkpointing))
+        nonlocal was_cached
+        was_cached = False
+        imitate(model, sequences, settings, seed, tracker, PHASE, gradient_checkpointing)
         if folder:
             save_file(trained, folder / "weights.safetensors")
+            logged = ({"step": step, **metrics} for step, metrics in tracker.logged(PHASE).items())
             (folder / "metrics.jsonl").write_text(json_lines(logged))
 
     def read(folder: Path) -> tuple[dict[str, torch.Tensor], list[dict[str, Any]]]:
@@ -52,7 +55,7 @@ def warm_start(
     if not settings.cache or ranks.count() > 1:
         return train()
     weights, lines = cached(PHASE, _key(model, sequences, settings, seed), train, read)
-    if not logged:
+    if was_cached:
         note("An earlier run made this very warm start, so it comes from the cache.")
         for name, weight in trained.items():
             weight.data.copy_(weights[name])

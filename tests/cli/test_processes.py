@@ -41,7 +41,7 @@ def settings(tmp_path_factory):
     ]
 
 
-def launch(script, *arguments):
+def launch(script, *arguments, dying_at=""):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -49,12 +49,12 @@ def launch(script, *arguments):
     variables = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
         [sys.executable, *torchrun.split(), *script, "wandb.mode=disabled", *arguments],
-        env={**os.environ, **variables},
+        env={**os.environ, **variables, "DIE_ONCE_THERE_IS": dying_at},
         capture_output=True,
         text=True,
         timeout=300,
     )
-    assert done.returncode == 0, done.stderr[-6000:]
+    assert done.returncode == bool(dying_at), done.stderr[-6000:]
     return done
 
 
@@ -65,11 +65,14 @@ def logged(run, phase, name):
 @pytest.mark.parametrize(
     ("script", "more"),
     [([ROOT / "train.py"], []), (["-m", "tests.fsdp_on_cpu"], ["algo.beta=0.1", "train.save_every=2"])],
-    ids=["ddp", "fsdp"],
+    ids=["ddp", "fsdp, killed and resumed"],
 )
 def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, script, more):
     settings = [*settings, *more, "train.validation_tasks=2"]
-    done = launch(script, *settings)
+    if more:
+        launch(script, *settings, "out=runs/killed", dying_at="runs/killed/resume/rl.safetensors")
+    done = launch(script, *settings, *(["out=runs/killed", "resume=true"] if more else []))
+    assert ("Going on with rl" in done.stderr) == bool(more)
     (together,) = (tmp_path / "runs").iterdir()
     command("train", alone := tmp_path / "alone", *settings)
     assert done.stdout.count("Results: ") == 1

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import wandb
 import yaml
-from wandb.wandb_agent import Agent
+from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
 from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import main
@@ -46,7 +46,7 @@ def test_every_value_of_a_shipped_sweep_reaches_the_config_as_wandb_passes_it(pa
     }
     for turn in range(max(map(len, choices.values()))):
         values = {key: options[turn % len(options)] for key, options in choices.items()}
-        arguments = Agent._create_command_args({"args": {key: {"value": v} for key, v in values.items()}})
+        arguments = create_sweep_command_args({"args": {key: {"value": v} for key, v in values.items()}})
         found = resolved(arguments["args_no_hyphens"])
         assert {key: found.get(key, found.get(f"{key}.name")) for key in values} == values
 

@@ -47,3 +47,9 @@ def test_some_recover_from_a_mistake_which_is_itself_not_trained():
         assert trained == "".join(s.action.text + "<|end|>" for s in one.episode.steps if s is not slip)
         assert slip.action.text in chat.tokenizer.decode(sequence.ids)
     assert statuses >= {Status.OK, Status.UNKNOWN_TOOL, Status.BAD_ARGUMENTS}
+
+
+def test_a_search_for_tools_can_be_the_call_that_slips():
+    env = make_env("toolworld", tools=40, k=1, train_tasks=40)
+    shown = demonstrations(env, 40, seed=0, mistakes=1, noise=0)
+    assert any(result.call.name == "find_tools" for one in shown for result in one.episode.results)

@@ -10,6 +10,7 @@ from reflectgym.policies import sampler, scoring
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.cpu_attention import BLOCK
 from reflectgym.policies.linears import training_linears
+from reflectgym.policies.rollout import Ledger
 from reflectgym.policies.scoring import score_tokens
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
 
@@ -180,22 +181,23 @@ def test_a_broken_reward_stops_the_run():
 
 
 def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
-    others_done, finished, step = threading.Event(), [], type(env).step
+    others_done, step = threading.Event(), type(env).step
 
     def slow_step(self, action):
         if self.episode.task is env.tasks[0]:
             assert others_done.wait(60)
         return step(self, action)
 
-    def on_done():
-        finished.append(1)
-        if len(finished) == 2:
-            others_done.set()
+    class Watched(Ledger):
+        def add(self, *finished):
+            super().add(*finished)
+            if len(self.done) == 2:
+                others_done.set()
 
     expected = sampled(random_policy(temperature=1).play(env, env.tasks))
     monkeypatch.setattr(sampler, "TOOL_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(type(env), "step", slow_step)
-    rollouts = random_policy(temperature=1).play(env, env.tasks, 0, on_done)
+    rollouts = random_policy(temperature=1).play(env, env.tasks, 0, Watched())
     assert [rollout.episode.error for rollout in rollouts] == [None] * 3
     assert sampled(rollouts) == expected
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from reflectgym.episode import ToolSpec
+from reflectgym.limits import MAX_DOCUMENT_CHARS, check_size
 from reflectgym.progress import warn
 
 RENAMINGS_SHOWN = 5
@@ -21,6 +22,7 @@ def with_distinct_names(specs: Iterable[ToolSpec]) -> list[ToolSpec]:
     """Merge identical tools, and number the later ones of different tools that share a name."""
     different: dict[str, ToolSpec] = {}
     for spec in specs:
+        check_size(vars(spec), MAX_DOCUMENT_CHARS, f"The document of the tool {spec.name[:60]}")
         different.setdefault(json.dumps(vars(spec), sort_keys=True, default=str), spec)
     taken = {spec.name for spec in different.values()}
     named: dict[str, ToolSpec] = {}

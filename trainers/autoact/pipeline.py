@@ -74,9 +74,9 @@ class Pipeline:
 
         def attempt(folder: Path) -> Mapping[str, float]:
             with maker() as policy:
-                return synthesise(folder, policy, env, tasks, seed)
+                return synthesise(folder, policy, env, tasks, seed, self.tracker.saves)
 
-        inputs = [env_identity(env, tasks), maker_identity, self.brief and self.brief.fingerprint, seed]
+        inputs = [env.identity(tasks), maker_identity, self.brief and self.brief.fingerprint, seed]
         inputs += [settings.worked_examples, settings.temperature]
         attempts = read_trajectories(self.stages.do(f"trajectories{suffix}", inputs, attempt))
         inputs = [*map(episode_row, attempts), settings.filter, settings.trajectories]
@@ -111,8 +111,3 @@ class Pipeline:
             "seed": self.seed,
         }
         return results
-
-
-def env_identity(env: ToolEnv, tasks: Sequence[Task]) -> dict[str, Any]:
-    """The protocol, less where the data lies and which retriever's index happens to be built."""
-    return {key: value for key, value in env.protocol(tasks).items() if key not in ("data", "tool_retriever")}

@@ -20,7 +20,7 @@ from reflectgym.policies.team import UNTRAINED, Team, role_instructions
 from reflectgym.progress import note, warn
 from reflectgym.trainers.autoact.differentiation import cut_by_role
 from reflectgym.trainers.autoact.grounding import Grounding, search_argument
-from reflectgym.trainers.autoact.pipeline import Helper, Pipeline, env_identity
+from reflectgym.trainers.autoact.pipeline import Helper, Pipeline
 from reflectgym.trainers.autoact.selection import MAX_LIBRARY, Library, read_selection, select_tools
 from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_pairs
 from reflectgym.trainers.autoact.stages import Yield
@@ -115,11 +115,11 @@ class AutoActRun(Pipeline):
             model = self.meta_agent.load().at_temperature(QUESTION_TEMPERATURE)
             grounding = Grounding(env, self.examples, self.settings) if self.grounded else None
             job = SelfInstruct(model, env, self.brief, self.settings, grounding, earlier, held_out, seed)
-            return job.write(folder)
+            return job.write(folder, self.tracker.saves)
 
         # The loop's settings have no bearing on questions.
         inputs: list[Any] = [
-            env_identity(env.with_settings(reflection="off", max_steps=1), []),
+            env.with_settings(reflection="off", max_steps=1).identity([]),
             self.meta_agent.identity,
         ]
         inputs += [self.brief.fingerprint, self.grounded, seed, *map(asdict, earlier)]
@@ -211,7 +211,7 @@ class AutoActRun(Pipeline):
             inputs = [self.stages.keys, asdict(self.rl), self.settings.epsilon, self.settings.beta]
             inputs.append({name: asdict(reward) for name, reward in self.env.rubric.settings.items()})
             final = self.stages.do(
-                "rl", [*inputs, env_identity(self.env, tasks), self.base.describe()], train_team
+                "rl", [*inputs, self.env.identity(tasks), self.base.describe()], train_team
             )
         for name in team.adapters:
             copy_adapter(adapter_folder(final, name), run.adapter, name)

@@ -5,12 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data import question_key
 from reflectgym.episode import Task
+from reflectgym.evaluation.saves import Saves
 from reflectgym.files import append_json_lines, read_json_values
 from reflectgym.policies.brief import Brief
 from reflectgym.policies.dialogue import Ask, ChatModel, few_shot, whole_replies
@@ -50,7 +52,7 @@ class SelfInstruct:
     held_out: Collection[str]  # keys of the questions to be evaluated on, which a model may know by heart
     seed: int
 
-    def write(self, folder: Path) -> Yield:
+    def write(self, folder: Path, saves: Saves) -> Yield:
         wanted, generator = self.settings.questions, random.Random(self.seed)
         pool = [*(Pair(example.question, example.answer) for example in self.brief.examples), *self.earlier]
         self._keys = {*self.held_out, *(question_key(self._task(pair)) for pair in pool)}
@@ -65,7 +67,10 @@ class SelfInstruct:
                     self.grounding.passage(generator) if self.grounding else None for _ in range(size)
                 ]
                 asks = [self._ask(passage, pool, generator) for passage in passages]
-                replies = whole_replies(self.model, asks, stable_number(self.seed, counts["generated"]))
+                generate = partial(
+                    whole_replies, self.model, asks, stable_number(self.seed, counts["generated"])
+                )
+                replies = saves.once(f"{folder.stem}-{counts['generated']}", generate)
                 counts["generated"] += size
                 for passage, (reply, whole) in zip(passages, replies, strict=True):
                     pair = _read_pair(reply, whole, passage)

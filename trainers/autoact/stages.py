@@ -35,6 +35,7 @@ class Stages:
         if record["key"] != key:
             raise InputError(f"The data or tools have changed since {folder} was made. Choose another out=.")
         self.yields[name], self.keys[name] = record["yield"], key
+        self.tracker.log(f"yield_{name}", 0, record["yield"])
         note(f"Stage {name}{source and f' ({source})'}: {describe_yield(record['yield'])}")
         return folder
 
@@ -46,6 +47,7 @@ class Stages:
             shutil.copytree(theirs, draft)
             source = f"from {donor.path}"
         else:
+            self.tracker.saves.pin(f"stage_{folder.name}", [key])
             draft.mkdir(parents=True)
             try:
                 made = make(draft)
@@ -56,7 +58,6 @@ class Stages:
                 ) from None
             (draft / RECORD).write_text(json.dumps({"key": key, "yield": made}, indent=2) + "\n")
         draft.rename(folder)
-        self.tracker.log(f"yield_{folder.name}", 0, _record(folder)["yield"])
         return source
 
 

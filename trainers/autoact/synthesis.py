@@ -8,6 +8,7 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ServiceError
 from reflectgym.evaluation.episodes import episode_row, read_episodes
+from reflectgym.evaluation.saves import SavedLedger, Saves
 from reflectgym.files import append_json_lines
 from reflectgym.policies import Policy
 from reflectgym.progress import progress, warn
@@ -18,9 +19,12 @@ FILE = "episodes.jsonl"
 MOST_ERRORS = 0.1  # with a larger share the stage is left unfinished, to be tried again
 
 
-def synthesise(folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int) -> Yield:
+def synthesise(
+    folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, saves: Saves
+) -> Yield:
     with progress("Synthesis", len(tasks)) as advance:
-        episodes = [rollout.episode for rollout in policy.play(env, tasks, seed, advance)]
+        ledger = SavedLedger(saves.path(f"{folder.stem}.jsonl"), tasks, advance)
+        episodes = [rollout.episode for rollout in policy.play(env, tasks, seed, ledger)]
     append_json_lines(folder / FILE, map(episode_row, episodes))
     errors = [episode.error for episode in episodes if episode.error]
     if len(errors) > MOST_ERRORS * len(episodes):
