@@ -56,6 +56,10 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     def prepare(self) -> None:
         """Load what all splits share. `self.settings` is ready."""
 
+    @property
+    def most_steps(self) -> int:
+        return self.settings.max_steps
+
     def with_split(self, split: str) -> Self:
         other = copy.copy(self)
         other._open_split(split)

@@ -51,6 +51,10 @@ class Mixture(ToolEnv):
             own = {**common, **carves, **self.settings.parts.get(name, {})}
             self._whole[name] = kind(split=None, rewards=self.rubric, retriever=self.retriever, **own)
 
+    @property
+    def most_steps(self) -> int:
+        return max(part.most_steps for part in self._whole.values())
+
     def load_tasks(self, split: str) -> Sequence[Task]:
         self._parts = {
             name: part.with_split(part.report_split if split == "test" else split)
@@ -92,6 +96,10 @@ class Mixture(ToolEnv):
             "weights": self.settings.weights,
             "parts": parts,
         }
+
+    def identity(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        parts = {name: part.identity(_of(tasks, name)) for name, part in self._parts.items()}
+        return {**self.protocol(tasks), "parts": parts}
 
     def _start(self, task: Task) -> None:
         self._playing = self.begin(task)

@@ -61,6 +61,12 @@ class Run:
             config["seed"] = training["seed"]
         return dict(flattened(config))
 
+    def protocol(self, key: str) -> Any:
+        """A mixture has most keys once for each of its parts."""
+        protocol = self.results["protocol"]
+        of_parts = {name: part.get(key) for name, part in protocol.get("parts", {}).items()}
+        return protocol.get(key, of_parts or None)
+
     @property
     def seed(self) -> int:
         return self.settings["seed"]
@@ -94,12 +100,12 @@ def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
         check_choice("allow", key, PROTOCOL)
     differing = []
     for key in PROTOCOL:
-        value = runs[0].results["protocol"].get(key)
-        if other := next((run for run in runs if run.results["protocol"].get(key) != value), None):
+        value = runs[0].protocol(key)
+        if other := next((run for run in runs if run.protocol(key) != value), None):
             if key not in allowed:
                 raise InputError(
                     f"These runs can't be ranked, since they differ in {key}: {runs[0].folder.path} has "
-                    f"{value}, and {other.folder.path} has {other.results['protocol'].get(key)}. "
+                    f"{value}, and {other.folder.path} has {other.protocol(key)}. "
                     f"Evaluate them alike, or, if that is what you study, add allow={key}."
                 )
             differing.append(key)

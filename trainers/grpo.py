@@ -67,9 +67,7 @@ class EpisodeTrainer(GRPOTrainer):
         super().__init__(
             model=policy.model,
             reward_funcs=_scored_by_the_environment,
-            args=grpo_arguments(
-                policy, settings, algo, env.settings.max_steps, output_dir=output_dir, seed=seed
-            ),
+            args=grpo_arguments(policy, settings, algo, env.most_steps, output_dir=output_dir, seed=seed),
             train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),  # it only sets the pace
             processing_class=policy.chat.tokenizer,
         )

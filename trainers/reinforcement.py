@@ -48,7 +48,10 @@ def reinforce(
     player: Callable[[LocalPolicy], Policy] | None = None,
     validation: Exam | None = None,
 ) -> None:
-    """With `validation`, each saved step sits it, and the best is kept as `checkpoints/best`."""
+    """It goes on from whatever RL the tracker's folder has saved, so each run needs a folder of its own.
+
+    With `validation`, each saved step sits it, and the best is kept as `checkpoints/best`.
+    """
     checkpoints = tracker.run.checkpoints
     health = Health(settings.steps, settings.episodes_per_step, env.metric)
     snapshots = Snapshots(tracker.saves, "rl")

@@ -180,6 +180,8 @@ def test_a_mixture_trains_one_policy_and_reports_each_part(tmp_path, hotpot_data
     assert trained == {"toolworld", "hotpotqa"}
     assert {name: part["n"] for name, part in results["by"]["env"].items()} == {"hotpotqa": 3, "toolworld": 4}
     assert command("evaluate", tmp_path / "again", f"run={tmp_path / 'run'}")["by"] == results["by"]
+    command("evaluate", tmp_path / "other", f"run={tmp_path / 'run'}", "env.parts.hotpotqa.hits=1")
+    assert "differ in hits" in refusal(capsys, "compare", tmp_path / "run", tmp_path / "other")
 
 
 def test_the_autoact_set_is_refused_to_a_run_that_trained_on_it(tmp_path, capsys):

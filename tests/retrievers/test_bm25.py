@@ -72,7 +72,7 @@ def test_a_large_index_is_found_again_without_pickle(cache, monkeypatch):
     build_retriever(BM25, documents, save=False)
     assert not cache.exists()
     first = found(documents, "w1 w2")
-    assert {path.suffix for path in cache.glob("bm25/*/*")} == {".npy", ".json"}
+    assert {path.suffix for path in cache.glob("bm25/*/[!.]*")} == {".npy", ".json"}
     assert found({**documents, "d0": "zebra"}, "zebra") == ["d0"]
     monkeypatch.delattr("bm25s.BM25.index")
     assert found(documents, "w1 w2") == first

@@ -33,18 +33,19 @@ def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tm
         advantages = shuffler.sample([steps[0] for steps in grpo(group)], len(group))
         return [[value] * len(episode.steps) for value, episode in zip(advantages, group, strict=True)]
 
+    def tracker(name):
+        return Tracker(RunFolder.create(tmp_path / name, {}), mode="disabled")
+
     def after_rl(estimator):
         policy = LocalPolicy(copy.deepcopy(start.model), start.chat, start.settings)
         schedule = schedule_tasks(env.tasks, config.train.steps * config.train.tasks_per_step, seed=0)
-        reinforce(policy, env, schedule, config.train, config.algo, 0, tracker, estimator)
+        reinforce(policy, env, schedule, config.train, config.algo, 0, tracker(estimator.__name__), estimator)
         return success(policy)
 
-    with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
-        warmup = config.warmup
-        warm_start(
-            start, demonstrations(env, warmup.episodes, 0, warmup.mistakes, warmup.noise), warmup, 0, tracker
-        )
-        before, rewarded, control = success(start), after_rl(grpo), after_rl(shuffled)
+    warmup = config.warmup
+    shown = demonstrations(env, warmup.episodes, 0, warmup.mistakes, warmup.noise)
+    warm_start(start, shown, warmup, 0, tracker("warm"))
+    before, rewarded, control = success(start), after_rl(grpo), after_rl(shuffled)
     assert 0.3 < before < 0.75
     assert rewarded > before + 0.2, (before, rewarded)
     assert control < before + 0.05, (before, control)
