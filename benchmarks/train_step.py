@@ -40,6 +40,7 @@ from reflectgym.trainers.warm_start import warm_start
 
 SETTINGS = {
     "env.name": "hotpotqa",
+    "lora.depth": "1",
     "train.steps": "1",
     "train.tasks_per_step": "2",
     "train.group_size": "8",

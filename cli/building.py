@@ -19,7 +19,7 @@ from reflectgym.envs import ToolEnv, make_env
 from reflectgym.errors import InputError
 from reflectgym.evaluation.report import write_run_report
 from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
-from reflectgym.evaluation.run_folder import RunFolder, flattened
+from reflectgym.evaluation.run_folder import INCIDENTAL, RunFolder, flattened
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.hub import must_stay_offline
 from reflectgym.policies.settings import ENDPOINT, TINY
@@ -39,20 +39,6 @@ _PATH_SETTINGS = (
     "stages_from",
 )
 _NOT_PATHS = (TINY, ENDPOINT, "pooled", "own")
-_FREE_ON_RESUME = (
-    "out",
-    "resume",
-    "wandb.",
-    "endpoint.timeout",
-    "endpoint.retries",
-    "endpoint.concurrency",
-    "algo.stages_from",
-    # These change only the memory or the speed, so a run that ran out of memory can go on with less.
-    "train.micro_batch",
-    "train.gradient_checkpointing",
-    "policy.batch_size",
-    "warmup.cache",
-)
 
 
 def build_env(config: Config, split: str | None) -> ToolEnv:
@@ -99,7 +85,7 @@ def resumed_run(config: Config) -> RunFolder | None:
     run = RunFolder.open(Path(config.out).expanduser())
     saved, wanted = dict(flattened(run.config())), dict(flattened(portable(config)))
     for key in dict.fromkeys([*wanted, *saved]):
-        if saved.get(key) != wanted.get(key) and not key.startswith(_FREE_ON_RESUME):
+        if saved.get(key) != wanted.get(key) and not key.startswith(INCIDENTAL):
             raise InputError(
                 f"{run.path} was started with {key}={saved.get(key)}, not {wanted.get(key)}. "
                 "Resume with the same settings, or choose another out=."

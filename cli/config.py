@@ -49,6 +49,7 @@ class WandbSettings:
 class Config:
     env: Any = None  # the environment's own settings, with its `name`
     algo: Any = None  # likewise
+    command: str = "train"  # or evaluate. The command sets it, so that neither resumes the other's run
     model: str = ""
     profile: str = "auto"
     preset: str | None = None  # a published protocol
@@ -206,6 +207,8 @@ def _apply(config: DictConfig, given: Mapping[str, str]) -> None:
 
 def _value(text: str, key: str, current: Any) -> Any:
     """Typed settings convert text themselves, so that a name such as 007 stays as it was written."""
+    if key == "algo.ratio":
+        return text.lower()  # one of its values is none
     if text.lower() in _NULLS or (key == "eval.limit" and text == "all"):
         return None
     if isinstance(current, ListConfig) or (text.startswith("[") and text.endswith("]")):

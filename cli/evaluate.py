@@ -29,15 +29,23 @@ from reflectgym.progress import note, warn
 _SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps")  # settings that leave it alone
 
 
-def run(arguments: Sequence[str]) -> None:
-    given = parse_arguments(arguments)
+def checked_config(given: Mapping[str, str]) -> Config:
+    given = dict(given)
     if "endpoint.url" in given and "model" in given and "endpoint.model" not in given:
         given["endpoint.model"] = given.pop("model")
     source = RunFolder.open(Path(given["run"]).expanduser()) if "run" in given else None
-    saved = _saved_settings(source, given) if source else {"eval": {"limit": None}}
-    config = load_config(given, saved)
+    config = load_config(given, _saved_settings(source, given) if source else {"eval": {"limit": None}})
+    config.command = "evaluate"
+    refuse_unread(
+        "evaluating a retriever" if config.task == "retrieval" else "evaluating a policy", config, given
+    )
+    return config
+
+
+def run(arguments: Sequence[str]) -> None:
+    config = checked_config(given := parse_arguments(arguments))
+    source = RunFolder.open(Path(config.run).expanduser()) if config.run else None
     retrieves = config.task == "retrieval"
-    refuse_unread("evaluating a retriever" if retrieves else "evaluating a policy", config, given)
     check_can_start(config, needs_model=not retrieves and _is_local(config))
     if (folder := resumed_run(config)) and folder.is_finished:
         return wrap_up(folder)
@@ -54,6 +62,8 @@ def _is_local(config: Config) -> bool:
 def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
     """A run's settings, less those that the arguments make wrong."""
     saved: dict[str, Any] = {**source.config(), "out": None, "resume": False, "endpoint": {}}
+    if saved["command"] != "train" and not saved["run"]:
+        raise InputError(f"{source.path} is an evaluation, and holds nothing that was trained.")
     if saved["run"]:
         raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
     trained_team = saved["algo"].get("fine_tune")
@@ -103,9 +113,13 @@ def _episodes(
     protocol = done.results["protocol"]
     if local:
         protocol.update(model=portable(config)["model"], profile=config.profile)
+    if source and local:
+        ran = source.config()
+        protocol.update(run=str(source.path), run_settings=ran, checkpoint=config.eval.checkpoint)
+        protocol["training"] = {"algo": ran["algo"]["name"], "seed": ran["seed"], "finished": False}
     if source and local and source.is_finished:
         earlier = source.results()["protocol"]
-        protocol.update(run=str(source.path), checkpoint=config.eval.checkpoint, training=earlier["training"])
+        protocol["training"] = earlier["training"]
         keys = [
             "corpus_fingerprint",
             *(["split_fingerprint"] if earlier["split"] == protocol["split"] else []),

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from reflectgym.cli.config import Config
 from reflectgym.errors import InputError
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
+from reflectgym.progress import warn
+from reflectgym.trainers.advantages import takes_gamma
 
 _TRAINING = ("algo", "lora", "warmup", "train", "eval.untrained")
 _EVALUATION = ("run", "task", "eval.checkpoint")
@@ -51,6 +53,7 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
 
 def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
     unread = dict(_UNREAD[job])
+    unread["command",] = "It only records which command made a run."
     if config.data:
         unread["env",] = "data= takes the place of an environment."
     if job == "evaluating a policy":
@@ -67,12 +70,26 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
         unread["retriever.model", "retriever.index"] = "BM25 has no encoder. Add retriever=dense or fused."
     if config.retriever.name in ("bm25", "dense"):
         unread["retriever.dense_weight",] = "Add retriever=fused."
+    if job == "training a policy":
+        _warn_of_unread_by_algorithm(config, given)
     for key in given:
         if (key, job, config.policy.name) == ("policy.name", "training a policy", "local"):
             continue
         for groups, hint in unread.items():
             if any(key == group or key.startswith(f"{group}.") for group in groups):
                 raise InputError(f"{key.removesuffix('.name')}= does nothing when {job}. {hint}")
+
+
+def _warn_of_unread_by_algorithm(config: Config, given: Iterable[str]) -> None:
+    """These are let through, so that one sweep can give several algorithms the same settings."""
+    algo = config.algo
+    unread = {
+        "algo.gamma": not takes_gamma(algo.estimator),
+        "algo.epsilon": algo.ratio == "none" or (algo.loss == "cispo" and algo.epsilon_high is not None),
+        "algo.epsilon_high": algo.ratio == "none",
+    }
+    for key in filter(unread.get, given):
+        warn(f"{key}= does nothing under algo={algo.name}.")
 
 
 def _unread_by_policy(config: Config) -> dict[tuple[str, ...], str]:

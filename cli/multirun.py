@@ -39,7 +39,12 @@ def run(command: str, arguments: Sequence[str]) -> None:
         folder = out / run_name(varied)
         words = [command, *fixed, *(f"{key}={value}" for key, value in varied.items()), f"out={folder}"]
         # A process of its own, so that no launcher's worker carries one run's state into the next.
-        if subprocess.call([sys.executable, "-P", "-m", "reflectgym.cli", *words], cwd=working_folder):
+        process = subprocess.Popen([sys.executable, "-P", "-m", "reflectgym.cli", *words], cwd=working_folder)
+        try:
+            process.wait()
+        finally:
+            process.terminate()  # when this job is stopped, so that the run saves
+        if process.wait():
             raise ReflectGymError(f"The run {folder.name} failed.")
 
     overrides = [f"+{key.replace('.', _DOT)}={given[key]}" for key in swept]

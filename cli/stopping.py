@@ -22,9 +22,10 @@ def stopping_cleanly() -> Iterator[None]:
     deadline.daemon = True
 
     def stop(*_: object) -> None:
+        # Only once: under a sweep, a run gets the terminal's Ctrl-C and then the sweep's SIGTERM.
         if not deadline.is_alive():
             deadline.start()
-        raise KeyboardInterrupt
+            raise KeyboardInterrupt
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflectgym.cache import fingerprint
+from reflectgym.cli import evaluate, train
 from reflectgym.cli.arguments import paths_and_settings
 from reflectgym.cli.compare import print_comparison, save_comparison
-from reflectgym.cli.config import load_config, parse_arguments
+from reflectgym.cli.config import parse_arguments
 from reflectgym.cli.sweep_file import read_sweep
 from reflectgym.envs.settings import read_settings
 from reflectgym.errors import InputError, ReflectGymError, check_range
@@ -22,6 +23,7 @@ from reflectgym.evaluation.comparison import compare
 from reflectgym.evaluation.groups import find_runs
 from reflectgym.files import read_json_values, write_atomically
 from reflectgym.progress import note, progress, warn
+from reflectgym.rewards import Rubric
 
 POLL_SECONDS = 0.2
 LONGEST_NAME = 120
@@ -93,8 +95,7 @@ def _is_done(job: Job) -> bool:
     """This also checks the settings, so that a typo shows before the first run and not at the fortieth."""
     if fixed := job.settings.keys() & {"out", "resume"}:
         raise InputError(f"The sweep sets each run's {min(fixed)}. Take it out.")
-    if "run" not in job.settings:
-        load_config(job.settings)
+    Rubric((train if job.command == "train" else evaluate).checked_config(job.settings).rewards)
     if not (job.folder / "results.json").exists():
         return False
     (earlier,) = read_json_values(job.record) if job.record.exists() else [{}]

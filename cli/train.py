@@ -1,6 +1,6 @@
 """`reflectgym train`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,16 +30,23 @@ if TYPE_CHECKING:
     from reflectgym.trainers.policy_run import PolicyRun
 
 
-def run(arguments: Sequence[str]) -> None:
-    given = parse_arguments(arguments)
+def checked_config(given: Mapping[str, str]) -> Config:
     config = load_config(given)
+    refuse_unread(_job(config)[0], config, given)
+    return config
+
+
+def _job(config: Config) -> tuple[str, Callable[[Config], tuple[RunFolder, dict[str, Any]]]]:
     if config.algo.name == "retriever":
-        job, train = "training a retriever", _train_retriever
-    elif config.algo.name in SYNTHESIS:
-        job, train = "training on trajectories", _train_on_trajectories
-    else:
-        job, train = "training a policy", _train_policy
-    refuse_unread(job, config, given)
+        return "training a retriever", _train_retriever
+    if config.algo.name in SYNTHESIS:
+        return "training on trajectories", _train_on_trajectories
+    return "training a policy", _train_policy
+
+
+def run(arguments: Sequence[str]) -> None:
+    config = checked_config(given := parse_arguments(arguments))
+    _, train = _job(config)
     if hasattr(config.env, "hold_out"):
         config.env.hold_out = True
     if config.policy.device.partition(":")[2] not in ("", "0"):
@@ -50,7 +57,8 @@ def run(arguments: Sequence[str]) -> None:
         return wrap_up(folder)
     with joined(config.policy.device):
         folder, results = train(config)
-        results["protocol"].setdefault("training", {})["algo_settings"] = portable(config)["algo"]
+        # An algorithm's name stands for its preset, but not for these.
+        results["protocol"]["training"]["given"] = sorted(key for key in given if key.startswith("algo."))
         return finish_run(folder, results)
 
 

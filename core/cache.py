@@ -43,10 +43,11 @@ def cached(kind: str, key: str, write: Callable[[Path], object], read: Callable[
         if folder.exists():
             try:
                 _check(folder)
-                return read(folder)
-            except Exception as error:
+            except (OSError, ValueError, TypeError, AttributeError) as error:
                 warn(f"The cache {folder} is damaged ({error}). Building it again.")
                 shutil.rmtree(folder)
+            else:
+                return read(folder)
         draft = folder.with_name(f"{key}.partial")
         shutil.rmtree(draft, ignore_errors=True)  # of a process that was killed
         try:

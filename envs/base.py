@@ -145,7 +145,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             "data_fingerprint": fingerprint((task.id, task.question, task.answers) for task in tasks),
             "retriever": self.retriever.name,
             **asdict(self.settings),
-            **self.describe_data(),
+            **(described := self.describe_data()),
+            "described": list(described),
             "tools_fingerprint": fingerprint(asdict(tool.spec) for tool in self.shared.values()),
             "tool_retriever": next((index.describe() for index in self._indexes.values()), None),
         }

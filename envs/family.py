@@ -117,6 +117,9 @@ class TaskFamily:
     def thought(self, call: Call) -> str:
         return f"I will call {call.name}."
 
+    def closing_thought(self, task: Task) -> str:
+        return "I can answer."
+
     def plan(self, question: str) -> str:
         """A plan written from the question alone."""
         names = dict.fromkeys(re.findall(r"(?<= )[A-Z]\w+(?: [A-Z]\w+)*", question))

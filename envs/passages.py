@@ -111,6 +111,10 @@ class PassageEnv(DataEnv):
     def thought(self, call: Call) -> str:
         return "I will search." if call.name == "search" else "I need its page."
 
+    def closing_thought(self, task: Task) -> str:
+        """By now the question lies several pages back."""
+        return f"I can answer. {task.question}"
+
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
         """Search for the question, and then for a missing page by a name that the policy has read."""
         question = self.episode.task.question

@@ -84,6 +84,10 @@ class Exam:
                 ledger = SavedLedger(
                     saves.path(f"{name}-{number}.jsonl") if saves else None, self.tasks, advance
                 )
+                for index in ledger.done:
+                    self.env.begin(
+                        self.tasks[index]
+                    )  # the protocol names any index of tools that this builds
                 return policy.play(
                     self.env, self.tasks, stable_number(seed, number) if number else seed, ledger
                 )

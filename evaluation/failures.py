@@ -31,7 +31,13 @@ def outcome(episode: Episode) -> str:
     # A slip that a later call made good is not what failed.
     results = episode.results
     progress = max((index + 1 for index, result in enumerate(results) if result.met), default=0)
-    wasted = [result for result in results[progress:] if result.wasted]
+    wasted = [result for result in results[progress:] if result.wasted] or [
+        result
+        for index, result in enumerate(results)
+        if result.wasted
+        and any(need.allows(result.call.name) for need in unmet)
+        and not any(later.met and later.call.name == result.call.name for later in results[index:])
+    ]
     if not wasted:
         return "stopped early" if episode.answered else "no answer"
     for result in wasted:

@@ -11,16 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from reflectgym.errors import InputError, check_choice
-from reflectgym.evaluation.run_folder import RunFolder, flattened
+from reflectgym.evaluation.run_folder import INCIDENTAL, RunFolder, flattened
 from reflectgym.progress import warn
 
-# What makes the examination. The model, the rewards and the way of reflecting belong to the method.
+# What makes the examination, with what each environment says of its data. The model, the rewards and the way
+# of reflecting belong to the method.
 PROTOCOL = (
     "env",
     "split",
     "data_fingerprint",
-    "corpus_fingerprint",
-    "corpus_retriever",
     "tools_fingerprint",
     "tool_retriever",
     "k",
@@ -31,17 +30,19 @@ PROTOCOL = (
     "result_chars",
     "faults",
     "metric",
+    "match",
     "decoding",
     "attempts",
     "tasks_trained_on",
 )
-# These change where a run is kept, or how fast it goes. Data is told apart by its fingerprint.
+# Data is told apart by its fingerprint.
 _NO_PART_OF_A_METHOD = (
-    *("seed", "out", "resume", "run", "env.data", "eval.untrained", "algo.stages_from", "warmup.cache"),
-    *("policy.batch_size", "policy.draft_tokens", "policy.static_cache", "policy.device"),
-    *("train.micro_batch", "train.gradient_checkpointing", "train.save_every", "train.validation_tasks"),
-    *("wandb.project", "wandb.mode", "endpoint.timeout", "endpoint.retries", "endpoint.concurrency"),
+    *("seed", "command", "run", "env.data", "env.hold_out", "eval.untrained", "policy.device"),
+    *("train.save_every", "train.validation_tasks"),
 )
+_OF_TRAINING = ("algo.", "warmup.", "train.", "lora.")
+_ALSO_IN_TRAINING = ("env.", "rewards.", "retriever.", "policy.max_", "policy.dtype")
+NAME, TRAINED_ON = "name", "trained.data"
 
 
 @dataclass
@@ -53,13 +54,37 @@ class Run:
         return self.folder.results()
 
     @cached_property
+    def training(self) -> dict[str, Any]:
+        return self.results["protocol"].get("training") or {}
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
-        config = self.folder.config()
-        if training := self.results["protocol"].get("training"):
-            # An evaluation's own config has no part in the training.
-            config["algo"] = config["algo"] if not config["run"] else training["algo_settings"]
-            config["seed"] = training["seed"]
-        return dict(flattened(config))
+        """What makes its method. `trained.KEY` is a setting that an evaluated run had in training."""
+        own = dict(flattened(self.folder.config()))
+        ran = dict(flattened(self.results["protocol"].get("run_settings", {}))) or own
+        policy = own.pop("policy.name", "local")
+        found = {NAME: self.training.get("algo") or ("untrained" if policy == "local" else policy)}
+        found |= {key: value for key, value in own.items() if not key.startswith(_OF_TRAINING)}
+        if self.training:
+            if ran is not own and policy != ran["policy.name"]:
+                found["policy.name"] = policy
+            found |= {key: value for key, value in ran.items() if key.startswith(_OF_TRAINING)}
+            other = (key for key in ran if key.startswith(_ALSO_IN_TRAINING) and ran[key] != own.get(key))
+            found |= {f"trained.{key}": ran[key] for key in other if key not in _NO_PART_OF_A_METHOD}
+            found[TRAINED_ON] = self.training.get("data_fingerprint")
+            del found["algo.name"]
+        return {
+            k: v for k, v in found.items() if k not in _NO_PART_OF_A_METHOD and not k.startswith(INCIDENTAL)
+        }
+
+    @property
+    def described(self) -> list[str]:
+        protocol = self.results["protocol"]
+        return [
+            key
+            for part in (protocol, *protocol.get("parts", {}).values())
+            for key in part.get("described", ())
+        ]
 
     def protocol(self, key: str) -> Any:
         """A mixture has most keys once for each of its parts."""
@@ -67,9 +92,9 @@ class Run:
         of_parts = {name: part.get(key) for name, part in protocol.get("parts", {}).items()}
         return protocol.get(key, of_parts or None)
 
-    @property
+    @cached_property
     def seed(self) -> int:
-        return self.settings["seed"]
+        return self.training["seed"] if self.training else self.folder.config()["seed"]
 
 
 def find_runs(paths: Sequence[Path]) -> list[Run]:
@@ -96,10 +121,11 @@ def _run_folders(path: Path) -> Iterator[RunFolder]:
 
 def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
     """The allowed keys in which the runs do differ."""
+    keys = dict.fromkeys([*PROTOCOL, *(key for run in runs for key in run.described)])
     for key in allowed:
-        check_choice("allow", key, PROTOCOL)
+        check_choice("allow", key, keys)
     differing = []
-    for key in PROTOCOL:
+    for key in keys:
         value = runs[0].protocol(key)
         if other := next((run for run in runs if run.protocol(key) != value), None):
             if key not in allowed:
@@ -114,17 +140,21 @@ def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
 
 def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """By a label that names what differs. Each group's runs are in the order of their seeds."""
-    keys = dict.fromkeys(["algo.name", "policy.name", *(key for run in runs for key in run.settings)])
-    shown: list[str] = []
-    for key in (key for key in keys if key not in _NO_PART_OF_A_METHOD):
-        # An algorithm's name stands for its preset.
-        implied = key.startswith("algo.") and _kinds(runs, [*shown, key]) == _kinds(runs, shown)
-        if _kinds(runs, [key]) > 1 and not implied and not _follows_from_sft(runs, key):
+    given = {key for run in runs for key in run.training.get("given", ())}
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    shown = [NAME] if _kinds(runs, [NAME]) > 1 else []
+    for key in sorted(keys.keys() - {NAME}, key=lambda key: (key == TRAINED_ON, list(keys).index(key))):
+        having = [run for run in runs if _bears_on(run, key)]
+        # An algorithm's name stands for its preset, and the settings that chose the data stand for it.
+        may_be_implied = key == TRAINED_ON or (key.startswith("algo.") and key not in given)
+        implied = may_be_implied and _kinds(having, [*shown, key]) == _kinds(having, shown)
+        if _kinds(having, [key]) > 1 and not implied:
             shown.append(key)
     groups: dict[str, list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: run.seed):
-        parts = (_words(key, run.settings[key]) for key in shown if key in run.settings)
-        groups[" ".join(parts) or _name(run)].append(run)
+        stated = [key for key in shown if key in run.settings and _bears_on(run, key)]
+        words = (run.settings[key] if key == NAME else f"{key}={run.settings[key]}" for key in stated)
+        groups[" ".join(words) or run.settings[NAME]].append(run)
     for label, members in groups.items():
         for earlier, later in pairwise(members):
             if earlier.seed == later.seed:
@@ -139,14 +169,7 @@ def _kinds(runs: Sequence[Run], keys: Sequence[str]) -> int:
     return len({json.dumps([run.settings.get(key) for key in keys]) for run in runs})
 
 
-def _follows_from_sft(runs: Sequence[Run], key: str) -> bool:
-    with_rl = [run for run in runs if run.settings.get("algo.name") != "sft"]
-    return key.startswith("train.") and _kinds(with_rl, [key]) <= 1
-
-
-def _words(key: str, value: Any) -> str:
-    return str(value) if key in ("algo.name", "policy.name") else f"{key}={value}"
-
-
-def _name(run: Run) -> str:
-    return run.settings["algo.name" if run.results["protocol"].get("training") else "policy.name"]
+def _bears_on(run: Run, key: str) -> bool:
+    if key.startswith("train.") and run.settings[NAME] == "sft":
+        return False
+    return key in run.settings if key.startswith((*_OF_TRAINING, TRAINED_ON)) else True

@@ -1,16 +1,24 @@
 """Scoring saved episodes again, step by step, with no model and no tools."""
 
 from dataclasses import replace
+from typing import Any, NoReturn
 
 from reflectgym.episode import Episode, Stop
 from reflectgym.rewards import Rubric
+
+
+class _NotSaved(dict[str, Any]):
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise LookupError("task.extra is not saved with an episode, so this reward needs a new evaluation")
+
+    __getitem__ = __contains__ = __iter__ = get = keys = values = items = _refuse
 
 
 def rescored(episode: Episode, rubric: Rubric) -> Episode:
     """Each reward sees what it would have seen in play: the steps so far, and no metrics."""
     if episode.error:
         return episode
-    so_far = replace(episode, steps=[], stop=None, metrics={})
+    so_far = replace(episode, task=replace(episode.task, extra=_NotSaved()), steps=[], stop=None, metrics={})
     scores: dict[str, float] = {}
     for step in episode.steps:
         so_far.steps.append(replace(step, rewards={}))

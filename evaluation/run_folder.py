@@ -16,6 +16,13 @@ from reflectgym.files import append_json_lines, json_lines, read_json_values, re
 
 FORMAT = 1
 LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
+# The starts of the settings that change where a run is kept or served, or its speed, and not what it does.
+INCIDENTAL = (
+    *("out", "resume", "wandb.", "algo.stages_from", "warmup.cache"),
+    *("endpoint.timeout", "endpoint.retries", "endpoint.concurrency", "train.vllm_"),
+    *("policy.batch_size", "policy.draft_tokens", "policy.static_cache"),
+    *("train.micro_batch", "train.gradient_checkpointing"),
+)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
-"""Statistics over a seeds-by-tasks array of scores. Intervals resample both the seeds and the tasks."""
+"""Statistics over a seeds-by-tasks array of scores from 0 to 1. Intervals resample seeds and tasks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri, stdtrit
 
-from reflectgym.evaluation.statistics import RESAMPLES, percentiles
+from reflectgym.evaluation.statistics import CONFIDENCE, RESAMPLES, percentiles
 
 Statistic = Callable[..., float]  # of each method's mean score at each seed
 
@@ -37,11 +38,26 @@ def chance_of_improvement(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) -> Estimate:
-    """All arrays have the same tasks, which are drawn jointly. If `paired`, so are their seeds."""
+    """All arrays have the same tasks, drawn jointly. If `paired`, so are their seeds. NaN is no score."""
     generator, tasks, values = np.random.default_rng(0), scores[0].shape[1], []
+    tables = [(np.nan_to_num(array), (~np.isnan(array)).astype(float)) for array in scores]
+    stretches = [_stretch(len(array)) for array in scores]
     for _ in range(RESAMPLES):
-        weights = np.bincount(generator.integers(tasks, size=tasks), minlength=tasks) / tasks
+        weights = np.bincount(generator.integers(tasks, size=tasks), minlength=tasks).astype(float)
         seeds = [generator.integers(len(array), size=len(array)) for array in scores]
-        drawn = [(array @ weights)[seeds[0 if paired else index]] for index, array in enumerate(scores)]
+        if not all((present @ weights).all() for _, present in tables):
+            continue
+        drawn = []
+        for index, (table, present) in enumerate(tables):
+            runs = table @ weights / (present @ weights)
+            picked = runs[seeds[0 if paired else index]]
+            drawn.append(picked + (stretches[index] - 1) * (picked.mean() - runs.mean()))
         values.append(statistic(*drawn))
-    return Estimate(statistic(*(array.mean(1) for array in scores)), *percentiles(values))
+    low, high = np.clip(percentiles(values), -1 if statistic is difference else 0, 1).tolist()
+    return Estimate(statistic(*(np.nanmean(array, 1) for array in scores)), low, high)
+
+
+def _stretch(seeds: int) -> float:
+    """Resampled, the mean of a few seeds varies too little. This takes it to the width of Student's t."""
+    level = (1 + CONFIDENCE) / 2
+    return float(stdtrit(seeds - 1, level) / ndtri(level) * (seeds / (seeds - 1)) ** 0.5) if seeds > 1 else 1

@@ -1,5 +1,6 @@
 """Loading a chat model and giving it a LoRA."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,11 +60,15 @@ def as_policy(
 
 
 def add_lora(policy: LocalPolicy, settings: LoraSettings, seed: int) -> None:
+    layers = policy.model.config.get_text_config().num_hidden_layers
+    # The backward pass ends at the lowest LoRA, so the layers below it cost half as much.
+    bare = "|".join(map(str, range(layers - math.ceil(settings.depth * layers))))
     config = LoraConfig(
         r=settings.rank,
         lora_alpha=settings.alpha,
         lora_dropout=settings.dropout,
         target_modules=settings.targets or "all-linear",
+        exclude_modules=rf"[^0-9]*\.({bare})\..*" if bare else None,
         task_type="CAUSAL_LM",
     )
     torch.manual_seed(seed)

@@ -30,6 +30,9 @@ class TokenSequence:
     trained: list[int]  # the positions that get a loss
 
 
+STAND_IN = TokenSequence([0, 0], [1])  # for a rank that has nothing to score
+
+
 @dataclass
 class Rollout:
     episode: Episode

@@ -110,7 +110,7 @@ def honest_action(env: ToolEnv, calls: Sequence[Call] = (), answer: str | None =
     return write_action(
         plan=env.plan(episode.task.question) if plans else None,
         reflection=reflection,
-        thought=env.thought(calls[0]) if calls else "I can answer.",
+        thought=env.thought(calls[0]) if calls else env.closing_thought(episode.task),
         calls=calls,
         answer=answer,
     )

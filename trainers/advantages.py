@@ -111,6 +111,10 @@ def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Est
     return partial(function, **extras)
 
 
+def takes_gamma(name: str) -> bool:
+    return "gamma" in inspect.signature(find_estimator(name, 1, {})).parameters
+
+
 def normalise_batch(batch: Advantages) -> Advantages:
     """Standardised over all of a step's episodes, whatever their task."""
     means = [fmean(steps) for steps in batch]

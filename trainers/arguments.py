@@ -33,6 +33,7 @@ def trainer_arguments(kind: Any, model: Any, **arguments: Any) -> Any:
     )
     # With several GPUs in sight, the trainer would split a packed row among them.
     made._n_gpu = min(made.n_gpu, 1)
+    made.mixed_precision = "no"  # whatever `accelerate config` says
     return made
 
 

@@ -17,7 +17,7 @@ from reflectgym.evaluation.statistics import to_columns
 from reflectgym.policies import Policy, Rollout, ranks
 from reflectgym.policies.adapters import REFERENCE, add_references, switch_adapter, unfreeze_adapters
 from reflectgym.policies.local import LocalPolicy
-from reflectgym.policies.rollout import DEFAULT_ADAPTER, TokenSequence
+from reflectgym.policies.rollout import DEFAULT_ADAPTER, STAND_IN, TokenSequence
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.policies.vllm_sampler import VllmSampler
 from reflectgym.trainers.advantages import Estimator, find_estimator
@@ -34,7 +34,6 @@ _TRL_METRICS = {
     "sampling/sampling_logp_difference/mean": "vllm_logprob_gap",
     "sampling/frac_modified_importance_sampling_ratio": "vllm_masked",
 }
-_STAND_IN = TokenSequence([0, 0], [1])
 
 
 @dataclass(frozen=True)
@@ -83,6 +82,7 @@ class EpisodeTrainer(GRPOTrainer):
         estimator = estimator or find_estimator(algo.estimator, algo.gamma, env.rubric.weights)
         self.batches = Batches(env, schedule, settings, algo, estimator, seed)
         self.settings, self.algo, self.report = settings, algo, report
+        self._is_half_precision = policy.model.dtype != torch.float32
         self._update_logs: list[dict[str, float]] = []
 
     def _prepare_inputs(self, _: Any) -> dict[str, Tensor]:
@@ -124,10 +124,17 @@ class EpisodeTrainer(GRPOTrainer):
             own = [update[index] for index in ranks.share(len(update))]
             for rows in _cut(own, self.args.per_device_train_batch_size):
                 self._rows = rows
-                # vLLM's arithmetic is not the trainer's. TRL corrects for the gap, given both.
-                with torch.no_grad():
-                    old = self._logprobs(self.model) if self.use_vllm else None
-                self._micro_batches.append((rows, self._update_has_work, old))
+                self._micro_batches.append((rows, self._update_has_work, self._old_logprobs()))
+
+    @torch.no_grad()
+    def _old_logprobs(self) -> Tensor | None:
+        """None where the sampler's own will do."""
+        if self.use_vllm:
+            # Its arithmetic is not the trainer's. TRL corrects for the gap, and logs it over every row.
+            return self._logprobs(self.model, every_row=True)
+        # In half precision, rounding alone can put a whole episode's ratio outside its clip.
+        is_rough = self.algo.ratio in ("geometric", "product") and self._is_half_precision
+        return self._logprobs(self.model) if is_rough else None
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, *_: Any, **__: Any
@@ -147,13 +154,13 @@ class EpisodeTrainer(GRPOTrainer):
     def _has_gradient(self, row: Row) -> bool:
         return any(row.advantages) or bool(self.beta and row.logprobs)
 
-    def _logprobs(self, model: Any, prefix: str = "") -> Tensor:
+    def _logprobs(self, model: Any, prefix: str = "", every_row: bool = False) -> Tensor:
         """A row with no gradient is not scored: the sampler's values stand for it."""
-        wanted = [row for row in self._rows if self._has_gradient(row)]
+        wanted = [row for row in self._rows if self._has_gradient(row) or (every_row and row.parts)]
         parts = [part for row in wanted for part in row.parts]
-        if ranks.count() > 1 and self._update_has_work:
+        if ranks.count() > 1 and (self._update_has_work or every_row):
             # Every rank must take part in every pass, so one with less to do scores two-token stand-ins.
-            parts += [(DEFAULT_ADAPTER, _STAND_IN)] * (len(self._rows) - len(wanted))
+            parts += [(DEFAULT_ADAPTER, STAND_IN)] * (len(self._rows) - len(wanted))
         fresh = {
             adapter: iter(
                 self._score(model, prefix + adapter, [part for name, part in parts if name == adapter])

@@ -70,7 +70,7 @@ class Health:
             return None
         return (
             f"Training has collapsed: {self.metric} fell from {max(means):.2f} to {means[-1]:.2f}. Lower "
-            "train.learning_rate, or set algo.beta. Of the saved steps, eval.checkpoint=best is the best."
+            "train.learning_rate, or set algo.beta. See train.save_every for keeping the best step."
         )
 
 

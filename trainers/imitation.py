@@ -10,7 +10,7 @@ from transformers import Trainer, TrainingArguments
 
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies import ranks
-from reflectgym.policies.rollout import TokenSequence
+from reflectgym.policies.rollout import STAND_IN, TokenSequence
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.progress import progress
 from reflectgym.trainers.arguments import train_quietly, trainer_arguments
@@ -87,8 +87,9 @@ class _Imitation(Trainer):
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         batch = self._batches[self.state.global_step]
         own = [batch[index] for index in ranks.share(len(batch))]
-        # A rank with no share of an epoch's last batch must still take part in the pass.
-        logprobs = score_tokens(model, own or batch[:1]) * bool(own)
+        # Ranks must make as many passes, also on an epoch's last batch, which may not divide among them.
+        stand_ins = [STAND_IN] * (math.ceil(len(batch) / ranks.count()) - len(own))
+        logprobs = score_tokens(model, own + stand_ins)[: sum(len(one.trained) for one in own)]
         # Gradients are averaged over ranks, and every token of the whole batch is to count alike.
         return -logprobs.sum() / (sum(len(one.trained) for one in batch) / ranks.count())
 

@@ -82,7 +82,7 @@ def reinforce(
         detail = f"return {metrics['return']:.2f}, success {metrics['success']:.2f}"
         advance(metrics["episodes"] - episodes_shown, detail)
         episodes_shown = int(metrics["episodes"])
-        if done.step % settings.save_every == 0:
+        if done.step % settings.save_every == 0 or (validation and batches.is_spent):
             save(done.step)
         if failed := [rollout.episode for rollout in done.rollouts if rollout.episode.error]:
             rows = ({"step": done.step, "task_id": one.task.id, "error": one.error} for one in failed)

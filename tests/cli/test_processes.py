@@ -34,7 +34,7 @@ def settings(tmp_path_factory):
     model = save_random_model(tmp_path_factory.mktemp("model"))
     return [
         *(f"model={model}", "profile=cpu", "env.tools=5", "env.train_tasks=12", "env.max_steps=4"),
-        *("warmup.episodes=4", "warmup.batch_size=2", "policy.max_action_tokens=4", "policy.draft_tokens=0"),
+        *("warmup.episodes=5", "warmup.batch_size=2", "policy.max_action_tokens=4", "policy.draft_tokens=0"),
         *("train.steps=3", "train.tasks_per_step=3", "train.group_size=4", "train.micro_batch=3"),
         *("train.updates_per_step=1", "train.learning_rate=1e-2", "eval.limit=1", "eval.untrained=false"),
         *("rewards.format.weight=0", "rewards.mine.function=tests.helpers:uneven_reward"),

@@ -142,6 +142,7 @@ def test_a_stopped_evaluation_plays_only_what_is_left_and_names_what_changed(tmp
     assert "out=" + str(tmp_path / "run") in capsys.readouterr().err
     again = ["evaluate", *arguments, "out=run", "wandb.mode=disabled"]
     assert "started with seed=0, not 1" in refusal(capsys, *again, "seed=1")
+    assert "command=evaluate, not train" in refusal(capsys, "train", *again[2:])
     with RunFolder.open(tmp_path / "run").locked():
         assert "Another process is running" in refusal(capsys, *again)
     dev = data / "hotpot_dev_distractor_v1.json"

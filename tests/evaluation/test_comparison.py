@@ -1,4 +1,5 @@
 import csv
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from reflectgym.evaluation.comparison import compare
 from reflectgym.evaluation.curves import curve, rl_log
 from reflectgym.evaluation.groups import find_runs, group_runs
 from reflectgym.evaluation.run_folder import RunFolder
-from tests.runs import rl_lines, write_run
+from tests.runs import rl_lines, scoring, write_run
 
 
 def solving(count):
@@ -41,7 +42,7 @@ def test_an_interval_is_as_wide_as_the_spread_of_seeds_or_of_tasks_alone_makes_i
 
 
 def test_pairing_takes_out_what_seeds_and_tasks_share():
-    scores = np.random.default_rng(0).random((5, 1)) + np.random.default_rng(1).random((1, 30))
+    scores = (np.random.default_rng(0).random((5, 1)) + np.random.default_rng(1).random((1, 30))) / 2
     paired, apart = (seeds.estimate(seeds.difference, scores + 0.01, scores, paired=p) for p in (True, False))
     assert (paired.low, paired.high) == pytest.approx((0.01, 0.01))
     assert apart.low < 0 < apart.high
@@ -75,10 +76,43 @@ def test_a_label_names_what_differs_and_no_more(tmp_path):
     ]:
         train = {"learning_rate": rate, "steps": steps, "micro_batch": name}
         write_run(tmp_path / name, [1], algo, settings={"train": train})
+    write_run(tmp_path / "e", [1], settings={"train": {"learning_rate": 9}}, training=None)
     assert list(group_runs(find_runs([tmp_path]))) == [
-        f"{algo} train.learning_rate={rate}"
-        for algo, rate in [("dapo", 1), ("grpo", 1), ("grpo", 2), ("sft", 1)]
+        *(f"{algo} train.learning_rate={rate}" for algo, rate in [("dapo", 1), ("grpo", 1), ("grpo", 2)]),
+        *("sft", "untrained"),
     ]
+
+
+def test_a_label_shows_a_change_to_a_preset(tmp_path):
+    write_run(tmp_path / "a", [1])
+    write_run(tmp_path / "b", [1], "dapo", given=["algo.loss"])
+    assert list(group_runs(find_runs([tmp_path]))) == ["dapo algo.loss=dapo", "grpo algo.loss=grpo"]
+
+
+def test_an_interval_over_five_seeds_is_about_students():
+    runs = np.array([[0.4], [0.46], [0.5], [0.53], [0.61]])
+    found = seeds.estimate(seeds.mean, runs)
+    assert (found.high - found.low) / 2 == pytest.approx(2.776 * runs.std(ddof=1) / 5**0.5, rel=0.1)
+
+
+def test_a_metric_that_is_better_low_and_applies_to_some_episodes(tmp_path):
+    for seed, (algo, rates) in product(
+        range(3), {"grpo": [0.6, 0.8, None], "dapo": [None, 0.1, 0.2]}.items()
+    ):
+        episodes = scoring([1] * 30)
+        for episode, rate in zip(episodes, rates * 10, strict=True):
+            episode.metrics |= {"wasted_call_rate": rate} if rate else {}
+        write_run(tmp_path / f"{algo}{seed}", episodes, algo, seed)
+    best, other = compare(find_runs([tmp_path]), "wasted_call_rate").methods
+    assert (best.label, best.verdict, best.improvement.value) == ("dapo", "better", 1)
+    assert (best.mean.value, other.mean.value) == pytest.approx((0.15, 0.7))
+
+
+def test_what_an_environment_says_of_its_data_must_agree(tmp_path):
+    for seed in (0, 1):
+        write_run(tmp_path / str(seed), [1], seed=seed, described=["edition"], edition=seed)
+    with pytest.raises(InputError, match="differ in edition"):
+        compare(find_runs([tmp_path]))
 
 
 def test_other_protocols_are_refused_by_name_unless_allowed(tmp_path):

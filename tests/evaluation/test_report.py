@@ -45,6 +45,7 @@ def page(browser):
         ([*BOTH, *["Hm."] * 4], "no answer"),
         ([BOTH[0], call("search", query="eels"), answer("x")], "retrieval miss"),
         ([BOTH[0], call("retrieve", name="Inés Oyarzún"), answer("x")], "wrong arguments"),
+        ([call("search", query="eels"), BOTH[0], answer("x")], "retrieval miss"),
         ([BOTH[0], call("browse", query="Inés Oyarzún"), answer("x")], "wrong tool"),
         ([call("browse", query="x"), BOTH[0], answer("x")], "stopped early"),
     ],

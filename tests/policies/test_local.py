@@ -10,8 +10,10 @@ from reflectgym.policies import sampler, scoring
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.cpu_attention import BLOCK
 from reflectgym.policies.linears import training_linears
+from reflectgym.policies.models import add_lora
 from reflectgym.policies.rollout import Ledger
 from reflectgym.policies.scoring import score_tokens
+from reflectgym.policies.settings import LoraSettings
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
 
 
@@ -219,3 +221,12 @@ def test_drafts_save_passes_and_change_no_token(env, temperature, batch_size):
     assert drafted == tokens
     assert drafted_logprobs == pytest.approx(logprobs, abs=1e-4)
     assert fewer < passes
+
+
+@pytest.mark.parametrize("targets", [[], ["v_proj"]])
+def test_a_shallow_lora_leaves_the_lower_layers_bare(targets):
+    policy = random_policy()
+    policy.model = policy.model.unload()
+    add_lora(policy, LoraSettings(depth=0.5, targets=targets), seed=0)
+    trained = [name for name, weight in policy.model.named_parameters() if weight.requires_grad]
+    assert len(trained) == 2 * (len(targets) or 7) and all(".layers.1." in name for name in trained)

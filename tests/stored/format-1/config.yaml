@@ -33,6 +33,7 @@ algo:
   epsilon_high: null
   beta: 0.0
   resample: 0
+command: train
 model: tiny
 profile: cpu
 preset: null
