@@ -1,6 +1,6 @@
-"""Faster linear layers on a CPU: each weight plus its LoRA, in one product by oneDNN.
+"""Faster linear layers on a CPU: each weight plus its LoRA, in one product.
 
-Torch's own float32 product can take twice as long. The model's weights are never written to.
+The model's weights are never written to.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
 TYPICAL_ROWS = 32
+# Torch's own product is MKL's. That is the faster on Intel's processors, and half as fast as oneDNN on AMD's.
+MKL_LEADS = torch.backends.mkl.is_available() and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -69,6 +71,8 @@ def suits_onednn(holder: Any) -> bool:
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`inputs @ weight.T + bias`."""
+    if MKL_LEADS and not weight.is_mkldnn:
+        return nn.functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 

@@ -1,9 +1,14 @@
 # @package _global_
+env:
+  result_chars: 800
 policy:
   max_action_tokens: 192
+lora:
+  depth: 0.6
 warmup:
-  episodes: 800
+  episodes: 580
   mistakes: 0.05
 train:
-  steps: 5
+  steps: 3
+  tasks_per_step: 2
   learning_rate: 2e-6  # at 1e-5 this model stops making a second call, which mostly misses
