@@ -3,7 +3,7 @@ BIN := .venv/bin
 FOLDERS := rewards retrievers tools envs policies evaluation trainers cli configs
 LINKED := build/linked
 
-.PHONY: install train test lint link wheel
+.PHONY: install train test test-slow lint link wheel
 
 install: .venv/installed
 
@@ -16,7 +16,10 @@ train: install
 	$(BIN)/python train.py env=toolworld profile=cpu
 
 test: install
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -q -n 2 -m slow
 
 wheel: install
 	.ci/wheel

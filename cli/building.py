@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import MISSING, asdict, fields, is_dataclass
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -83,14 +83,24 @@ def resumed_run(config: Config) -> RunFolder | None:
     if not (config.resume and config.out and (Path(config.out).expanduser() / "config.yaml").exists()):
         return None
     run = RunFolder.open(Path(config.out).expanduser())
-    saved, wanted = dict(flattened(run.config())), dict(flattened(portable(config)))
-    for key in dict.fromkeys([*wanted, *saved]):
+    # A setting that is newer than the run had its default there.
+    saved = dict(_defaults(config)) | dict(flattened(run.config()))
+    wanted = dict(flattened(portable(config)))
+    for key in dict.fromkeys(["command", *wanted, *saved]):
         if saved.get(key) != wanted.get(key) and not key.startswith(INCIDENTAL):
             raise InputError(
                 f"{run.path} was started with {key}={saved.get(key)}, not {wanted.get(key)}. "
                 "Resume with the same settings, or choose another out=."
             )
     return run
+
+
+def _defaults(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for one in fields(settings):
+        if is_dataclass(value := getattr(settings, one.name)):
+            yield from _defaults(value, f"{prefix}{one.name}.")
+        elif one.default is not MISSING:
+            yield prefix + one.name, one.default
 
 
 @contextmanager

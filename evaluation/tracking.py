@@ -122,7 +122,7 @@ def _start_wandb(run: RunFolder, project: str, requested: str) -> Any:
         return wandb.init(
             project=project,
             name=run.path.name,
-            dir=run.path,
+            dir=run.path.resolve(),  # its service may have another working folder
             mode=mode,
             id=Saves(run.saves).once("wandb", lambda: secrets.token_hex(6)),
             resume="allow" if mode == "online" else None,

@@ -113,6 +113,7 @@ def shrunk(words, model, url):
     return words + TRAINING * (name != "evaluate") + ["count=1"] * (name == "sweep")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_a_pages_commands_run(page, desk, model, server, capsys):  # noqa: F811
     with chat_server(meta_agent) as (url, _):

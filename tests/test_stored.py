@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from reflectgym import InputError
+from reflectgym.cli.building import resumed_run
+from reflectgym.cli.config import load_config
 from reflectgym.cli.main import main
 from reflectgym.evaluation.comparison import compare
 from reflectgym.evaluation.episodes import read_episodes
@@ -29,6 +32,15 @@ def test_it_can_be_compared_with_a_new_run(run, tmp_path):
     train(tmp_path / "new", "algo=sft", "eval.limit=6", "policy.max_action_tokens=64")
     means = [method.mean.value for method in compare(find_runs([tmp_path])).methods]
     assert means == [run.results()["metrics"]["success"], 0]
+
+
+def test_it_counts_as_finished_although_it_lacks_newer_settings(run):
+    assert "depth" not in run.config()["lora"]
+    config = load_config({"out": str(run.path), "resume": "true"}, run.config())
+    assert resumed_run(config) == run
+    config.lora.depth = 0.5
+    with pytest.raises(InputError, match=r"lora\.depth=1\.0, not 0\.5"):
+        resumed_run(config)
 
 
 def test_it_can_be_scored_again_and_reported(run, tmp_path):

@@ -286,6 +286,7 @@ def test_the_users_own_task_shows_two_train_rows_and_its_description(small, tmp_
     assert results["protocol"]["training"]["grounded"] is False
 
 
+@pytest.mark.slow
 def test_the_table_of_ablations_makes_no_data_again(run, settings, tmp_path, server):
     shutil.copytree(run, tmp_path / "t/autoact")
     server[1].clear()
@@ -313,6 +314,7 @@ def test_the_table_of_ablations_makes_no_data_again(run, settings, tmp_path, ser
         ).read_text()
 
 
+@pytest.mark.slow
 def test_the_table_of_methods_and_blind_pairs(run, settings, tmp_path, capsys):
     shutil.copytree(run, tmp_path / "t/autoact")
     main(["table", "methods", *settings, "algo.teacher=endpoint", "out=t", "wandb.mode=disabled"])

@@ -134,6 +134,7 @@ def test_bad_settings(capsys, settings, said):
     assert said in message and KEY not in message
 
 
+@pytest.mark.slow
 def test_a_real_server_writes_what_the_local_model_writes(evaluate, tmp_path, hotpot_data):
     model, port = save_random_model(tmp_path / "model"), free_port()
     serve = [

@@ -62,6 +62,7 @@ def logged(run, phase, name):
     return [row[name] for row in read_records(run / "metrics.jsonl") if row["phase"] == phase]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "more"),
     [([ROOT / "train.py"], []), (["-m", "tests.fsdp_on_cpu"], ["algo.beta=0.1", "train.save_every=2"])],
@@ -85,6 +86,7 @@ def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, 
     assert read_episodes(together / "episodes.jsonl") == read_episodes(alone / "episodes.jsonl")
 
 
+@pytest.mark.slow
 def test_a_rank_that_has_finished_keeps_calling_a_vllm_server(tmp_path, settings):
     uneven = [f"env={__file__}:UnevenWorld", "env.train_tasks=2", "train.tasks_per_step=2", "train.steps=2"]
     uneven += ["warmup.episodes=0", "train.vllm=server", "train.micro_batch=2"]

@@ -94,12 +94,14 @@ def whole(tmp_path_factory):
     return outcome(run)
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_one_that_never_was(tmp_path, whole):
     assert kill_until_finished(tmp_path / "run", ["train", *LONGER, "algo=dapo"], 3) >= 6
     assert {line["phase"] for line in whole[1]} == {"warm_start", "rl", "validation", "eval"}
     assert outcome(tmp_path / "run") == whole
 
 
+@pytest.mark.slow
 def test_a_killed_retriever_ends_as_one_that_never_was(tmp_path):
     arguments = ["algo=retriever", f"model={save_tiny_encoder(tmp_path / 'encoder')}", "env.tools=20"]
     arguments += [
@@ -116,6 +118,7 @@ def test_a_killed_retriever_ends_as_one_that_never_was(tmp_path):
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_costs_no_finished_work(tmp_path, whole, capfd):
     arguments = ["train", *LONGER, "algo=dapo"]
     assert in_a_process(killed_at, tmp_path / "run", arguments, 22) == -signal.SIGKILL

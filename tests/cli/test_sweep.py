@@ -60,6 +60,7 @@ def test_none_and_lists_arrive_as_wandb_spells_them():
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_failed_run_and_then_does_only_what_is_left(tmp_path, capsys):
     (tmp_path / "sweep.yaml").write_text(PLAYING)
     (tmp_path / "reward.py").write_text(
@@ -102,10 +103,12 @@ def test_a_random_sweep_draws_the_same_runs_and_more_with_a_higher_count():
 )
 def test_a_bad_sweep_is_refused_before_any_run(tmp_path, capsys, old, new, message):
     (tmp_path / "sweep.yaml").write_text(PLAYING.replace(old, new))
+    (tmp_path / "reward.py").write_text("def mine(episode):\n    return 1")
     assert message in refusal(capsys, "sweep", "sweep.yaml", "out=study")
     assert not (tmp_path / "study").exists()
 
 
+@pytest.mark.slow
 def test_hydras_multirun_makes_a_run_of_each_value(tmp_path):
     fixed = ["policy=oracle", "profile=cpu", "eval.limit=2", "wandb.mode=disabled", "env.hops=[1,3]"]
     main(["evaluate", "-m", "env.reflection=off,step", *fixed, "out=many"])

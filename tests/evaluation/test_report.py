@@ -90,6 +90,7 @@ def test_a_run_is_browsed_and_its_text_stays_text(page, hotpot, tmp_path):
     assert page.locator("img").count() == 0
 
 
+@pytest.mark.slow
 def test_ten_thousand_episodes_are_searched_and_only_a_page_is_drawn(page, hotpot, tmp_path):
     episode = play(hotpot(), [BOTH[0], answer("x")])
     for algo in ("grpo", "dapo"):
