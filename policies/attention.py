@@ -15,7 +15,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from reflectgym.policies.cpu_attention import FEWEST_QUERIES, BlockAttention
-from reflectgym.policies.linears import suits_onednn
+from reflectgym.policies.linears import MKL_LEADS, suits_onednn
 
 IMPLEMENTATION = "reflectgym_sdpa"
 
@@ -71,15 +71,21 @@ def run_packed(model: Any, ids: Numbers, positions: Numbers, keep: Numbers, layo
 
 def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """Causal attention where the queries are the last tokens of the keys' sequence."""
-    queries, keys = query.shape[1], key.shape[1]
-    if queries >= FEWEST_QUERIES and suits_onednn(query):
-        return BlockAttention.apply(query, key, value, query.shape[2] ** -0.5 if scale is None else scale)
+    (heads, queries, size), (key_heads, keys, _) = query.shape, key.shape
+    if queries >= FEWEST_QUERIES and suits_onednn(query) and (query.requires_grad or not MKL_LEADS):
+        return BlockAttention.apply(query, key, value, size**-0.5 if scale is None else scale)
+    if queries == keys:
+        return scaled_dot_product_attention(
+            query[None], key[None], value[None], is_causal=True, scale=scale, enable_gqa=True
+        )[0]
+    # Heads that share keys act as several queries of one head, so the keys are read once.
     mask = None
-    if queries < keys:
-        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
-    return scaled_dot_product_attention(
-        query[None], key[None], value[None], mask, is_causal=mask is None, scale=scale, enable_gqa=True
-    )[0]
+    if queries > 1:
+        mask = query.new_full((heads // key_heads, queries, keys), -torch.inf).triu_(keys - queries + 1)
+        mask = mask.flatten(0, 1)
+    grouped = query.reshape(1, key_heads, -1, size)
+    output = scaled_dot_product_attention(grouped, key[None], value[None], mask, scale=scale)
+    return output.reshape(heads, queries, -1)
 
 
 class _Probe:

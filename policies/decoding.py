@@ -140,11 +140,11 @@ class PackedDecoder:
             outputs.append(self._attend_one_token(query[:, : len(slots)], stores, scale))
         for fill in self._prefills:
             own = slice(fill.offset, fill.offset + fill.end - fill.start)
-            for store, new in zip(stores, (key, value), strict=True):
-                if fill.held < fill.start:
-                    store[fill.slot, :, fill.held : fill.start] = store[fill.donor, :, fill.held : fill.start]
-                store[fill.slot, :, fill.start : fill.end] = new[:, own]
             keys, values = (store[fill.slot, :, : fill.end] for store in stores)
+            for store, held, new in zip(stores, (keys, values), (key, value), strict=True):
+                if fill.held < fill.start:
+                    held[:, fill.held : fill.start] = store[fill.donor, :, fill.held : fill.start]
+                held[:, fill.start :] = new[:, own]
             outputs.append(attend_to_prefix(query[:, own], keys, values, scale))
         return torch.cat(outputs, 1)
 

@@ -3,12 +3,13 @@ env:
   result_chars: 800
 policy:
   max_action_tokens: 192
+  batch_size: 50
 lora:
   depth: 0.6
 warmup:
   episodes: 580
   mistakes: 0.05
 train:
-  steps: 3
+  steps: 2
   tasks_per_step: 2
   learning_rate: 2e-6  # at 1e-5 this model stops making a second call, which mostly misses
