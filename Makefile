@@ -13,7 +13,7 @@ install: .venv/installed
 	touch $@
 
 train: install
-	$(BIN)/python train.py env=toolworld profile=cpu
+	$(BIN)/python train.py env=toolworld env.tools=5 profile=cpu
 
 test: install
 	$(BIN)/pytest -q -n 2 -m "not slow"
