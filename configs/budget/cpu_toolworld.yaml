@@ -1,12 +1,12 @@
 # @package _global_
 policy:
   max_action_tokens: 72
-  batch_size: 100
+  batch_size: 50
 warmup:
-  episodes: 80
+  episodes: 64
   learning_rate: 2e-3
 train:
-  steps: 2
+  steps: 1
   tasks_per_step: 2
   learning_rate: 2e-5
 eval:
