@@ -99,7 +99,7 @@ def reinforce(
             policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
         )
         batches = trainer.batches
-        batches.tasks_played, batches.tokens_sampled = place["tasks"], place["tokens"]
+        batches.tasks_played, batches.tokens_sampled = int(place["tasks"]), int(place["tokens"])
         advance(episodes_shown)
 
         def notes() -> dict[str, float]:
