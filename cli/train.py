@@ -111,7 +111,8 @@ def _train_policy(config: Config) -> tuple[RunFolder, dict[str, Any]]:
     add_lora(policy, config.lora, config.seed)
     note(
         f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}, "
-        f"with {len(job.shown)} demonstrations and {config.train.steps} steps of {config.algo.name.upper()}."
+        f"with {len(job.shown)} demonstrations and "
+        f"{config.train.steps * config.train.episodes_per_step} episodes of {config.algo.name.upper()}."
     )
     with start_run(config, f"{env.name}-{config.algo.name}") as tracker:
         if config.model == TINY:

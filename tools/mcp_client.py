@@ -47,7 +47,7 @@ class Connection:
         self._mcp = import_extra("mcp", "mcp")
         transport, name = self._transport(server)
         self.label = f"The MCP server {name}"
-        self.is_open = False
+        self.is_open, self._is_child = False, not isinstance(transport, str)
         self._listed: Future[list[dict[str, Any]]] = Future()
         self._loop = asyncio.new_event_loop()
         self._task = self._loop.create_task(self._hold_open(transport))
@@ -74,6 +74,8 @@ class Connection:
         except (Exception, CancelledError) as error:
             if self._is_refusal(error):
                 raise ToolError(str(error)) from None
+            if self._is_child and isinstance(error, self._mcp.shared.exceptions.ConnectionClosedError):
+                self.is_open = False  # so that the next environment starts a new one
             raise ServiceError(f"{self.label} failed ({_reason(error)}). Check that it runs.") from error
         text = _as_text(result)
         if result.is_error:
@@ -105,7 +107,7 @@ class Connection:
             self._loop.run_until_complete(asyncio.wait(calls))
 
     async def _hold_open(self, transport: Any) -> None:
-        options = {"keep_open_on_network_error": True} if isinstance(transport, str) else {}
+        options = {} if self._is_child else {"keep_open_on_network_error": True}
         try:
             async with self._mcp.Client(transport, validate_tool_results=False, **options) as self._client:
                 documents = await self._list_tools()

@@ -235,4 +235,4 @@ def test_a_broken_tool_is_warned_of_and_a_lost_connection_is_no_score(tmp_path, 
 
 
 def test_a_live_mcp_servers_tools_are_played(tmp_path):
-    assert oracle_failures(custom(one_task(tmp_path, "greet", {"name": "Ada"}), tools=f"{STDIO} ")) == []
+    assert oracle_failures(custom(one_task(tmp_path, "greet", {"name": "Ada"}), tools=STDIO)) == []

@@ -45,6 +45,7 @@ def check_death(tools):
 
 def test_a_server_on_stdio():
     check_death(check_calls(STDIO))
+    assert functions(STDIO)["greet"](name="again") == "Hello, again."
 
 
 def test_a_server_on_http(tmp_path):
