@@ -81,6 +81,8 @@ def kill_until_finished(out, arguments, more_writes):
     while status := in_a_process(killed_at, out, arguments, 2 + more_writes * kills):
         kills += 1
         assert status == -signal.SIGKILL
+        if (out / "results.json").exists():
+            continue  # no line was being written
         for log in [*out.glob("metrics.jsonl"), *out.glob("resume/*.jsonl")]:
             with log.open("a") as file:
                 file.write('{"a line that was cut sh')
