@@ -14,7 +14,6 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -158,18 +157,23 @@ def apart(function, *arguments):
         return process.submit(off_stdout, function, *arguments).result()
 
 
+def configured(function, given, *arguments):
+    """A `Config` can't be pickled, so each process makes its own."""
+    return function(load_config(given), *arguments)
+
+
 def off_stdout(function, *arguments):
     with redirect_stdout(sys.stderr):
         return function(*arguments)
 
 
-def best_micro_batch(config, adapter, script):
+def best_micro_batch(given, adapter, script):
     """Doubling while the update of one group gets faster."""
-    group = replace(config, train=replace(config.train, tasks_per_step=1))
+    group, group_size = {**given, "train.tasks_per_step": "1"}, int(given["train.group_size"])
     size, seconds = 1, {}
-    while config.train.group_size % size == 0:
+    while group_size % size == 0:
         try:
-            trial = apart(stock_step, group, adapter, script[: config.train.group_size], size, False)
+            trial = apart(configured, stock_step, group, adapter, script[:group_size], size, False)
         except torch.OutOfMemoryError:
             break
         seconds[size] = trial["update_seconds"]
@@ -180,13 +184,13 @@ def best_micro_batch(config, adapter, script):
     return min(seconds, key=seconds.get)
 
 
-def measure(config, with_peer, peer_micro_batch):
-    adapter = apart(warm_adapter, config)
-    sides = {"reflectgym": (own := apart(own_step, config, adapter))}
-    script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(matrix_rate, config)
+def measure(given, with_peer, peer_micro_batch):
+    config, adapter = load_config(given), apart(configured, warm_adapter, given)
+    sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
+    script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
     if with_peer:
-        size = peer_micro_batch or best_micro_batch(config, adapter, script)
-        sides["trl"] = peer = apart(stock_step, config, adapter, script, size, True)
+        size = peer_micro_batch or best_micro_batch(given, adapter, script)
+        sides["trl"] = peer = apart(configured, stock_step, given, adapter, script, size, True)
         for name in ("tokens", "sampled_tokens", "mean_return"):
             if abs(peer[name] - own[name]) > 1e-6:
                 raise SystemExit(f"The sides did other work: {name} is {own[name]} and {peer[name]}.")
@@ -207,8 +211,8 @@ def main():
     parser.add_argument("--peer-micro-batch", type=int, help="skip the search for TRL's best")
     options = parser.parse_args()
     os.environ.update({**QUIET, "TRL_EXPERIMENTAL_SILENCE": "1", **os.environ})
-    config = load_config({**SETTINGS, **parse_arguments(options.settings)})
-    results = measure(config, not options.no_peer, options.peer_micro_batch)
+    given = {**SETTINGS, **parse_arguments(options.settings)}
+    results = measure(given, not options.no_peer, options.peer_micro_batch)
     if options.json:
         print(json.dumps(results, indent=2))
         return
