@@ -5,6 +5,7 @@ A `Layout` tells it. Called without one, the model behaves as it always did.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Protocol
 
 import torch
@@ -14,10 +15,11 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from reflectgym.policies.cpu_attention import FEWEST_QUERIES, BlockAttention
+from reflectgym.policies.cpu_attention import LEAST_QUERY_SIZE, BlockAttention
 from reflectgym.policies.linears import MKL_LEADS, suits_onednn
 
 IMPLEMENTATION = "reflectgym_sdpa"
+MOST_KEPT_QUERIES = 96  # masks for more are too large to keep, and cost little beside their attention
 
 Numbers = Sequence[int] | Tensor
 
@@ -72,20 +74,29 @@ def run_packed(model: Any, ids: Numbers, positions: Numbers, keep: Numbers, layo
 def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """Causal attention where the queries are the last tokens of the keys' sequence."""
     (heads, queries, size), (key_heads, keys, _) = query.shape, key.shape
-    if queries >= FEWEST_QUERIES and suits_onednn(query) and (query.requires_grad or not MKL_LEADS):
+    if query.numel() >= LEAST_QUERY_SIZE and suits_onednn(query) and (query.requires_grad or not MKL_LEADS):
         return BlockAttention.apply(query, key, value, size**-0.5 if scale is None else scale)
     if queries == keys:
         return scaled_dot_product_attention(
             query[None], key[None], value[None], is_causal=True, scale=scale, enable_gqa=True
         )[0]
     # Heads that share keys act as several queries of one head, so the keys are read once.
-    mask = None
-    if queries > 1:
-        mask = query.new_full((heads // key_heads, queries, keys), -torch.inf).triu_(keys - queries + 1)
-        mask = mask.flatten(0, 1)
+    mask, shape = None, (heads // key_heads, queries)
+    if 1 < queries <= MOST_KEPT_QUERIES and query.is_cpu:
+        mask = _kept_future(*shape, 1 << keys.bit_length(), query.dtype, query.device)[:, -keys:]
+    elif queries > 1:
+        mask = _future(*shape, keys, query.dtype, query.device)
     grouped = query.reshape(1, key_heads, -1, size)
     output = scaled_dot_product_attention(grouped, key[None], value[None], mask, scale=scale)
     return output.reshape(heads, queries, -1)
+
+
+def _future(copies: int, queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    mask = torch.full((copies, queries, keys), -torch.inf, dtype=dtype, device=device)
+    return mask.triu_(keys - queries + 1).flatten(0, 1)
+
+
+_kept_future = lru_cache(maxsize=128)(_future)
 
 
 class _Probe:

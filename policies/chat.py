@@ -1,7 +1,9 @@
 """Turning a transcript into token ids through a model's chat template, without encoding anything twice."""
 
 import re
+from array import array
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +12,7 @@ from reflectgym.episode import Episode
 from reflectgym.errors import InputError
 from reflectgym.policies.rollout import Rollout, Segment
 
+KEPT_TEXTS = 20_000  # a group shares its prompt, and demonstrations are measured before they are shown
 _MARKS = ("FIRSTOBSERVATION", "FIRSTACTION", "NEXTOBSERVATION")
 _GRAMMAR_TAGS = {f"<{slash}{name}>" for name in TAG_NAMES for slash in ("", "/")}
 
@@ -23,6 +26,9 @@ class ChatFormat:
 
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
+        self._ids = lru_cache(KEPT_TEXTS)(
+            lambda text: array("i", tokenizer.encode(text, add_special_tokens=False))
+        )
         name = tokenizer.name_or_path
         if not tokenizer.chat_template:
             raise InputError(f"{name} has no chat template. Set model= to an instruct model, which has one.")
@@ -94,7 +100,7 @@ class ChatFormat:
         whole = before + text + after
         cuts = [0, *(len(before) + match.start() + 1 for match in controls.finditer(text)), len(whole)]
         pieces = (whole[start:end] for start, end in pairwise(cuts))
-        return [token for piece in pieces for token in self.tokenizer.encode(piece, add_special_tokens=False)]
+        return [token for piece in pieces for token in self._ids(piece)]
 
 
 def _any_of(texts: Collection[str]) -> re.Pattern[str]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from reflectgym.policies.linears import product
 
 BLOCK = 192  # queries
-FEWEST_QUERIES = 48  # below this, torch's own kernel is the faster
+LEAST_QUERY_SIZE = 48 * 576  # tokens times width. Below this, torch's own kernel is the faster
 
 _FUTURE = torch.full((BLOCK, BLOCK), -torch.inf).triu(1)
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
 TYPICAL_ROWS = 32
+LEAST_PACKED_SIZE = 100_000  # for a smaller weight, calling oneDNN costs more than the product
 # Torch's own product is MKL's. That is the faster on Intel's processors, and half as fast as oneDNN on AMD's.
 MKL_LEADS = torch.backends.mkl.is_available() and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 
@@ -77,13 +78,15 @@ def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 
 def _sampling_forward(layer: Any) -> Forward:
-    @cache
-    def packed(*adapters: str) -> Tensor:
-        weight = sum((layer.get_delta_weight(name) for name in adapters), layer.weight).detach()
-        return torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+    bias, is_small = layer.bias, layer.weight.numel() < LEAST_PACKED_SIZE
+    multiply = nn.functional.linear if is_small else product
 
-    bias = layer.bias
-    return lambda inputs: product(inputs, packed(*_active(layer)), bias)
+    @cache
+    def merged(*adapters: str) -> Tensor:
+        weight = sum((layer.get_delta_weight(name) for name in adapters), layer.weight).detach()
+        return weight if is_small else torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+
+    return lambda inputs: multiply(inputs, merged(*_active(layer)), bias)
 
 
 def _training_forward(layer: Any) -> Forward:

@@ -28,7 +28,8 @@ def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: fl
     def score(part: Sequence[TokenSequence]) -> Tensor:
         logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
         targets = [sequence.ids[position] for sequence in part for position in sequence.trained]
-        return (logits.float() / temperature).log_softmax(-1)[rows, targets]
+        scaled = logits.float() if temperature == 1 else logits.float() / temperature
+        return scaled.log_softmax(-1)[rows, targets]
 
     if len(parts) > 1 and torch.is_grad_enabled():
         # Otherwise every part's logits would be held until the backward pass.

@@ -17,7 +17,7 @@ warmup:
   learning_rate: 5e-3
   noise: 0.6
 train:
-  steps: 30
+  steps: 15
   tasks_per_step: 16
   group_size: 8
   micro_batch: 64
