@@ -6,7 +6,7 @@ import torch
 
 from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
-from reflectgym.policies import sampler, scoring
+from reflectgym.policies import attention, linears, sampler, scoring
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.cpu_attention import BLOCK
 from reflectgym.policies.linears import training_linears
@@ -39,8 +39,13 @@ def tokens_read(policy):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("static_cache", [False, True])
-def test_sampling_and_scoring_agree_with_a_plain_pass(env, architecture, static_cache):
+@pytest.mark.parametrize(("static_cache", "as_if_wide"), [(False, False), (False, True), (True, False)])
+def test_sampling_and_scoring_agree_with_a_plain_pass(
+    env, monkeypatch, architecture, static_cache, as_if_wide
+):
+    if as_if_wide:
+        monkeypatch.setattr(attention, "LEAST_QUERY_SIZE", 1024)
+        monkeypatch.setattr(linears, "LEAST_PACKED_SIZE", 0)
     policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=static_cache)
     assert is_packed(policy.model) == (architecture != "sliding")
     rollouts = policy.play(env, groups(env, 2))
