@@ -62,10 +62,9 @@ def _is_local(config: Config) -> bool:
 def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
     """A run's settings, less those that the arguments make wrong."""
     saved: dict[str, Any] = {**source.config(), "out": None, "resume": False, "endpoint": {}}
-    if saved["command"] != "train" and not saved["run"]:
-        raise InputError(f"{source.path} is an evaluation, and holds nothing that was trained.")
-    if saved["run"]:
-        raise InputError(f"{source.path} is an evaluation. Evaluate the run itself: run={saved['run']}")
+    if saved["command"] != "train":
+        hint = f"Evaluate the run itself: run={saved['run']}" if saved["run"] else "It holds nothing trained."
+        raise InputError(f"{source.path} is an evaluation. {hint}")
     trained_team = saved["algo"].get("fine_tune")
     if saved.pop("algo")["name"] == "retriever":
         retriever = {**saved["retriever"], "name": "dense", "model": str(source.path)}

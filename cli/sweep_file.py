@@ -12,8 +12,10 @@ import yaml
 
 from reflectgym.errors import InputError, check_choice
 from reflectgym.files import read_text
+from reflectgym.limits import check_size
 
 MAX_RUNS = 10_000
+MAX_CHARS = 1_000_000  # with its aliases expanded
 _MACROS = ("${env}", "${interpreter}", "${program}")
 _ARGUMENTS = "${args_no_hyphens}"
 _RANGES = ("uniform", "int_uniform", "log_uniform_values")
@@ -31,6 +33,9 @@ def read_sweep(path: Path, count: int | None = None) -> Sweep:
     try:
         # Every value stays text, as it is on a command line: to YAML 1.1, `off` would be false.
         document = yaml.load(read_text(path), yaml.BaseLoader)
+        if not isinstance(document, dict):
+            raise ValueError("it has no 'method' and no 'parameters'")
+        check_size(document, MAX_CHARS, str(path))
         return _sweep(document, count)
     except InputError:
         raise

@@ -7,7 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from reflectgym.actions import Call
+from reflectgym.actions import Call, parse_action, write_action
 from reflectgym.episode import Need, Task
 from reflectgym.errors import InputError
 from reflectgym.files import RECORD_SUFFIXES, read_records, read_text, suffix_of
@@ -134,12 +134,18 @@ def _calls(value: Any, suffix: str) -> list[Call] | None:
         items = json.loads(value if isinstance(value, str) else json.dumps(value))
         # Parquet gives every call the arguments of all calls, with nulls for those that it lacks.
         padded = suffix == ".parquet" and not isinstance(value, str)
-        return [
+        calls = [
             _call(item.get("function", item), padded)
             for item in (items if isinstance(items, list) else [items])
         ]
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise ValueError(f"its calls can't be read. Write them as JSON: {CALLS_FORM}") from None
+    # No policy could make a call that the grammar refuses, such as one with NaN.
+    for call in calls:
+        written = parse_action(write_action(calls=[call]))
+        if problem := written.calls[0].problem if written.calls else written.problems[0]:
+            raise ValueError(f"its call to {call.name} can't be made. {problem}")
+    return calls
 
 
 def _call(item: dict[str, Any], padded: bool) -> Call:

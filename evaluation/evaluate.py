@@ -84,10 +84,9 @@ class Exam:
                 ledger = SavedLedger(
                     saves.path(f"{name}-{number}.jsonl") if saves else None, self.tasks, advance
                 )
+                # Beginning a task builds any index of tools, which the protocol must name.
                 for index in ledger.done:
-                    self.env.begin(
-                        self.tasks[index]
-                    )  # the protocol names any index of tools that this builds
+                    self.env.begin(self.tasks[index])
                 return policy.play(
                     self.env, self.tasks, stable_number(seed, number) if number else seed, ledger
                 )

@@ -73,7 +73,7 @@ def _read_lines(file: Any) -> Iterator[bytes]:
 
 
 def _passage(document: dict[str, Any]) -> Passage:
-    title, newline, text = document["contents"].partition("\n")
+    title, newline, text = (document["contents"] or "").partition("\n")
     if not newline:
         raise ValueError("its contents have no title line")
     title = title.strip()

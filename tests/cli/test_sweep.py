@@ -99,6 +99,8 @@ def test_a_random_sweep_draws_the_same_runs_and_more_with_a_higher_count():
         ("[oracle, random]", "[oracle, randon]", "Did you mean random"),
         ("env.hops", "env.hopz", "Did you mean env.hops"),
         ("parameters:", "params:", "it has no 'parameters'"),
+        pytest.param(PLAYING, "", "it has no 'method'", id="empty"),
+        pytest.param("[1, 3]", f"[&a [{'1,' * 1500}], {'*a,' * 1500}]", "is over 1,000,000", id="aliases"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_run(tmp_path, capsys, old, new, message):

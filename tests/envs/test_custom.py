@@ -162,6 +162,7 @@ def with_calls(calls):
         ("t.json", json.dumps([ROWS[0] | {"split": "train"}, ROWS[1]]), "t-2 .* has no split"),
         ("t.json", with_calls("calculator(1+1)"), "Write them as JSON"),
         ("t.json", with_calls([{"name": "calculator", "args": {}}]), "Write them as JSON"),
+        ("t.json", with_calls([{"name": "calculator", "arguments": {"x": float("nan")}}]), "NaN is not a"),
         ("t.json", with_calls([{"name": "calculate"}]), "Did you mean calculator"),
         ("t.json", with_calls([{"name": "calculator", "arguments": {"x": 1}}]), "has no argument x"),
     ],

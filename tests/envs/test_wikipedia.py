@@ -101,9 +101,10 @@ def test_a_stored_corpus_ranks_as_one_in_memory(hotpot):
         ("", "has no passages"),
         (LINES + '{"id": "1", "text": "x"}', f"Line {len(DOCUMENTS) + 1} .* has no 'contents'"),
         ('{"contents": "One line"}', "no title line"),
+        ('{"contents": null}', "no title line"),
         ("id\ttext\ttitle\n", "Line 1 .* Expected JSON Lines"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_dump_names_the_cause(dump, hotpot, content, message):
     dump.write_text(content)
