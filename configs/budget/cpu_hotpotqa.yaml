@@ -7,7 +7,7 @@ policy:
 lora:
   depth: 0.6
 warmup:
-  episodes: 580
+  episodes: 500
   mistakes: 0.05
 train:
   steps: 2
