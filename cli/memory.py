@@ -1,7 +1,6 @@
 """Keeping freed memory for the next tensor. Fresh pages from the system can cost a third of a CPU step."""
 
 import ctypes
-import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -11,7 +10,6 @@ MOST_KEPT_FREE = 2**31 - 1
 
 def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then asks for huge pages
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
         libc.mallopt(_M_TRIM_THRESHOLD, MOST_KEPT_FREE)
