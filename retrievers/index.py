@@ -7,7 +7,7 @@ from pathlib import Path
 import faiss
 import numpy as np
 
-from reflectgym.retrievers.base import Hit, ranked
+from reflectgym.retrievers.base import Hit, ranked, top_rows
 
 LARGE_POOL = 10_000  # from here on, an exact search takes more than a millisecond or two
 FEWEST_TO_QUANTISE = 1000
@@ -47,10 +47,9 @@ class VectorIndex:
     def search(self, query: np.ndarray, k: int) -> list[Hit]:
         if k < 1 or not self.ids:
             return []
-        depth = k + (1 if self.exact else SHORTLIST)
+        depth = k + 1
         while True:
-            rows = self.index.search(query[None], min(depth, len(self.ids)))[1][0]
-            rows = rows[rows >= 0]
+            rows = self._nearest(query, depth)
             # Not a matrix product, whose rounding depends on a row's position and would break ties.
             scores = np.einsum("ij,j->i", self.vectors[rows], query).astype(float).round(6)
             hits = ranked(
@@ -59,6 +58,18 @@ class VectorIndex:
             if depth >= len(self.ids) or scores.min() < hits[-1].score:
                 return hits
             depth *= 4  # the tie for the last place may reach further
+
+    def _nearest(self, query: np.ndarray, count: int) -> np.ndarray:
+        wanted = min(count + (0 if self.exact else SHORTLIST), len(self.ids))
+        rows = self.index.search(query[None], wanted)[1][0]
+        rows = rows[rows >= 0]
+        if self.exact:
+            return rows
+        # In place, since copying the shortlist's vectors out would take as long as the scan.
+        scores = np.empty(len(rows), np.float32)
+        arrays = [scores, *(np.ascontiguousarray(x, np.float32) for x in (query, self.vectors)), rows]
+        faiss.fvec_inner_products_by_idx(*map(faiss.swig_ptr, arrays), len(query), 1, len(rows))
+        return rows[top_rows(scores, count)]
 
     def adding(self, ids: Sequence[str], vectors: np.ndarray) -> "VectorIndex":
         index = self._copy()
