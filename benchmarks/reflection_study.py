@@ -6,15 +6,13 @@ Each condition is a `train.py` run for each seed. Runs that OUT already holds ar
 """
 
 import argparse
-import multiprocessing
-import os
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+from parallel_runs import train_all
 from scipy import stats
 
-from reflectgym.cli.main import main
 from reflectgym.evaluation.run_folder import RunFolder
 
 SEEDS = range(5)
@@ -52,15 +50,6 @@ def folder(out: Path, condition: str, seed: int) -> Path:
     return out / f"{condition.replace(',', '').replace(' ', '-')}-{seed}"
 
 
-def train(out: Path, condition: str, seed: int, settings: list[str]) -> None:
-    run = folder(out, condition, seed)
-    if not (run / "results.json").exists():
-        try:
-            main(["train", *COMMON, *CONDITIONS[condition], *settings, f"seed={seed}", f"out={run}"])
-        except SystemExit:
-            raise RuntimeError(f"The run {run} failed.") from None
-
-
 def scores(out: Path, condition: str) -> np.ndarray:
     """[seed, column]."""
     runs = [RunFolder.open(folder(out, condition, seed)).results()["stages"] for seed in SEEDS]
@@ -84,10 +73,12 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("settings", nargs="*")
     arguments = parser.parse_args()
-    os.environ["OMP_NUM_THREADS"] = "1"  # a model so small gains more from parallel runs than from threads
-    jobs = [(arguments.out, name, seed, arguments.settings) for seed, name in product(SEEDS, CONDITIONS)]
-    with multiprocessing.get_context("spawn").Pool(min(len(jobs), os.cpu_count() or 1)) as pool:
-        pool.starmap(train, jobs, chunksize=1)
+    train_all(
+        {
+            folder(arguments.out, name, seed): [*COMMON, *own, *arguments.settings, f"seed={seed}"]
+            for (name, own), seed in product(CONDITIONS.items(), SEEDS)
+        }
+    )
     measured = {name: scores(arguments.out, name) for name in CONDITIONS}
     effects = {name: measured[first] - measured[second] for name, (first, second) in CONTRASTS.items()}
     print(table("Condition", measured), table("Effect of", effects, "+"), sep="\n\n")
