@@ -20,7 +20,6 @@ COMMON = [
     "env=toolworld",
     "model=tiny",
     "env.faults.rate=0.3",
-    "train.steps=30",
     "eval.limit=all",
     "eval.untrained=false",
     "wandb.mode=disabled",
