@@ -12,7 +12,7 @@ from reflectgym.retrievers.base import Hit, ranked, top_rows
 LARGE_POOL = 10_000  # from here on, an exact search takes more than a millisecond or two
 FEWEST_TO_QUANTISE = 1000
 DIMENSIONS_A_CODE = 4
-SHORTLIST = 500  # how many hits beyond k an approximate search scores again exactly
+SHORTLIST = 400  # how many hits beyond k an approximate search scores again exactly
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class VectorIndex:
     def build(cls, ids: Sequence[str], vectors: np.ndarray, kind: str) -> "VectorIndex":
         width = vectors.shape[1]
         if is_approximate(len(ids), kind):
-            codes = 2 * -(-width // (2 * DIMENSIONS_A_CODE))
-            recipe = f"RR{codes * DIMENSIONS_A_CODE},PQ{codes}x4fs"
+            # A Hadamard rotation evens out the codes with no matrix to read. It pads to a power of two.
+            codes = max(1, (1 << (width - 1).bit_length()) // DIMENSIONS_A_CODE)
+            recipe = f"HR,PQ{codes}x4fs"
             index = faiss.index_factory(width, recipe, faiss.METRIC_INNER_PRODUCT)
             index.train(vectors[:: max(1, len(vectors) // 4096)])
         else:
