@@ -20,6 +20,7 @@ COMMON = [
     "env=toolworld",
     "model=tiny",
     "env.faults.rate=0.3",
+    "train.steps=30",
     "eval.limit=all",
     "eval.untrained=false",
     "wandb.mode=disabled",
