@@ -69,7 +69,8 @@ class VectorIndex:
         # In place, since copying the shortlist's vectors out would take as long as the scan.
         scores = np.empty(len(rows), np.float32)
         arrays = [scores, *(np.ascontiguousarray(x, np.float32) for x in (query, self.vectors)), rows]
-        faiss.fvec_inner_products_by_idx(*map(faiss.swig_ptr, arrays), len(query), 1, len(rows))
+        score_rows = faiss.fvec_inner_products_by_idx  # type: ignore[attr-defined]
+        score_rows(*map(faiss.swig_ptr, arrays), len(query), 1, len(rows))
         return rows[top_rows(scores, count)]
 
     def adding(self, ids: Sequence[str], vectors: np.ndarray) -> "VectorIndex":
