@@ -2,7 +2,6 @@
 
 import math
 import threading
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 from rank_bm25 import BM25Okapi
 
 from reflectgym.cache import cached, fingerprint
-from reflectgym.errors import InputError
 from reflectgym.progress import progress
 from reflectgym.retrievers.base import Hit, Retriever, check_held, check_new, top_rows
 from reflectgym.retrievers.text import TERMS_VERSION, terms
@@ -108,15 +106,9 @@ def _saved_scorer(key: str, texts: Callable[[], Iterable[str]]) -> Scorer:
 
 
 def _build(texts: Iterable[str]) -> Any:
-    import bm25s
+    from reflectgym.retrievers.bm25_index import build_index
 
-    vocabulary: dict[str, int] = {}
-    corpus = [array("i", [vocabulary.setdefault(t, len(vocabulary)) for t in terms(text)]) for text in texts]
-    if not vocabulary:
-        raise InputError("The corpus has no words to search for.")
-    index = bm25s.BM25(k1=K1, b=B, method="lucene", dtype="float64", csc_backend="scipy")
-    index.index((corpus, vocabulary), create_empty_token=False, show_progress=False)
-    return index
+    return build_index(texts, K1, B)
 
 
 def _scorer(index: Any) -> Scorer:
