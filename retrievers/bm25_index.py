@@ -37,7 +37,12 @@ def build_index(texts: Iterable[str], k1: float, b: float) -> bm25s.BM25:
     np.divide(counts.data, scores, out=scores)
     scores *= np.repeat(idf, holding)
     index = bm25s.BM25(k1=k1, b=b, method="lucene", dtype="float64")
-    index.scores = dict(data=scores, indices=counts.indices, indptr=counts.indptr, num_docs=len(lengths))
+    index.scores = {
+        "data": scores,
+        "indices": counts.indices,
+        "indptr": counts.indptr,
+        "num_docs": len(lengths),
+    }
     index.vocab_dict, index.nonoccurrence_array = vocabulary, None
     return index
 
