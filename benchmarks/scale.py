@@ -1,6 +1,7 @@
 """Time and memory as the data grows: a corpus and ten times that corpus, and HotpotQA at its official size.
 
 The text is generated: words drawn by Zipf's law, in passages and files of the real ones' sizes.
+As in English, the commonest are stop words.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from reflectgym.cli.building import build_env
 from reflectgym.cli.config import load_config
 from reflectgym.cli.main import QUIET
 from reflectgym.cli.memory import keep_freed_memory
+from reflectgym.retrievers.text import STOP_WORDS
 
 WORDS = 1_000_000
 OFFICIAL = {"train": 90_447, "dev": 7_405}
@@ -31,6 +33,7 @@ class Prose:
         self.words = np.array(
             ["".join(word[: 2 + len(str(rank))]) for rank, word in enumerate(letters)], dtype=object
         )
+        self.words[: len(STOP_WORDS)] = sorted(STOP_WORDS)
 
     def text(self, count):
         """Ranks that are uniform in their logarithm follow Zipf's law."""
@@ -51,8 +54,7 @@ def write_hotpot(folder, sizes, paragraphs):
             facts = [[title, 0] for title, _ in context[:2]]
             labels = {"answer": prose.text(2), "supporting_facts": facts, "level": "hard", "type": "bridge"}
             rows.append({"_id": f"{split}{number}", "question": question, "context": context, **labels})
-        with (folder / f"{split}.json").open("w") as file:
-            json.dump(rows, file)
+        (folder / f"{split}.json").write_text(json.dumps(rows))
 
 
 def write_dump(path, passages):
