@@ -23,6 +23,7 @@ from reflectgym.retrievers.text import STOP_WORDS
 WORDS = 1_000_000
 OFFICIAL = {"train": 90_447, "dev": 7_405}
 OFFICIAL_PARAGRAPHS = 500_000
+QUESTION_WORDS = 24  # so that a question shares a term with about a third of the passages, as real ones do
 SEARCHES = 200
 
 
@@ -50,7 +51,7 @@ def write_hotpot(folder, sizes, paragraphs):
         for number in range(size):
             context = [pages[(used + index) % paragraphs] for index in range(10)]
             used += 10
-            question = f"{context[0][0]} and {context[1][0]} {prose.text(10)}?"
+            question = f"{context[0][0]} and {context[1][0]} {prose.text(QUESTION_WORDS)}?"
             facts = [[title, 0] for title, _ in context[:2]]
             labels = {"answer": prose.text(2), "supporting_facts": facts, "level": "hard", "type": "bridge"}
             rows.append({"_id": f"{split}{number}", "question": question, "context": context, **labels})
