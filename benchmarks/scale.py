@@ -100,13 +100,15 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ.update({**QUIET, **os.environ, "REFLECTGYM_CACHE": str(folder / "cache")})
+        apart(write_hotpot, folder / "small", {"train": 600, "dev": 10}, 1000)
         if "corpus" in options.parts:
-            apart(write_hotpot, folder / "small", {"train": 250, "dev": 10}, 1000)
             for size in (options.passages // 10, options.passages):
                 apart(write_dump, dump := folder / f"{size}.jsonl", size)
                 results[size] = twice(open_env, {"env.data": str(folder / "small"), "env.corpus": str(dump)})
         if "official" in options.parts:
             apart(write_hotpot, folder / "official", OFFICIAL, OFFICIAL_PARAGRAPHS)
+            # What any size costs: imports, the model, and playing the demonstrations.
+            results["small"] = twice(ready_to_train, {"env.data": str(folder / "small")})["again"]
             results["official"] = {
                 "train_file_mb": (folder / "official/train.json").stat().st_size / 1e6,
                 **twice(ready_to_train, {"env.data": str(folder / "official")}),

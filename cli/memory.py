@@ -1,7 +1,10 @@
-"""Keeping freed memory for the next tensor. Fresh pages from the system can cost a third of a CPU step."""
+"""Spending less time on memory: in the allocator, and in the garbage collector."""
 
 import ctypes
+import gc
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 LARGEST_KEPT_BLOCK = 256 << 20  # bytes
@@ -9,7 +12,28 @@ MOST_KEPT_FREE = 2**31 - 1
 
 
 def keep_freed_memory() -> None:
+    """For the next tensor. Fresh pages from the system can cost a third of a CPU step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
         libc.mallopt(_M_TRIM_THRESHOLD, MOST_KEPT_FREE)
+
+
+def return_freed_memory() -> None:
+    """What a large index was built in is too scattered to hold tensors."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Loading makes millions of objects that stay, and the collector would go through them time and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves them in the oldest generation, unvisited
+        if was_on:
+            gc.enable()

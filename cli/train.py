@@ -18,6 +18,7 @@ from reflectgym.cli.config import SYNTHESIS, Config, load_config, parse_argument
 from reflectgym.cli.engines import check_engines
 from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.launch import joined
+from reflectgym.cli.memory import collection_paused, return_freed_memory
 from reflectgym.cli.models import build_brief, build_helper, build_local_model, example_keys
 from reflectgym.envs.data import question_key
 from reflectgym.errors import InputError
@@ -92,11 +93,13 @@ def _train_on_trajectories(config: Config) -> tuple[RunFolder, dict[str, Any]]:
 
 
 def prepare_policy_run(config: Config) -> "PolicyRun":
-    env = build_env(config, "train")
-    exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
-    policy = build_local_model(config, env)
+    with collection_paused():
+        env = build_env(config, "train")
+        return_freed_memory()
+        exam = Exam(env, config.eval, trained_keys={question_key(task) for task in env.tasks})
+        policy = build_local_model(config, env)
 
-    from reflectgym.trainers.policy_run import PolicyRun
+        from reflectgym.trainers.policy_run import PolicyRun
 
     return PolicyRun(policy, env, exam, config.warmup, config.train, config.algo, config.seed)
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -116,7 +117,12 @@ class DataEnv(ToolEnv):
 
 def question_key(task: Task) -> str:
     """The same for one question under any id, so that a copy of a trained task is still recognised."""
-    text = task.extra.get("identity", task.question)  # set where the text alone doesn't tell tasks apart
+    # An identity is set where the text alone doesn't tell tasks apart.
+    return _text_key(task.extra.get("identity", task.question))
+
+
+@lru_cache(maxsize=1 << 18)
+def _text_key(text: str) -> str:
     return f"{stable_number(' '.join(text.lower().split())):016x}"
 
 

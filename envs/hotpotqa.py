@@ -1,6 +1,8 @@
 """HotpotQA: questions that join two Wikipedia paragraphs."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,9 +52,14 @@ class HotpotQA(PassageEnv):
 
 def _write(folder: Path, files: dict[str, list[Path]]) -> None:
     passages: dict[str, Passage] = {}
+
+    @cache  # a paragraph stands in many rows
+    def key_of(title: str, text: str) -> str:
+        passage = Passage(title, " ".join(text.split()))
+        return passages.setdefault(passage.key, passage).key
+
     splits = {
-        split: read_rows(found, lambda row: _question(row, passages), LAYOUT)
-        for split, found in files.items()
+        split: read_rows(found, lambda row: _question(row, key_of), LAYOUT) for split, found in files.items()
     }
     # Sorted, so that the order of the rows changes neither the fingerprint nor a tie.
     row_of = {key: row for row, key in enumerate(sorted(passages))}
@@ -68,22 +75,22 @@ def _read(folder: Path) -> tuple[PassageStore, dict[str, list[Task]]]:
     return store, {split: [_task(one, store) for one in questions] for split, questions in splits.items()}
 
 
-def _question(row: dict[str, Any], passages: dict[str, Passage]) -> dict[str, Any]:
-    """A row with keys in the place of its paragraphs, which are added to `passages`."""
+def _question(row: dict[str, Any], key_of: Callable[[str, str], str]) -> dict[str, Any]:
+    """A row with keys in the place of its paragraphs."""
     question, answer = text_field(row, "question"), text_field(row, "answer")
     context, facts = row.pop("context"), row["supporting_facts"]
     if isinstance(context, dict):
         context = zip(context["title"], context["sentences"], strict=True)
-    own = [Passage(str(title), " ".join("".join(text).split())) for title, text in context]
+    own = [(str(title), "".join(text)) for title, text in context]
     titles = list(dict.fromkeys(map(str, facts["title"] if isinstance(facts, dict) else dict(facts))))
     return {
         "id": text_field(row, "_id" if "_id" in row else "id"),
         "question": question,
         "answer": answer,
         "titles": titles,
-        "absent": [title for title in titles if all(title != passage.title for passage in own)],
+        "absent": [title for title in titles if title not in dict(own)],
         "tags": {name: str(row[name]) for name in ("level", "type") if row.get(name)},
-        "passages": [passages.setdefault(passage.key, passage).key for passage in own],
+        "passages": [key_of(*passage) for passage in own],
     }
 
 

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -60,9 +61,10 @@ class StoredBM25(Retriever):
     def __init__(self, key: str, texts: Callable[[], Iterable[str]], count: int) -> None:
         def with_progress() -> Iterator[str]:
             with progress("Indexing", count) as advance:
-                for text in texts():
-                    yield text
-                    advance()
+                remaining = iter(texts())
+                while batch := list(islice(remaining, 1000)):
+                    yield from batch
+                    advance(len(batch))
 
         self._scorer = _saved_scorer(key, with_progress if count >= SLOW_POOL else texts)
 

@@ -24,7 +24,7 @@ _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese: a term for eac
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENT_OR_CLITIC = re.compile(r"[\u0300-\u036f]|(?<=\w)['’](?:s|m|d|re|ve|ll)\b")
-_stemmer = Stemmer.Stemmer("english")
+_stemmer = Stemmer.Stemmer("english", 0)  # its own cache would only repeat that of `_word_terms`
 _stemmer_lock = threading.Lock()
 
 

@@ -50,6 +50,13 @@ class PassageStore(Sequence[Passage]):
     def __getitem__(self, row: Any) -> Any:
         return Passage(*(column[row].as_py().decode(errors=_ERRORS) for column in self._columns))
 
+    def __iter__(self) -> Iterator[Passage]:
+        for start in range(0, len(self), BATCH):
+            for title, text in zip(
+                *(one.slice(start, BATCH).to_pylist() for one in self._columns), strict=True
+            ):
+                yield Passage(title.decode(errors=_ERRORS), text.decode(errors=_ERRORS))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return PassageStore, (self.folder,)
 
