@@ -12,12 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
-from train_step import apart, peak_gb
+from processes import apart, peak_gb
 
 from reflectgym.cli.building import build_env
 from reflectgym.cli.config import load_config
 from reflectgym.cli.main import QUIET
 from reflectgym.cli.memory import keep_freed_memory
+from reflectgym.cli.train import prepare_policy_run
 from reflectgym.retrievers.text import STOP_WORDS
 
 WORDS = 1_000_000
@@ -78,18 +79,15 @@ def open_env(settings):
     return {"seconds": opened - start, "search_ms": search_ms, "peak_gb": peak_gb()}
 
 
-def ready_to_train(settings):
+def ready_to_train(settings, launched):
     """All that `train.py` does before its first update: imports, data, model and demonstrations."""
     keep_freed_memory()
-    start = time.perf_counter()
-    from reflectgym.cli.train import prepare_policy_run
-
     prepare_policy_run(load_config({"env.name": "hotpotqa", "profile": "cpu", **settings}))
-    return {"seconds": time.perf_counter() - start, "peak_gb": peak_gb()}
+    return {"seconds": time.time() - launched, "peak_gb": peak_gb()}
 
 
-def twice(function, settings):
-    return {"first": apart(function, settings), "again": apart(function, settings)}
+def launch(data):
+    return apart(ready_to_train, {"env.data": str(data)}, time.time())
 
 
 def main():
@@ -104,14 +102,16 @@ def main():
         if "corpus" in options.parts:
             for size in (options.passages // 10, options.passages):
                 apart(write_dump, dump := folder / f"{size}.jsonl", size)
-                results[size] = twice(open_env, {"env.data": str(folder / "small"), "env.corpus": str(dump)})
+                settings = {"env.data": str(folder / "small"), "env.corpus": str(dump)}
+                results[size] = {"first": apart(open_env, settings), "again": apart(open_env, settings)}
         if "official" in options.parts:
             apart(write_hotpot, folder / "official", OFFICIAL, OFFICIAL_PARAGRAPHS)
             # What any size costs: imports, the model, and playing the demonstrations.
-            results["small"] = twice(ready_to_train, {"env.data": str(folder / "small")})["again"]
+            results["small"] = {"first": launch(folder / "small"), "again": launch(folder / "small")}
             results["official"] = {
                 "train_file_mb": (folder / "official/train.json").stat().st_size / 1e6,
-                **twice(ready_to_train, {"env.data": str(folder / "official")}),
+                "first": launch(folder / "official"),
+                "again": launch(folder / "official"),
             }
     print(json.dumps(results, indent=2))
 

@@ -6,17 +6,13 @@ Each measurement has a process of its own, so that its peak memory is its own.
 
 import argparse
 import json
-import multiprocessing
 import os
-import resource
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
 from pathlib import Path
 
 import torch
+from processes import apart, peak_gb
 from stock_trl import peer_step
 
 from reflectgym.cache import cached, fingerprint
@@ -144,27 +140,9 @@ def clock():
     return time.perf_counter()
 
 
-def peak_gb():
-    if torch.cuda.is_initialized():
-        return torch.cuda.max_memory_allocated() / 1e9
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(off_stdout, function, *arguments).result()
-
-
 def configured(function, given, *arguments):
     """A `Config` can't be pickled, so each process makes its own."""
     return function(load_config(given), *arguments)
-
-
-def off_stdout(function, *arguments):
-    with redirect_stdout(sys.stderr):
-        return function(*arguments)
 
 
 def best_micro_batch(given, adapter, script):
