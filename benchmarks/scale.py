@@ -112,6 +112,7 @@ def main():
                 "train_file_mb": (folder / "official/train.json").stat().st_size / 1e6,
                 "first": launch(folder / "official"),
                 "again": launch(folder / "official"),
+                "data_alone_again": apart(open_env, {"env.data": str(folder / "official")}),
             }
     print(json.dumps(results, indent=2))
 
