@@ -17,6 +17,8 @@ from tests.cli.commands import command, refusal
 from tests.models import save_random_model
 
 ROOT = Path(__file__).resolve().parents[2]
+TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port"
+ACCELERATE = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port"
 
 
 class UnevenWorld(ToolWorld):
@@ -41,14 +43,13 @@ def settings(tmp_path_factory):
     ]
 
 
-def launch(script, *arguments, dying_at=""):
+def launch(script, *arguments, dying_at="", launcher=TORCHRUN):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
     variables = {"PYTHONPATH": str(ROOT), "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(
-        [sys.executable, *torchrun.split(), *script, "wandb.mode=disabled", *arguments],
+        [sys.executable, *launcher.split(), str(port), *script, "wandb.mode=disabled", *arguments],
         env={**os.environ, **variables, "DIE_ONCE_THERE_IS": dying_at},
         capture_output=True,
         text=True,
@@ -64,15 +65,19 @@ def logged(run, phase, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("script", "more"),
-    [([ROOT / "train.py"], []), (["-m", "tests.fsdp_on_cpu"], ["algo.beta=0.1", "train.save_every=2"])],
-    ids=["ddp", "fsdp, killed and resumed"],
+    ("launcher", "script", "more"),
+    [
+        (TORCHRUN, [ROOT / "train.py"], []),
+        (ACCELERATE, [ROOT / "train.py"], []),
+        (TORCHRUN, ["-m", "tests.fsdp_on_cpu"], ["algo.beta=0.1", "train.save_every=2"]),
+    ],
+    ids=["ddp", "accelerate", "fsdp, killed and resumed"],
 )
-def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, script, more):
+def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, launcher, script, more):
     settings = [*settings, *more, "train.validation_tasks=2"]
     if more:
         launch(script, *settings, "out=runs/killed", dying_at="runs/killed/resume/rl.safetensors")
-    done = launch(script, *settings, *(["out=runs/killed", "resume=true"] if more else []))
+    done = launch(script, *settings, *(["out=runs/killed", "resume=true"] if more else []), launcher=launcher)
     assert ("Going on with rl" in done.stderr) == bool(more)
     (together,) = (tmp_path / "runs").iterdir()
     command("train", alone := tmp_path / "alone", *settings)
