@@ -1,9 +1,9 @@
 """Fetching public data and models, with a quick, plain failure when they can't be reached."""
 
-import shutil
 import urllib.request
 from collections.abc import Mapping, Sequence
 from functools import cache
+from http.client import HTTPException
 from pathlib import Path
 
 from reflectgym.cache import cached, fingerprint
@@ -64,13 +64,11 @@ def download_files(urls: Mapping[str, str]) -> Path:
             note(f"Downloading {url}")
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             try:
-                with (
-                    urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source,
-                    (folder / name).open("wb") as file,
-                ):
-                    shutil.copyfileobj(source, file)
-            except OSError as error:
+                with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source:
+                    content = source.read()  # read in pieces, a reply that is cut short would pass for whole
+            except (OSError, HTTPException) as error:
                 raise Unreachable(f"Can't download {url} ({reason(error)}).") from error
+            (folder / name).write_bytes(content)
 
     return cached("downloads", fingerprint([dict(urls)]), write, lambda folder: folder)
 
