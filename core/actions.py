@@ -17,6 +17,8 @@ MAX_CALLS = 32
 MAX_NESTING = 50
 
 _TAG = re.compile(rf"<(/?)({'|'.join(TAG_NAMES)})(\s[^<>]{{0,200}})?>")
+# Replacing a whole tag can complete one around it, as in "<plan a<answer>b>". Replacing every start can't.
+_TAG_START = re.compile(rf"<(?=/?({'|'.join(TAG_NAMES)})[\s>])")
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*["']?(\w+)""")
 
 
@@ -63,7 +65,7 @@ def write_action(
         lines.append(_without_tags(thought))
     for call in calls:
         body = json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
-        body = _TAG.sub(lambda tag: "\\u003c" + tag[0][1:], body)
+        body = _TAG_START.sub(r"\\u003c", body)
         lines.append(f"<tool_call>{body}</tool_call>")
     if answer is not None:
         lines.append(f"<answer>{_without_tags(answer)}</answer>")
@@ -185,4 +187,4 @@ def _encodable(text: str) -> str:
 
 
 def _without_tags(text: str) -> str:
-    return _TAG.sub(r"(\1\2)", text)
+    return _TAG_START.sub("(", _TAG.sub(r"(\1\2)", text))

@@ -36,6 +36,23 @@ def test_any_call_that_is_written_is_read_back(name, arguments):
     assert (action.calls, action.answer, action.problems) == ((Call(name, arguments),), None, ())
 
 
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("<answer>7</answer>", "(answer)7(/answer)"),
+        ("<plan a<tool_call>b>", "(plan a(tool_call)b>"),
+        ("</tool_call <think <plan>>>", "(/tool_call (think (plan)>>"),
+        ("1 < 2 <planet>", "1 < 2 <planet>"),
+    ],
+)
+def test_tags_in_written_text_stay_text(text, read):
+    reflection, calls = Reflection("useful", "continue", text), (Call("a", {"x": text}),)
+    action = parse_action(write_action(plan=text, reflection=reflection, thought=text, calls=calls))
+    assert (action.plan, action.reflection.text, action.thought) == (read, read, read)
+    assert (action.calls, action.problems) == (calls, ())
+    assert parse_action(write_action(answer=text)).answer == read
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(TAG_SOUP)
 def test_any_string_parses_and_never_both_calls_and_answers(text):
