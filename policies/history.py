@@ -19,6 +19,7 @@ REVIEW_INSTRUCTION = (
     "You check the answer against the results. "
     "Write Review: and one sentence, then Verdict: and right or wrong."
 )
+_NOT_OF_THE_ANSWER = re.compile(r"(?im)^the answer is\b:?|\banswer\**:\**\Z")
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,14 @@ def chosen_actions(reply: str, names: Collection[str]) -> list[str]:
     return list(dropwhile(lambda name: in_prose and name == ANSWER, named))
 
 
+def marked_answer(reply: str) -> str | None:
+    return parse_action(reply).answer or [None, *re.findall(r"(?i)\banswer\**:[*\s]*([^*\s].*)", reply)][-1]
+
+
 def read_answer(reply: str) -> str:
     """What is marked as the answer, or else the last line."""
-    marked = re.findall(r"(?i)\banswer\**:[*\s]*(.+)", reply)
-    return (parse_action(reply).answer or (marked or reply.strip().splitlines() or [""])[-1]).strip()
+    unmarked = _NOT_OF_THE_ANSWER.sub("", reply.strip()).strip("*\n ")
+    return (marked_answer(reply) or (unmarked.splitlines() or [""])[-1]).strip()
 
 
 def read_call(reply: str, spec: ToolSpec) -> Call:

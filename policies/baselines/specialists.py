@@ -14,7 +14,7 @@ from reflectgym.policies.history import PLAN, TOOL, Line, as_text, lines_of, pla
 def specialist_action(
     game: ToolEnv, action: str, examples: Sequence[Example], thoughts: bool = False
 ) -> Generator[Ask, str, str]:
-    spec = specs_of(game).get(action)
+    spec, cue = specs_of(game).get(action), ""
     if spec is None:
         instruction = f"Answer the task from the results. Write Answer: and the answer. {game.answer_form}"
     else:
@@ -22,18 +22,25 @@ def specialist_action(
             "Write Arguments: and a JSON object, for the call of this tool that helps the task most.\n"
         )
         instruction += describe_tool(spec, "compact")
-    shots = [
-        (before, line.text) for before, line in decisions(game, examples, thoughts) if line.action == action
-    ]
-    reply = yield Ask(few_shot(instruction, shots, [record(lines_of(game.episode), thoughts)]))
+        # A small model would otherwise copy the keys of the last call, which may be another tool's.
+        blanks = ", ".join(f'"{key}": ...' for key in spec.parameters.get("properties", {}))
+        cue = f"\nAction: {action}\nFill in: {{{blanks}}}"
+    shown = decisions(game, examples, thoughts)
+    shots = [(before + cue, line.text) for before, line in shown if line.action == action]
+    reply = yield Ask(few_shot(instruction, shots, [record(lines_of(game.episode), thoughts) + cue]))
     return write_move("", spec, reply)
 
 
 def step_unless_repeated(game: ToolEnv, action: str) -> None:
     """A fixed plan that repeats one call would be stopped as a loop, and never reach its solver."""
-    calls, last = parse_action(action).calls, game.episode.results[-1:]
-    if not (last and calls == (last[0].call,) and not last[0].fault):
+    if not repeats_last_call(game, action):
         game.step(action)
+
+
+def repeats_last_call(game: ToolEnv, action: str) -> bool:
+    """Trying again after a fault is no repeat."""
+    calls, last = parse_action(action).calls, game.episode.results[-1:]
+    return bool(last) and calls == (last[0].call,) and not last[0].fault
 
 
 def decisions(

@@ -37,8 +37,15 @@ def test_cot_writes_once_and_runs_no_tool(run):
     assert (episode.metrics["em"], episode.steps[0].action.thought) == (1, "She is Polish.")
     assert "search" not in model.prompts[0]
     assert (len(model.asks[0].turns), protocol["worked_examples"]) == (5, 2)
-    episode, _, _ = run("cot", call("search", query="Glass Harbour"))
+    episode, _, _ = run("cot", *[call("search", query="Glass Harbour")] * 2)
     assert (calls(episode), episode.metrics["f1"]) == ([], 0)
+
+
+def test_cot_is_asked_for_the_answer_alone_where_its_reasoning_marks_none(run):
+    reasoning = "The director was born in Łódź, I think."
+    episode, model, _ = run("cot", reasoning, "Łódź")
+    assert model.asks[1].turns[:-1] == (*model.asks[0].turns, reasoning)
+    assert (episode.metrics["em"], episode.steps[0].action.thought) == (1, reasoning)
 
 
 def test_react_reads_each_result_before_its_next_move_and_is_taught_the_same_prompts(run, hotpot):
@@ -118,6 +125,14 @@ def test_bolaas_controller_chooses_anew_and_each_specialist_knows_one_action(run
     assert "1987" in model.asks[2].turns[-1]
     assert "- search(" in model.prompts[1] and "- retrieve(" not in model.prompts[1]
     assert (len(episode.steps), episode.metrics["em"]) == (4, 1)
+    assert model.asks[4].turns[-1].endswith('Action: retrieve\nFill in: {"title": ...}')
+
+
+@pytest.mark.parametrize(("queries", "max_steps"), [("ab", 3), ("abb", 6)])
+def test_a_controller_that_never_chooses_to_answer_still_reaches_that_specialist(run, queries, max_steps):
+    replies = [reply for query in queries for reply in ("search", query)]
+    episode, _, _ = run("bolaa", *replies, "Łódź", max_steps=max_steps)
+    assert (len(episode.results), episode.metrics["em"]) == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -173,6 +188,9 @@ def test_examples_that_use_an_absent_tool_are_not_shown(hotpot):
         ("I think so.\n<answer>a b</answer>", "a b"),
         ("So.\nŁódź\n", "Łódź"),
         ("", ""),
+        ("Answer:", ""),
+        ("So.\nThe answer is: Łódź", "Łódź"),
+        ("Łódź\n**Answer:**\n", "Łódź"),
     ],
 )
 def test_reading_an_answer(reply, expected):
