@@ -17,6 +17,8 @@ TYPICAL_ROWS = 32
 LEAST_PACKED_SIZE = 100_000  # for a smaller weight, calling oneDNN costs more than the product
 # Torch's own product is MKL's. That is the faster on Intel's processors, and half as fast as oneDNN on AMD's.
 MKL_LEADS = torch.backends.mkl.is_available() and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+# Each is `down_proj(act_fn(gate_proj(x)) * up_proj(x))`, and nothing more.
+GATED_BLOCKS = {"LlamaMLP", "Qwen2MLP", "Qwen3MLP", "GemmaMLP", "Gemma3MLP", "GraniteMLP"}
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -25,20 +27,22 @@ Forward = Callable[[Tensor], Tensor]
 def sampling_linears(model: Any) -> Iterator[None]:
     """For weights that stand still: each is merged once, and kept in oneDNN's own layout."""
     copies = model.num_parameters() <= MAX_COPIED_PARAMETERS
-    with _replaced(model, _sampling_forward if copies else lambda layer: layer.forward):
+    with _replaced(_fast_linears(model) if copies else [], _sampling_forward):
         yield
 
 
 @contextmanager
 def training_linears(model: Any) -> Iterator[None]:
     """Keep this open over the backward pass, where checkpointing runs the layers again."""
-    with _replaced(model, _training_forward):
+    linears = _fast_linears(model)
+    gated = [m for m in model.modules() if type(m).__name__ in GATED_BLOCKS and m.down_proj in linears]
+    with _replaced(linears, _training_forward), _replaced(gated, _gated_forward):
         yield
 
 
 @contextmanager
-def _replaced(model: Any, make: Callable[[Any], Forward]) -> Iterator[None]:
-    before = {layer: vars(layer).get("forward") for layer in (_linears(model) if suits_onednn(model) else ())}
+def _replaced(layers: list[Any], make: Callable[[Any], Forward]) -> Iterator[None]:
+    before = {layer: vars(layer).get("forward") for layer in layers}
     try:
         for layer in before:
             layer.forward = make(layer)
@@ -48,6 +52,10 @@ def _replaced(model: Any, make: Callable[[Any], Forward]) -> Iterator[None]:
             vars(layer).pop("forward", None)
             if forward:
                 layer.forward = forward
+
+
+def _fast_linears(model: Any) -> list[Any]:
+    return list(_linears(model)) if suits_onednn(model) else []
 
 
 def _linears(module: nn.Module) -> Iterator[Any]:
@@ -93,37 +101,77 @@ def _training_forward(layer: Any) -> Forward:
     plain = layer.forward
 
     def forward(inputs: Tensor) -> Tensor:
-        weight, bias, adapters = layer.weight, layer.bias, _active(layer)
-        drops = layer.training and any(getattr(layer.lora_dropout[name], "p", 0) for name in adapters)
-        if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
-            return plain(inputs)
-        if not adapters:
-            return _MergedLinear.apply(inputs, weight, bias, None, None)
-        (name,) = adapters
-        down, up = layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
-        return _MergedLinear.apply(inputs, weight, bias, down, up)
+        weights = _mergeable(layer)
+        return _MergedLinear.apply(inputs, *weights) if weights else plain(inputs)
 
     return forward
+
+
+def _gated_forward(block: Any) -> Forward:
+    plain = block.forward
+
+    def forward(inputs: Tensor) -> Tensor:
+        if weights := _mergeable(block.down_proj):
+            return _GatedLinear.apply(block.act_fn, block.gate_proj(inputs), block.up_proj(inputs), *weights)
+        return plain(inputs)
+
+    return forward
+
+
+def _mergeable(layer: Any) -> tuple[Any, ...]:
+    """The layer's weight, its bias and its LoRA's two factors, or nothing where they can't be merged."""
+    weight, bias, adapters = layer.weight, layer.bias, _active(layer)
+    drops = layer.training and any(getattr(layer.lora_dropout[name], "p", 0) for name in adapters)
+    if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
+        return ()
+    if not adapters:
+        return weight, bias, None, None
+    (name,) = adapters
+    return weight, bias, layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
 
 
 class _MergedLinear(torch.autograd.Function):
     """`inputs @ (weight + up @ down).T + bias`, with no gradient for `weight` and `bias`."""
 
     @staticmethod
-    def forward(
-        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Any, up: Any
-    ) -> Tensor:
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Any, down: Any, up: Any) -> Tensor:
         context.weight = weight
-        context.save_for_backward(*(() if down is None else (inputs, down, up)))
-        return product(inputs, weight if down is None else weight.addmm(up, down), bias)
+        context.save_for_backward(None if down is None else inputs, down, up)
+        return product(inputs, _merged(weight, down, up), bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        weight, of_down, of_up = context.weight, None, None
-        if saved := context.saved_tensors:
-            inputs, down, up = saved
-            rows, gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
-            of_down, of_up = product(gradients, up.T).T @ rows, gradients.T @ product(rows, down)
-            weight = weight.addmm(up, down)
-        of_inputs = product(gradient, weight.T) if context.needs_input_grad[0] else None
-        return of_inputs, None, None, of_down, of_up
+        inputs, down, up = context.saved_tensors
+        is_needed = context.needs_input_grad[0]
+        of_inputs = product(gradient, _merged(context.weight, down, up).T) if is_needed else None
+        return of_inputs, None, None, *_lora_gradients(gradient, inputs, down, up)
+
+
+class _GatedLinear(torch.autograd.Function):
+    """`_MergedLinear` of `activation(gate) * values`. Not keeping that saves a third of a layer's memory."""
+
+    @staticmethod
+    def forward(context: Any, activation: Forward, gate: Tensor, values: Tensor, *weights: Any) -> Tensor:
+        weight, bias, down, up = weights
+        context.activation, context.weight = activation, weight
+        context.save_for_backward(gate, values, down, up)
+        return product(activation(gate) * values, _merged(weight, down, up), bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        gate, values, down, up = context.saved_tensors
+        opened, through_activation, *_ = torch.func.vjp(context.activation, gate)
+        of_lora = _lora_gradients(gradient, opened * values, down, up)
+        of_inputs = product(gradient, _merged(context.weight, down, up).T)
+        return None, *through_activation(of_inputs * values), of_inputs.mul_(opened), None, None, *of_lora
+
+
+def _merged(weight: Tensor, down: Any, up: Any) -> Tensor:
+    return weight if down is None else weight.addmm(up, down)
+
+
+def _lora_gradients(gradient: Tensor, inputs: Tensor, down: Any, up: Any) -> tuple[Tensor | None, ...]:
+    if down is None:
+        return None, None
+    rows, gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
+    return product(gradients, up.T).T @ rows, gradients.T @ product(rows, down)

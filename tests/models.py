@@ -12,6 +12,7 @@ from reflectgym.policies.tiny import TEMPLATE
 CONTROLS = ["<|user|>", "<|assistant|>", "<|end|>"]
 ARCHITECTURES = {
     "llama": ("LlamaConfig", {}),
+    "qwen2": ("Qwen2Config", {}),
     "qwen3": ("Qwen3Config", {"head_dim": 8}),
     "granite": ("GraniteConfig", {"logits_scaling": 2.0, "attention_multiplier": 0.2}),
     "gemma": ("GemmaConfig", {"head_dim": 8}),

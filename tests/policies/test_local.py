@@ -66,6 +66,16 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(
     assert_same_gradient(expected, gradient(policy.model))
 
 
+def test_a_gated_block_keeps_two_of_its_four_wide_tensors_for_the_backward_pass():
+    model = random_policy().model
+    block = model.get_base_model().model.layers[0].mlp
+    inputs, kept = torch.randn(1, 7, block.hidden_size, requires_grad=True), []
+    with training_linears(model), torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
+        block(inputs)
+    by_token = [tensor for tensor in kept if tensor is not inputs and tensor.shape[:2] == (1, 7)]
+    assert len(by_token) == 2
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
 def test_cuda_graphs_sample_the_same_tokens(env):
     eager, graphed = (
