@@ -122,6 +122,10 @@ def _scorer(index: Any) -> Scorer:
 
 
 def _best(scores: np.ndarray, k: int) -> list[tuple[int, float]]:
-    matched = np.flatnonzero(scores > 0)
+    floor = 0.0
+    if 0 < k <= len(scores):
+        # Each of k blocks has a score as high as this, so no lower one need be ranked.
+        floor = scores[: len(scores) // k * k].reshape(k, -1).max(axis=1).min() - 2 * 10.0**-DECIMALS
+    matched = np.flatnonzero(scores > max(floor, 0))
     scores = scores[matched].round(DECIMALS)
     return [(int(matched[row]), float(scores[row])) for row in top_rows(scores, k)]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import bm25s
+import numpy as np
 import pytest
 
 from reflectgym import ToolSpec
@@ -51,6 +52,16 @@ def test_the_index_is_the_one_that_bm25s_builds(monkeypatch, remembered):
     assert ours.vocab_dict.keys() == theirs.vocab_dict.keys()
     for term in theirs.vocab_dict:
         assert ours.get_scores([term]).tolist() == theirs.get_scores([term]).tolist()
+
+
+@pytest.mark.parametrize("k", [0, 1, 3, 7, 40, 41])
+def test_the_best_are_those_of_a_full_sort_and_rounding_error_breaks_no_tie(k):
+    generator = np.random.default_rng(k)
+    for _ in range(50):
+        levels = generator.integers(0, 5, 40)
+        scores = levels * (1 + 1e-12 * generator.normal(size=40))
+        ranked = sorted(np.flatnonzero(levels), key=lambda row: -levels[row])
+        assert bm25._best(scores, k) == [(row, levels[row]) for row in ranked[:k]]
 
 
 def test_a_term_in_most_of_a_tiny_pool_still_counts():
