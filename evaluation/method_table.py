@@ -79,7 +79,7 @@ def _remarks(results: Mapping[str, Any]) -> list[str]:
         "cut replies": results["cut_actions"],
         "failed episodes left out": results["errors"],
     }
-    return remarks + [f"{count} {what}" for what, count in counts.items() if count]
+    return remarks + [f"{what}: {count}" for what, count in counts.items() if count]
 
 
 def score_cell(summary: Mapping[str, Any] | None, name: str) -> str:
