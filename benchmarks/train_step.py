@@ -127,10 +127,11 @@ def matrix_rate(config):
     size = 1536 if config.policy.device == "cpu" else 8192
     matrix = torch.randn(size, size, device=config.policy.device, dtype=getattr(torch, config.policy.dtype))
     times = []
-    for multiply in [torch.mm, *([product] if suits_onednn(matrix) else [])] * 15:
-        start = clock()
-        multiply(matrix, matrix)
-        times.append(clock() - start)
+    while sum(times) < 10:  # a shorter trial can fall within a slow spell of a shared machine
+        for multiply in [torch.mm, *([product] if suits_onednn(matrix) else [])]:
+            start = clock()
+            multiply(matrix, matrix)
+            times.append(clock() - start)
     return 2 * size**3 / min(times) / 1e9
 
 

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rank_bm25 import BM25Okapi
 
-from reflectgym.cache import cached, fingerprint
+from reflectgym.cache import cached, fingerprint, stable_number
 from reflectgym.progress import progress
 from reflectgym.retrievers.base import Hit, Retriever, check_held, check_new, top_rows
 from reflectgym.retrievers.text import TERMS_VERSION, terms
@@ -19,6 +20,7 @@ K1, B = 1.5, 0.75
 LARGE_POOL = 500  # rank-bm25 visits every document in Python for each term
 SLOW_POOL = 50_000  # from here on, indexing shows its progress
 DECIMALS = 9  # rounding error must not break a tie
+SAVED_VERSION = 2  # part of the cache's key: raise it when `_save` changes
 _DESCRIPTION = {"name": "bm25", "k1": K1, "b": B, "terms": TERMS_VERSION}
 
 Scorer = Callable[[list[str]], np.ndarray]
@@ -92,19 +94,36 @@ def small_scorer(texts: list[str]) -> Scorer:
 def large_scorer(texts: list[str], save: bool) -> Scorer:
     if not any(terms(text) for text in texts):
         return small_scorer(texts)
-    return _saved_scorer(fingerprint(texts), lambda: texts) if save else _scorer(_build(texts))
+    if save:
+        return _saved_scorer(fingerprint(texts), lambda: texts)
+    index = _build(texts)
+    return _scorer(index, index.get_tokens_ids)
 
 
 def _saved_scorer(key: str, texts: Callable[[], Iterable[str]]) -> Scorer:
+    key = fingerprint([SAVED_VERSION, TERMS_VERSION, K1, B, version("bm25s"), version("pystemmer"), key])
+    return cached("bm25", key, lambda folder: _save(_build(texts()), folder), _open)
+
+
+def _save(index: Any, folder: Path) -> None:
+    """Terms are also kept as sorted hashes, which can be mapped. Reading a million of them takes seconds."""
+    index.save(folder, show_progress=False)
+    hashes = np.fromiter(map(stable_number, index.vocab_dict), np.uint64)
+    ids = np.fromiter(index.vocab_dict.values(), np.uint64)
+    np.save(folder / "terms.npy", np.stack([hashes, ids]).take(hashes.argsort(), axis=1))
+
+
+def _open(folder: Path) -> Scorer:
     import bm25s
 
-    index = cached(
-        "bm25",
-        fingerprint([TERMS_VERSION, K1, B, version("bm25s"), version("pystemmer"), key]),
-        lambda folder: _build(texts()).save(folder, show_progress=False),
-        lambda folder: bm25s.BM25.load(folder, mmap=True, show_progress=False),
-    )
-    return _scorer(index)
+    hashes, ids = np.load(folder / "terms.npy", mmap_mode="r")
+
+    def ids_of(query: list[str]) -> list[int]:
+        wanted = np.fromiter(map(stable_number, query), np.uint64)
+        starts, ends = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
+        return ids[starts[starts < ends]].tolist()
+
+    return _scorer(bm25s.BM25.load(folder, mmap=True, load_vocab=False, show_progress=False), ids_of)
 
 
 def _build(texts: Iterable[str]) -> Any:
@@ -113,9 +132,9 @@ def _build(texts: Iterable[str]) -> Any:
     return build_index(texts, K1, B)
 
 
-def _scorer(index: Any) -> Scorer:
+def _scorer(index: Any, ids_of: Callable[[list[str]], list[int]]) -> Scorer:
     def score(query: list[str]) -> np.ndarray:
-        known = index.get_tokens_ids(query)
+        known = ids_of(query)
         return index.get_scores_from_ids(known) if known else np.zeros(index.scores["num_docs"])
 
     return score

@@ -108,6 +108,14 @@ def test_a_large_index_is_found_again_without_pickle(cache, monkeypatch):
     assert found(documents, "w1 w2") == first
 
 
+@pytest.mark.parametrize("query", ["", "unheard", "w1 unheard w2 w1", "東京 w3"])
+def test_a_saved_index_scores_as_one_in_memory(query):
+    texts = ["東京", *corpus(bm25.LARGE_POOL).values()]
+    saved, unsaved = (bm25.large_scorer(texts, save)(terms(query)) for save in (True, False))
+    assert saved.tolist() == unsaved.tolist()
+    assert saved.any() == ("w" in query)
+
+
 def test_bm25_imports_no_torch():
     code = (
         "import sys; from reflectgym.retrievers import *\n"
