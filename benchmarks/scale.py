@@ -90,6 +90,12 @@ def launch(data):
     return apart(ready_to_train, {"env.data": str(data)}, time.time())
 
 
+def launch_again(data):
+    """The median of five, since so short a time varies by half on a shared machine."""
+    trials = sorted((launch(data) for _ in range(5)), key=lambda trial: trial["seconds"])
+    return {**trials[2], "range": [trials[0]["seconds"], trials[-1]["seconds"]]}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["corpus", "official"], help="corpus, official")
@@ -107,11 +113,11 @@ def main():
         if "official" in options.parts:
             apart(write_hotpot, folder / "official", OFFICIAL, OFFICIAL_PARAGRAPHS)
             # What any size costs: imports, the model, and playing the demonstrations.
-            results["small"] = {"first": launch(folder / "small"), "again": launch(folder / "small")}
+            results["small"] = {"first": launch(folder / "small"), "again": launch_again(folder / "small")}
             results["official"] = {
                 "train_file_mb": (folder / "official/train.json").stat().st_size / 1e6,
                 "first": launch(folder / "official"),
-                "again": launch(folder / "official"),
+                "again": launch_again(folder / "official"),
                 "data_alone_again": apart(open_env, {"env.data": str(folder / "official")}),
             }
     print(json.dumps(results, indent=2))
