@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from reflectgym.progress import warn
 
 T = TypeVar("T")
 CONTENTS = ".contents"
+SETTLED_SECONDS = 3  # some file systems keep dates to 2 seconds, within which a second change would not show
 
 
 def fingerprint(items: Iterable[Any]) -> str:
@@ -60,6 +62,21 @@ def cached(kind: str, key: str, write: Callable[[Path], object], read: Callable[
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         return read(folder)
+
+
+def remembered_digest(path: Path) -> str:
+    """`file_digest`, read through only once while the file stays untouched."""
+    status = path.stat()
+    if time.time() - max(status.st_ctime, status.st_mtime) < SETTLED_SECONDS:
+        return file_digest(path)
+    # The inode's own date shows even a copy that keeps the size and the date of the file it replaces.
+    key = fingerprint([path.resolve(), status.st_ino, status.st_ctime_ns, _stamp(path)])
+    return cached(
+        "digest",
+        key,
+        lambda folder: (folder / "digest").write_text(file_digest(path)),
+        lambda folder: (folder / "digest").read_text(),
+    )
 
 
 def _check(folder: Path) -> None:

@@ -6,11 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from reflectgym.cache import cached, fingerprint
+from reflectgym.cache import cached, fingerprint, remembered_digest
 from reflectgym.envs.data import files_by_split, read_rows, text_field
 from reflectgym.envs.passages import PassageEnv, page_need
 from reflectgym.episode import Task
-from reflectgym.files import file_digest
 from reflectgym.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, hotpot_f1
 from reflectgym.tools.corpus import Passage
@@ -39,7 +38,7 @@ class HotpotQA(PassageEnv):
             split: [file for file in found if "fullwiki" not in file.name.lower()] or found
             for split, found in files_by_split(path, SPLIT_OF_WORD).items()
         }
-        digests = [(split, file_digest(file)) for split, found in files.items() for file in found]
+        digests = [(split, remembered_digest(file)) for split, found in files.items() for file in found]
         key = fingerprint([READING_VERSION, LAYOUT_VERSION, *digests])
         self.store, splits = cached("hotpotqa", key, lambda folder: _write(folder, files), _read)
         return splits

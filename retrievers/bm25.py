@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from rank_bm25 import BM25Okapi
 
-from reflectgym.cache import cached, fingerprint, stable_number
+from reflectgym.cache import cached, fingerprint
 from reflectgym.progress import progress
 from reflectgym.retrievers.base import Hit, Retriever, check_held, check_new, top_rows
 from reflectgym.retrievers.text import TERMS_VERSION, terms
+from reflectgym.text_table import TextTable
 
 K1, B = 1.5, 0.75
 LARGE_POOL = 500  # rank-bm25 visits every document in Python for each term
@@ -106,24 +107,17 @@ def _saved_scorer(key: str, texts: Callable[[], Iterable[str]]) -> Scorer:
 
 
 def _save(index: Any, folder: Path) -> None:
-    """Terms are also kept as sorted hashes, which can be mapped. Reading a million of them takes seconds."""
+    TextTable.write(folder / "terms.npy", index.vocab_dict)  # which is in the order of its ids
+    index.vocab_dict = {}
     index.save(folder, show_progress=False)
-    hashes = np.fromiter(map(stable_number, index.vocab_dict), np.uint64)
-    ids = np.fromiter(index.vocab_dict.values(), np.uint64)
-    np.save(folder / "terms.npy", np.stack([hashes, ids]).take(hashes.argsort(), axis=1))
 
 
 def _open(folder: Path) -> Scorer:
     import bm25s
 
-    hashes, ids = np.load(folder / "terms.npy", mmap_mode="r")
-
-    def ids_of(query: list[str]) -> list[int]:
-        wanted = np.fromiter(map(stable_number, query), np.uint64)
-        starts, ends = hashes.searchsorted(wanted), hashes.searchsorted(wanted, "right")
-        return ids[starts[starts < ends]].tolist()
-
-    return _scorer(bm25s.BM25.load(folder, mmap=True, load_vocab=False, show_progress=False), ids_of)
+    table = TextTable(folder / "terms.npy")
+    index = bm25s.BM25.load(folder, mmap=True, load_vocab=False, show_progress=False)
+    return _scorer(index, lambda query: [row for term in query for row in table.rows_of(term)])
 
 
 def _build(texts: Iterable[str]) -> Any:

@@ -1,17 +1,16 @@
 """Passages on disk, mapped into memory, so that a corpus of any size opens at once."""
 
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from reflectgym.cache import fingerprint, stable_number
+from reflectgym.cache import fingerprint
 from reflectgym.retrievers.bm25 import StoredBM25
+from reflectgym.text_table import TextTable
 from reflectgym.tools.corpus import Pages, Passage, folded
 
 LAYOUT_VERSION = 1  # part of a store's cache key
@@ -25,27 +24,26 @@ class PassageStore(Sequence[Passage]):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.fingerprint = (folder / "fingerprint").read_text()
-        self._columns = pa.ipc.open_file(pa.memory_map(str(folder / "passages.arrow"))).read_all().columns
-        self._title_numbers, self._title_rows = np.load(folder / "titles.npy", mmap_mode="r")
+        self._columns = _columns(folder)
+        self._titles = TextTable(folder / "titles.npy")
 
     @staticmethod
     def write(folder: Path, passages: Iterable[Passage]) -> None:
-        titles, remaining = array("Q"), iter(passages)
+        remaining = iter(passages)
 
         def keys(writer: Any) -> Iterator[str]:
             while batch := list(islice(remaining, BATCH)):
                 columns = [[getattr(p, name).encode(errors=_ERRORS) for p in batch] for name in _SCHEMA.names]
                 writer.write(pa.record_batch(columns, _SCHEMA))
-                titles.extend(stable_number(folded(passage.title)) for passage in batch)
                 yield from (passage.key for passage in batch)
 
         with pa.ipc.new_file(folder / "passages.arrow", _SCHEMA) as writer:
             (folder / "fingerprint").write_text(fingerprint(keys(writer)))
-        rows = np.argsort(titles, kind="stable").astype(np.uint64)
-        np.save(folder / "titles.npy", np.stack([np.asarray(titles)[rows], rows]))
+        titles = (title for chunk in _columns(folder)[0].chunks for title in chunk.to_pylist())
+        TextTable.write(folder / "titles.npy", (folded(title.decode(errors=_ERRORS)) for title in titles))
 
     def __len__(self) -> int:
-        return len(self._title_rows)
+        return len(self._titles)
 
     def __getitem__(self, row: Any) -> Any:
         return Passage(*(column[row].as_py().decode(errors=_ERRORS) for column in self._columns))
@@ -61,9 +59,11 @@ class PassageStore(Sequence[Passage]):
         return PassageStore, (self.folder,)
 
     def with_folded_title(self, title: str) -> list[Passage]:
-        number = np.uint64(stable_number(title))
-        start, end = (self._title_numbers.searchsorted(number, side) for side in ("left", "right"))
-        return [self[row] for row in self._title_rows[start:end].tolist()]
+        return [self[row] for row in self._titles.rows_of(title)]
+
+
+def _columns(folder: Path) -> list[pa.ChunkedArray]:
+    return pa.ipc.open_file(pa.memory_map(str(folder / "passages.arrow"))).read_all().columns
 
 
 @dataclass(eq=False)

@@ -1,7 +1,10 @@
+import hashlib
 import multiprocessing
+import os
 import time
 
-from reflectgym.cache import cache_root, cached
+from reflectgym import cache
+from reflectgym.cache import cache_root, cached, remembered_digest
 
 
 def test_a_cache_is_written_once_and_again_when_damaged():
@@ -17,6 +20,27 @@ def test_a_cache_is_written_once_and_again_when_damaged():
     assert (get(), get(), len(writes)) == (7, 7, 1)
     (cache_root() / "numbers" / "seven" / "value").write_text("8")
     assert (get(), len(writes)) == (7, 2)
+
+
+def test_a_file_is_hashed_once_and_again_when_only_its_bytes_change(tmp_path, monkeypatch):
+    read, file_digest = [], cache.file_digest
+    monkeypatch.setattr(cache, "file_digest", lambda path: read.append(path) or file_digest(path))
+    (path := tmp_path / "data").write_bytes(b"one")
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", 1000)
+    assert remembered_digest(path) == hashlib.sha256(b"one").hexdigest()
+    assert not (cache_root() / "digest").exists()  # it may be changed again within the clock's tick
+
+    monkeypatch.setattr(cache, "SETTLED_SECONDS", -1000)
+    read.clear()
+    assert remembered_digest(path) == remembered_digest(path) == hashlib.sha256(b"one").hexdigest()
+    assert read.count(path) == 1
+
+    before = path.stat()
+    path.write_bytes(b"two")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert remembered_digest(path) == hashlib.sha256(b"two").hexdigest()
 
 
 def build_slowly(together, writers):
