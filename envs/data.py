@@ -1,5 +1,6 @@
 """Environments whose tasks come from files: finding the data, and keeping its splits apart."""
 
+import heapq
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -105,13 +106,12 @@ class DataEnv(ToolEnv):
         if dropped := len(self.splits["train"]) - len(train):
             note(f"{dropped} train tasks also stand in a held-out split, and are left out of training.")
         if "validation" not in self.splits:
-            keys = sorted(
-                {self.carve_key(task) for task in train}, key=lambda key: stable_number("carve", key)
-            )
+            keyed = [(self.carve_key(task), task) for task in train]
+            keys = {key for key, _ in keyed}
             count = min(MAX_VALIDATION_TASKS, max(1, round(VALIDATION_SHARE * len(keys))), len(keys) - 1)
-            carved = set(keys[:count])
-            self.splits["validation"] = [task for task in train if self.carve_key(task) in carved]
-            train = [task for task in train if self.carve_key(task) not in carved]
+            carved = set(heapq.nsmallest(count, keys, key=lambda key: stable_number("carve", key)))
+            self.splits["validation"] = [task for key, task in keyed if key in carved]
+            train = [task for key, task in keyed if key not in carved]
         self.splits["train"] = train
 
 
