@@ -1,4 +1,4 @@
-"""Where each of millions of texts stands, as sorted hashes on disk. A dictionary would take seconds to read."""
+"""Where each of millions of texts stands, as sorted hashes on disk. A dictionary takes seconds to read."""
 
 from collections.abc import Iterable
 from pathlib import Path
