@@ -23,6 +23,7 @@ def test_a_cache_is_written_once_and_again_when_damaged():
 
 
 def test_a_file_is_hashed_once_and_again_when_only_its_bytes_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("REFLECTGYM_CACHE", str(tmp_path / "cache"))
     read, file_digest = [], cache.file_digest
     monkeypatch.setattr(cache, "file_digest", lambda path: read.append(path) or file_digest(path))
     (path := tmp_path / "data").write_bytes(b"one")
