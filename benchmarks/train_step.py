@@ -10,6 +10,7 @@ import os
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from processes import apart, peak_gb
@@ -19,14 +20,14 @@ from reflectgym.cache import cached, fingerprint
 from reflectgym.cli.building import build_env
 from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import QUIET
-from reflectgym.cli.memory import keep_freed_memory
+from reflectgym.cli.memory import HUGE_PAGES, keep_freed_memory
 from reflectgym.cli.models import build_local_model
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies.adapters import load_adapters, unfreeze_adapters
 from reflectgym.policies.demonstrations import demonstrations
-from reflectgym.policies.linears import product, suits_onednn
 from reflectgym.policies.models import add_lora, save_adapter
+from reflectgym.policies.products import product, suits_onednn
 from reflectgym.progress import note
 from reflectgym.trainers.arguments import train_quietly
 from reflectgym.trainers.grpo import EpisodeTrainer
@@ -164,8 +165,9 @@ def best_micro_batch(given, adapter, script):
 
 
 def measure(given, with_peer, peer_micro_batch):
-    config, adapter = load_config(given), apart(configured, warm_adapter, given)
-    sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
+    with patch.dict(os.environ, {**HUGE_PAGES, **os.environ}):  # as train.py does before it imports torch
+        config, adapter = load_config(given), apart(configured, warm_adapter, given)
+        sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
     script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
     if with_peer:
         size = peer_micro_batch or best_micro_batch(given, adapter, script)

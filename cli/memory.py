@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from contextlib import contextmanager
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 LARGEST_KEPT_BLOCK = 256 << 20  # bytes
 MOST_KEPT_FREE = 2**31 - 1
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # torch reads it once, as it is imported
 
 
 def keep_freed_memory() -> None:
     """For the next tensor. Fresh pages from the system can cost a third of a CPU step."""
     if platform.libc_ver()[0] == "glibc":
+        os.environ.update({**HUGE_PAGES, **os.environ})
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
         libc.mallopt(_M_TRIM_THRESHOLD, MOST_KEPT_FREE)

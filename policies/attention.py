@@ -15,9 +15,6 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from reflectgym.policies.cpu_attention import LEAST_QUERY_SIZE, BlockAttention
-from reflectgym.policies.linears import MKL_LEADS, suits_onednn
-
 IMPLEMENTATION = "reflectgym_sdpa"
 MOST_KEPT_QUERIES = 96  # masks for more are too large to keep, and cost little beside their attention
 
@@ -68,14 +65,12 @@ def run_packed(model: Any, ids: Numbers, positions: Numbers, keep: Numbers, layo
         logits_to_keep=torch.as_tensor(keep, device=device),
         use_cache=False,
         layout=layout,
-    ).logits[0]
+    ).logits.squeeze(0)
 
 
 def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """Causal attention where the queries are the last tokens of the keys' sequence."""
     (heads, queries, size), (key_heads, keys, _) = query.shape, key.shape
-    if query.numel() >= LEAST_QUERY_SIZE and suits_onednn(query) and (query.requires_grad or not MKL_LEADS):
-        return BlockAttention.apply(query, key, value, size**-0.5 if scale is None else scale)
     if queries == keys:
         return scaled_dot_product_attention(
             query[None], key[None], value[None], is_causal=True, scale=scale, enable_gqa=True

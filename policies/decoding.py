@@ -12,10 +12,15 @@ from torch.nn.functional import scaled_dot_product_attention
 from reflectgym.policies.attention import attend_to_prefix, run_packed
 
 GROWTH = 128  # tokens
+CPU_RESERVE = (
+    1024  # tokens. Memory costs nothing until it is written, and each move leaves a hole in the heap
+)
 
 
 class PlainDecoder:
     """One sequence at a time, each with the model's own cache. It serves any architecture."""
+
+    shares_twins = False  # one that parts from its twin would be read again from its start
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -61,6 +66,8 @@ class PackedDecoder:
 
     Each sequence has a slot in one cache. A prefix that any slot holds is copied, never computed again.
     """
+
+    shares_twins = True
 
     def __init__(self, model: Any, slots: int) -> None:
         self.model = model
@@ -169,9 +176,19 @@ class PackedDecoder:
 
     def _stores(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
         slots, capacity = self._tokens.shape
-        old = self._layers.get(layer, [])
-        if not old or old[0].shape[2] < capacity:
-            self._layers[layer] = [x.new_zeros(slots, x.shape[0], capacity, x.shape[2]) for x in (key, value)]
-            for grown, store in zip(self._layers[layer], old, strict=False):
-                grown[:, :, : store.shape[2]] = store
+        if layer not in self._layers:
+            self._layers[layer] = [x.new_empty(slots, x.shape[0], 0, x.shape[2]) for x in (key, value)]
+        if self._layers[layer][0].shape[2] < capacity:
+            self._layers[layer] = [_grown(store, capacity) for store in self._layers[layer]]
         return self._layers[layer]
+
+
+def _grown(store: Tensor, capacity: int) -> Tensor:
+    slots, heads, held, size = store.shape
+    if store.stride(1) >= capacity * size:
+        grown = store.as_strided((slots, heads, capacity, size), store.stride())
+    else:
+        grown = store.new_empty(slots, heads, capacity + CPU_RESERVE * store.is_cpu, size)[:, :, :capacity]
+        grown[:, :, :held] = store
+    grown[:, :, held:] = 0  # a mask would not hide a NaN
+    return grown

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import accumulate
@@ -115,9 +115,8 @@ class Sampler:
             turns = {index: turn for index, turn in turns.items() if turn.segment.sampled} or turns
         drafts = {index: drafter.draft(turn.ids, self._room(turn) - 1) for index, turn in turns.items()}
         sequences = {index: turn.ids for index, turn in turns.items()}
-        logits = decoder.next_logits(sequences, drafts, resting=writing.keys() - turns.keys())
-        starts = accumulate((1 + len(draft) for draft in drafts.values()), initial=0)
-        rows, complete = dict(zip(turns, starts, strict=False)), []
+        logits, rows = _first_rows(decoder, sequences, drafts, resting=writing.keys() - turns.keys())
+        complete = []
         while rows:
             samples = self._sample(logits[list(rows.values())], [turns[index].generator for index in rows])
             going_on = {}
@@ -154,6 +153,24 @@ class Sampler:
         if chosen.isnan().any():
             raise ReflectGymError(NOT_FINITE)
         return zip(tokens[:, 0].tolist(), chosen.tolist(), strict=True)
+
+
+def _first_rows(
+    decoder: PackedDecoder | PlainDecoder,
+    sequences: dict[int, list[int]],
+    drafts: dict[int, list[int]],
+    resting: set[int],
+) -> tuple[Tensor, dict[int, int]]:
+    """The logits, and where each sequence's begin. Sequences that are still alike share theirs."""
+    first: dict[Hashable, int] = {}
+    twin_of = {
+        index: first.setdefault((len(ids), *ids, *drafts[index]) if decoder.shares_twins else index, index)
+        for index, ids in sequences.items()
+    }
+    logits = decoder.next_logits({index: sequences[index] for index in first.values()}, drafts, resting)
+    starts = accumulate((1 + len(drafts[index]) for index in first.values()), initial=0)
+    start_of = dict(zip(first.values(), starts, strict=False))
+    return logits, {index: start_of[twin] for index, twin in twin_of.items()}
 
 
 def advance(program: Program) -> Segment | None:

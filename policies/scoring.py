@@ -11,10 +11,11 @@ from torch.utils.checkpoint import checkpoint
 
 from reflectgym.policies import ranks
 from reflectgym.policies.attention import attend_to_prefix, is_packed, run_packed
+from reflectgym.policies.cpu_attention import attend_in_tree, stretches, suits_tree_attention
 from reflectgym.policies.rollout import TokenSequence
 
 # The most logits held at once, unless one sequence alone has more.
-MAX_LOGITS = {"cpu": 1 << 26, "accelerator": 1 << 29}
+MAX_LOGITS = {"cpu": 1 << 27, "accelerator": 1 << 29}
 
 
 def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
@@ -29,12 +30,29 @@ def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: fl
         logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
         targets = [sequence.ids[position] for sequence in part for position in sequence.trained]
         scaled = logits.float() if temperature == 1 else logits.float() / temperature
-        return scaled.log_softmax(-1)[rows, targets]
+        return _Chosen.apply(scaled, *torch.tensor([rows, targets], device=logits.device))
 
     if len(parts) > 1 and torch.is_grad_enabled():
         # Otherwise every part's logits would be held until the backward pass.
         return torch.cat([checkpoint(score, part, use_reentrant=False) for part in parts])
     return torch.cat([score(part) for part in parts])
+
+
+class _Chosen(torch.autograd.Function):
+    """`logits.log_softmax(-1)[rows, tokens]`, in one table. On a CPU that is the logits' own memory."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        logprobs = torch.log_softmax(logits, -1, out=logits.detach() if logits.is_cpu else None)
+        context.save_for_backward(logprobs, rows, tokens)
+        return logprobs[rows, tokens]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        logprobs, rows, tokens = context.saved_tensors
+        by_row = gradient.new_zeros(len(logprobs)).index_add_(0, rows, gradient)
+        of_logits = logprobs.exp_().mul_(-by_row[:, None])
+        return of_logits.index_put_((rows, tokens), gradient, accumulate=True), None, None
 
 
 def _split(sequences: Sequence[TokenSequence], limit: int) -> Iterator[list[TokenSequence]]:
@@ -94,8 +112,11 @@ class _PrefixTree:
                 self._path_lengths.append(len(ids))
                 visible += path
         self._visible = torch.tensor(visible)
+        self._stretches = stretches(self.paths)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        if suits_tree_attention(query, key, value):
+            return attend_in_tree(query, key, value, scale, self._stretches)
         self._visible = self._visible.to(key.device)
         keys, values = (x.index_select(1, self._visible).split(self._path_lengths, 1) for x in (key, value))
         pieces = zip(query.split(self._own_counts, 1), keys, values, strict=True)

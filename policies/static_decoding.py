@@ -16,6 +16,8 @@ WARM_UP_PASSES = 2
 class StaticDecoder(PackedDecoder):
     """In a pass that reads no new context, every slot takes part. Idle ones write to a spare column."""
 
+    shares_twins = False  # copying a twin's cache is no step of the fixed shape
+
     def __init__(self, model: Any, slots: int) -> None:
         super().__init__(model, slots)
         self._inputs = torch.zeros(2, slots, dtype=torch.long, device=model.device)  # ids and positions

@@ -24,7 +24,7 @@ from reflectgym.trainers.settings import WarmupSettings
 
 PHASE = "warm_start"
 SAMPLED_WEIGHTS = 1021  # of each tensor
-RECIPE_VERSION = 2  # part of the cache's key: raise it when `imitate` changes
+RECIPE_VERSION = 3  # part of the cache's key: raise it when `imitate` changes
 
 
 def warm_start(

@@ -12,5 +12,5 @@ warmup:
 train:
   steps: 2
   tasks_per_step: 2
-  micro_batch: 2
+  micro_batch: 8
   learning_rate: 2e-6  # at 1e-5 this model stops making a second call, which mostly misses

@@ -6,12 +6,13 @@ import torch
 
 from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
-from reflectgym.policies import attention, linears, sampler, scoring
+from reflectgym.policies import decoding, linears, products, sampler, scoring
 from reflectgym.policies.attention import is_packed
 from reflectgym.policies.cpu_attention import BLOCK
+from reflectgym.policies.gated import PIECE_ROWS
 from reflectgym.policies.linears import training_linears
 from reflectgym.policies.models import add_lora
-from reflectgym.policies.rollout import Ledger
+from reflectgym.policies.rollout import Ledger, TokenSequence
 from reflectgym.policies.scoring import score_tokens
 from reflectgym.policies.settings import LoraSettings
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
@@ -38,20 +39,33 @@ def tokens_read(policy):
     return counts
 
 
+@pytest.fixture
+def fresh_memory_holds_nan():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("fresh_memory_holds_nan")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("static_cache", "as_if_wide"), [(False, False), (False, True), (True, False)])
-def test_sampling_and_scoring_agree_with_a_plain_pass(
-    env, monkeypatch, architecture, static_cache, as_if_wide
-):
-    if as_if_wide:
-        monkeypatch.setattr(attention, "LEAST_QUERY_SIZE", 1024)
-        monkeypatch.setattr(linears, "LEAST_PACKED_SIZE", 0)
-    policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=static_cache)
+@pytest.mark.parametrize("machine", ["mkl", "onednn", "gpu"])
+def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architecture, machine):
+    monkeypatch.setattr(products, "MKL_LEADS", machine == "mkl")
+    if machine == "onednn":
+        monkeypatch.setattr(products, "LEAST_PACKED_SIZE", 0)
+    if machine == "gpu":
+        monkeypatch.setattr(linears, "suits_onednn", lambda _: False)
+        monkeypatch.setattr(scoring, "suits_tree_attention", lambda *_: False)
+        monkeypatch.setattr(decoding, "CPU_RESERVE", 0)
+    policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=machine == "gpu")
+    for weight in policy.model.parameters():
+        if weight.dim() == 1:  # norms and biases start at values that would hide their misuse
+            weight.data += 0.2 * torch.randn_like(weight)
     assert is_packed(policy.model) == (architecture != "sliding")
     rollouts = policy.play(env, groups(env, 2))
     sequences = [rollout.sequence() for rollout in rollouts]
     assert len({len(sequence.ids) for sequence in sequences}) > 2
-    assert min(len(sequence.ids) for sequence in sequences) > 2 * BLOCK
+    assert min(len(sequence.ids) for sequence in sequences) > max(BLOCK, PIECE_ROWS)
     plain = torch.cat([plain_logprobs(policy.model, sequence, 0.8) for sequence in sequences])
     with training_linears(policy.model):
         fast = score_tokens(policy.model, sequences, 0.8)
@@ -66,13 +80,54 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(
     assert_same_gradient(expected, gradient(policy.model))
 
 
+@pytest.mark.parametrize("targets", [[], ["up_proj", "k_proj"]])
+def test_sequences_that_repeat_contain_or_share_nothing_score_as_they_do_alone(targets):
+    policy = random_policy()
+    policy.model = policy.model.unload()
+    add_lora(policy, LoraSettings(rank=2, targets=targets), seed=0)
+    stem = [5, 6, 7, 8]
+    tails = [[9, 3, 4], [9], [9, 3, 4], [9, 2, 2, 1], [1, 1], [9, 3, 5, 6, 7]]
+    sequences = [TokenSequence(stem + tail, list(range(3, len(stem + tail)))) for tail in tails]
+    sequences += [TokenSequence([4, 5], [1]), TokenSequence([9, 6, 7], [1, 2])]
+    plain = torch.cat([plain_logprobs(policy.model, sequence) for sequence in sequences])
+    weights = torch.linspace(-1, 2, len(plain))
+    (weights * plain).sum().backward()
+    expected = gradient(policy.model)
+    with training_linears(policy.model):
+        fast = score_tokens(policy.model, sequences)
+        (weights * fast).sum().backward()
+    assert torch.allclose(fast, plain, atol=1e-4)
+    assert_same_gradient(expected, gradient(policy.model))
+
+
+@pytest.mark.parametrize(("most_copied", "merges"), [(linears.MAX_COPIED_PARAMETERS, 14), (0, 0)])
+def test_sampling_within_training_merges_a_lora_at_most_once(env, monkeypatch, most_copied, merges):
+    policy, merged, factors = random_policy(temperature=1), [], products._factors
+    monkeypatch.setattr(linears, "MAX_COPIED_PARAMETERS", most_copied)
+    monkeypatch.setattr(
+        products, "_factors", lambda layer, name: merged.append(layer) or factors(layer, name)
+    )
+    with training_linears(policy.model.train()):
+        inside = sampled(policy.play(env, env.tasks))
+    assert len(merged) == merges
+    assert inside == sampled(random_policy(temperature=1).play(env, env.tasks))
+
+
+def test_episodes_that_stay_alike_cost_as_much_as_one(env):
+    policy = random_policy(draft_tokens=4)
+    counts = tokens_read(policy)
+    (alone,), cost = sampled(policy.play(env, env.tasks[:1])), sum(counts)
+    assert sampled(policy.play(env, env.tasks[:1] * 5)) == [alone] * 5
+    assert sum(counts) == 2 * cost
+
+
 def test_a_gated_block_keeps_two_of_its_four_wide_tensors_for_the_backward_pass():
     model = random_policy().model
     block = model.get_base_model().model.layers[0].mlp
     inputs, kept = torch.randn(1, 7, block.hidden_size, requires_grad=True), []
     with training_linears(model), torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
         block(inputs)
-    by_token = [tensor for tensor in kept if tensor is not inputs and tensor.shape[:2] == (1, 7)]
+    by_token = [tensor for tensor in kept if tensor is not inputs and 7 in tensor.shape]
     assert len(by_token) == 2
 
 

@@ -1,0 +1,110 @@
+"""A linear layer's product on a CPU, with its weight and its LoRA merged into one matrix."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+TYPICAL_ROWS = 32
+LEAST_PACKED_SIZE = 100_000  # for a smaller weight, calling oneDNN costs more than the product
+# Torch's own product is MKL's. It is the faster, except that on AMD's processors only oneDNN uses AVX-512.
+_CPU = torch.cpu.get_capabilities()
+MKL_LEADS = torch.backends.mkl.is_available() and (
+    "Intel" in _CPU.get("cpu_name", "") or not _CPU.get("avx512_f")
+)
+
+Forward = Callable[[Tensor], Tensor]
+
+
+def suits_onednn(holder: Any) -> bool:
+    """`holder` is a tensor or a model."""
+    return (
+        holder.device.type == "cpu" and holder.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+    )
+
+
+def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias`."""
+    if MKL_LEADS and not weight.is_mkldnn:
+        return nn.functional.linear(inputs, weight, bias)
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
+def sampling_forward(*layers: Any) -> Forward:
+    """Layers that read the same inputs take one product, and their outputs lie side by side."""
+    is_small = sum(layer.weight.numel() for layer in layers) < LEAST_PACKED_SIZE
+    multiply, bias = nn.functional.linear if is_small else product, None
+    if any(layer.bias is not None for layer in layers):
+        bias = torch.cat([x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers])
+
+    @cache
+    def joined(*adapters: tuple[str, ...]) -> Tensor:
+        weight = torch.cat([layer.weight for layer in layers])
+        parts = weight.split([len(layer.weight) for layer in layers])
+        for layer, part, names in zip(layers, parts, adapters, strict=True):
+            for down, up in (_factors(layer, name) for name in names):
+                part.addmm_(up, down)
+        return weight if is_small else torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+
+    return lambda inputs: multiply(inputs, joined(*map(_active, layers)), bias)
+
+
+def training_forward(layer: Any) -> Forward:
+    plain = layer.forward
+
+    def forward(inputs: Tensor) -> Tensor:
+        weights = mergeable(layer)
+        return _MergedLinear.apply(inputs, *weights) if weights else plain(inputs)
+
+    return forward
+
+
+def mergeable(layer: Any) -> tuple[Any, ...]:
+    """The layer's weight, its bias and its LoRA's two factors, or nothing where they can't be merged."""
+    if not (layer.training or torch.is_grad_enabled()):
+        return ()  # sampling runs within training, and its passes are too short to pay for a merge each
+    weight, bias, adapters = layer.weight, layer.bias, _active(layer)
+    drops = layer.training and any(getattr(layer.lora_dropout[name], "p", 0) for name in adapters)
+    if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
+        return ()
+    if not adapters:
+        return weight, bias, None, None
+    return weight, bias, *_factors(layer, *adapters)
+
+
+def _factors(layer: Any, name: str) -> tuple[Tensor, Tensor]:
+    return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
+
+
+class _MergedLinear(torch.autograd.Function):
+    """`inputs @ (weight + up @ down).T + bias`, with no gradient for `weight` and `bias`."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Any, down: Any, up: Any) -> Tensor:
+        context.weight = weight
+        context.save_for_backward(None if down is None else inputs, down, up)
+        return product(inputs, merged(weight, down, up), bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, down, up = context.saved_tensors
+        is_needed = context.needs_input_grad[0]
+        of_inputs = product(gradient, merged(context.weight, down, up).T) if is_needed else None
+        return of_inputs, None, None, *lora_gradients(gradient, inputs, down, up)
+
+
+def merged(weight: Tensor, down: Any, up: Any) -> Tensor:
+    return weight if down is None else weight.addmm(up, down)
+
+
+def lora_gradients(gradient: Tensor, inputs: Tensor, down: Any, up: Any) -> tuple[Tensor | None, ...]:
+    if down is None:
+        return None, None
+    rows, gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
+    return product(gradients, up.T).T @ rows, gradients.T @ product(rows, down)
+
+
+def _active(layer: Any) -> tuple[str, ...]:
+    return tuple(name for name in getattr(layer, "active_adapters", ()) if name in layer.lora_A)
