@@ -24,7 +24,8 @@ from reflectgym.progress import note
 
 def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None) -> LocalPolicy:
     """`name` is a folder or a model on the hub."""
-    _device(settings.device)
+    # On a CPU, transformers' hub kernels would only undo our own norms at each change of mode.
+    kernels = {"use_kernels": False} if _device(settings.device).type == "cpu" else {}
     if adapter is not None:
         check_adapter(adapter)
     if (Path(name) / "adapter_config.json").is_file() or (Path(name) / "adapter").is_dir():
@@ -38,7 +39,9 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     try:
         # The template is checked before the weights are fetched.
         chat = ChatFormat(AutoTokenizer.from_pretrained(name, **options))
-        model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, settings.dtype), **options)
+        model = AutoModelForCausalLM.from_pretrained(
+            name, dtype=getattr(torch, settings.dtype), **options, **kernels
+        )
     except InputError:
         raise
     except (OSError, ValueError, SafetensorError) as error:

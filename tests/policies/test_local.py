@@ -11,11 +11,18 @@ from reflectgym.policies.attention import is_packed
 from reflectgym.policies.cpu_attention import BLOCK
 from reflectgym.policies.gated import PIECE_ROWS
 from reflectgym.policies.linears import training_linears
-from reflectgym.policies.models import add_lora
+from reflectgym.policies.models import add_lora, load_policy
 from reflectgym.policies.rollout import Ledger, TokenSequence
 from reflectgym.policies.scoring import score_tokens
-from reflectgym.policies.settings import LoraSettings
-from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
+from reflectgym.policies.settings import LoraSettings, PolicySettings
+from tests.models import (
+    ARCHITECTURES,
+    assert_same_gradient,
+    gradient,
+    plain_logprobs,
+    random_policy,
+    save_random_model,
+)
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +118,14 @@ def test_sampling_within_training_merges_a_lora_at_most_once(env, monkeypatch, m
         inside = sampled(policy.play(env, env.tasks))
     assert len(merged) == merges
     assert inside == sampled(random_policy(temperature=1).play(env, env.tasks))
+
+
+def test_a_loaded_model_keeps_its_faster_passes_when_its_mode_changes(tmp_path):
+    model = load_policy(str(save_random_model(tmp_path)), PolicySettings(device="cpu")).model
+    with training_linears(model):
+        forwards = [block.forward for block in model.modules()]
+        assert "forward" in vars(model.model.norm)
+        assert [block.forward for block in model.train().eval().modules()] == forwards
 
 
 def test_episodes_that_stay_alike_cost_as_much_as_one(env):
