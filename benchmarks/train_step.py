@@ -168,7 +168,7 @@ def measure(given, with_peer, peer_micro_batch):
     with patch.dict(os.environ, {**HUGE_PAGES, **os.environ}):  # as train.py does before it imports torch
         config, adapter = load_config(given), apart(configured, warm_adapter, given)
         sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
-    script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
+        script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
     if with_peer:
         size = peer_micro_batch or best_micro_batch(given, adapter, script)
         sides["trl"] = peer = apart(configured, stock_step, given, adapter, script, size, True)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 LARGEST_KEPT_BLOCK = 256 << 20  # bytes
 MOST_KEPT_FREE = 2**31 - 1
-HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # torch reads it once, as it is imported
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # torch reads it once, for its first tensor
 
 
 def keep_freed_memory() -> None:

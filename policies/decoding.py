@@ -12,9 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from reflectgym.policies.attention import attend_to_prefix, run_packed
 
 GROWTH = 128  # tokens
-CPU_RESERVE = (
-    1024  # tokens. Memory costs nothing until it is written, and each move leaves a hole in the heap
-)
+CPU_RESERVE = 1024  # tokens of room to grow in, since each move of the cache leaves a hole in the heap
 
 
 class PlainDecoder:

@@ -50,7 +50,7 @@ class _Chosen(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         logprobs, rows, tokens = context.saved_tensors
-        by_row = gradient.new_zeros(len(logprobs)).index_add_(0, rows, gradient)
+        by_row = gradient.new_zeros(len(logprobs)).index_put_((rows,), gradient, accumulate=True)
         of_logits = logprobs.exp_().mul_(-by_row[:, None])
         return of_logits.index_put_((rows, tokens), gradient, accumulate=True), None, None
 
