@@ -1,6 +1,9 @@
 """Next-token logits for a changing batch of growing sequences, with key-value caches kept between calls."""
 
+import math
+import mmap
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from reflectgym.policies.attention import attend_to_prefix, run_packed
 
 GROWTH = 128  # tokens
-CPU_RESERVE = 1024  # tokens of room to grow in, since each move of the cache leaves a hole in the heap
+CPU_RESERVE = 2048  # tokens of room to grow in before the cache has to move
 
 
 class PlainDecoder:
@@ -182,11 +185,22 @@ class PackedDecoder:
 
 
 def _grown(store: Tensor, capacity: int) -> Tensor:
+    """What is new holds zeros, since a mask would not hide a NaN."""
     slots, heads, held, size = store.shape
     if store.stride(1) >= capacity * size:
-        grown = store.as_strided((slots, heads, capacity, size), store.stride())
+        return store.as_strided((slots, heads, capacity, size), store.stride())
+    if store.is_cpu:
+        grown = _lazy_zeros((slots, heads, capacity + CPU_RESERVE, size), store.dtype)[:, :, :capacity]
     else:
-        grown = store.new_empty(slots, heads, capacity + CPU_RESERVE * store.is_cpu, size)[:, :, :capacity]
-        grown[:, :, :held] = store
-    grown[:, :, held:] = 0  # a mask would not hide a NaN
+        grown = store.new_zeros(slots, heads, capacity, size)
+    grown[:, :, :held] = store
     return grown
+
+
+def _lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Only the pages that are written take memory, so a short episode does not pay for the longest."""
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with suppress(OSError):  # a kernel without huge pages refuses the advice
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)
