@@ -121,6 +121,11 @@ def question_key(task: Task) -> str:
     return _text_key(task.extra.get("identity", task.question))
 
 
+def format_1_key(task: Task) -> str:
+    """The key that run folders of format 1 hold. It forgives only case and spacing."""
+    return _text_key(task.extra.get("identity", task.question))
+
+
 @lru_cache(maxsize=1 << 18)
 def _text_key(text: str) -> str:
     return f"{stable_number(' '.join(text.lower().split())):016x}"
