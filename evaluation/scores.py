@@ -11,6 +11,9 @@ from reflectgym.episode import Due, Episode, Status
 from reflectgym.errors import ReflectGymError
 from reflectgym.evaluation.statistics import bootstrap_interval, resampled_interval, summarise, to_columns
 
+# A run with a larger share of failed episodes has no score: it is unfinished.
+MAX_ERROR_SHARE = 0.02
+
 
 def scored(episodes: Sequence[Episode]) -> list[Episode]:
     """The episodes that have no error. It is itself an error if there are none."""
