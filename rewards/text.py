@@ -1,0 +1,68 @@
+"""Comparing an answer's text with the gold's, whatever the keyboard and the markup."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+# Part of the protocol. Raise it when this module, `numbers` or `choices` grades any answer differently.
+GRADER_VERSION = 2
+MAX_WRAPPERS = 8
+
+# NFKC would do some of this, but it also turns 5² into 52.
+_KEYBOARD = str.maketrans(
+    {
+        **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # full-width forms
+        **dict.fromkeys("‘’‚‛ʼʻ´′", "'"),
+        **dict.fromkeys("“”„‟«»″", '"'),
+        **dict.fromkeys("‐‑‒–—−", "-"),
+        **dict.fromkeys("\u00ad\u200b\u200e\u200f\u2060\ufeff"),  # invisible
+        "…": "...",
+        "。": ".",
+    }
+)
+_WRAPPERS = (
+    *((mark, mark) for mark in ("**", "*", "`", '"', "'", "$$", "$")),
+    (r"\(", r"\)"),
+    (r"\[", r"\]"),
+    *((f"\\{command}{{", "}") for command in ("boxed", "text", "textbf", "mathrm", "mathbf")),
+)
+_LEAD_IN = re.compile(
+    r"(?:(?:so|thus|therefore|hence),? )?(?:\*\*)?(?:the |my )?(?:(?:final|correct|right|best) )?"
+    r"(?:answer|option|choice)(?: is\b:?|:|(?=\*\*:))(?:\*\*:?(?= ))? ?",
+    re.IGNORECASE,
+)
+
+
+def same_text(answer: str, gold: str) -> bool:
+    """Signs, points, zeros and accents count. Case, spacing, typography and a closing full stop don't."""
+    wanted = loose(typed(gold))
+    return any(loose(reading) == wanted for reading in readings(answer))
+
+
+def typed(text: str) -> str:
+    """The text with plain quotes, hyphens and single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_KEYBOARD).split())
+
+
+def readings(answer: str) -> Iterator[str]:
+    """The answer as typed, and then with one layer after another of markup or "The answer is" taken off."""
+    text: str | None = typed(answer)
+    for _ in range(MAX_WRAPPERS + 1):
+        if text is None:
+            return
+        yield text
+        text = _unwrapped(text)
+
+
+def _unwrapped(text: str) -> str | None:
+    body = text.removesuffix(".")
+    for opening, closing in _WRAPPERS:
+        if body.startswith(opening) and body.endswith(closing):
+            return body[len(opening) : -len(closing)].strip() or None
+    lead_in = _LEAD_IN.match(text)
+    return (lead_in and text[lead_in.end() :]) or None
+
+
+def loose(text: str) -> str:
+    """Typed text without its case and its closing full stop."""
+    return text.casefold().removesuffix(".") or text
