@@ -10,7 +10,8 @@ from reflectgym.cache import stable_number
 from reflectgym.envs.plan import write_plan
 from reflectgym.envs.settings import EnvSettings
 from reflectgym.episode import Episode, Need, Task, ToolSpec
-from reflectgym.rewards.metrics import exact_match, same_value
+from reflectgym.rewards.metrics import same_value
+from reflectgym.rewards.text import GRADER_VERSION, same_phrase
 from reflectgym.tools.calls import argument_problem
 from reflectgym.tools.tool import Tool, ToolResult
 
@@ -42,8 +43,8 @@ class TaskFamily:
         return sorted(tasks, key=lambda task: stable_number("subset", task.question))[:limit]
 
     def describe_data(self) -> dict[str, Any]:
-        """What else a result's protocol must say for two scores to be comparable."""
-        return {}
+        """What else a protocol must say for two scores to be comparable. Extend it with `super()`."""
+        return {"grader": GRADER_VERSION}
 
     def pose(self, task_id: str, question: str, answer: str) -> Task:
         """A task from a question and an answer that a model wrote. A ValueError says why they make none."""
@@ -80,7 +81,8 @@ class TaskFamily:
     # Judging
 
     def grade(self, answer: str) -> dict[str, float]:
-        return {"success": max(exact_match(answer, gold) for gold in self.episode.task.answers)}
+        """Whether the answer is one of the task's. Signs, points and zeros count."""
+        return {"success": any(same_phrase(answer, gold) for gold in self.episode.task.answers)}
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
         """The open needs that a successful call meets: any evidence it brings, and one call to be made."""

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.envs.data import DataEnv, DataSettings, files_by_split, read_rows, text_field
+from reflectgym.envs.variants import preferred
 from reflectgym.envs.working import Calculation, Working
 from reflectgym.episode import Need, Task
 from reflectgym.hub import hub_snapshot
@@ -15,6 +18,7 @@ from reflectgym.rewards.numbers import same_number, stated_number
 from reflectgym.tools.calculator import calculator_tool
 from reflectgym.tools.tool import Tool, ToolResult
 
+CALCULATOR = "calculator"
 LAYOUT = "GSM8K's fields: question, and an answer that ends in #### and a number"
 
 
@@ -33,8 +37,9 @@ class GSM8K(DataEnv):
     def read(self, path: Path) -> dict[str, list[Task]]:
         splits = {}
         for split, files in files_by_split(path, {"train": "train", "test": "test"}).items():
-            # The official download has every problem a second time, with a Socratic solution.
-            files = [file for file in files if "socratic" not in file.name.lower()] or files
+            files = preferred(
+                files, lambda name: "socratic" not in name, "Socratic files repeat the problems"
+            )
             tasks = read_rows(files, _task, LAYOUT)
             splits[split] = [replace(task, id=f"{split}-{index}") for index, task in enumerate(tasks)]
         return splits
@@ -42,7 +47,7 @@ class GSM8K(DataEnv):
     def pose(self, task_id: str, question: str, answer: str) -> Task:
         if (number := stated_number(answer)) is None:
             raise ValueError("its answer is not one number")
-        return Task(task_id, question, (str(number),))
+        return Task(task_id, question, (_written(number),))
 
     def shared_tools(self) -> Iterable[Tool]:
         return [calculator_tool()]
@@ -55,10 +60,14 @@ class GSM8K(DataEnv):
         return {"success": same_number(answer, self.episode.task.answers[0])}
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
+        if call.name != CALCULATOR:
+            return ()
         return self.working.record(Calculation.of(call.arguments["expression"], result.text), open_needs)
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
-        """One solution can't show that a calculation belongs to no other."""
+        """One solution can't show that a calculation belongs to no other, nor judge another tool."""
+        if call.name != CALCULATOR:
+            return True
         return not Calculation.of(call.arguments["expression"], result.text).is_echo
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
@@ -69,6 +78,8 @@ class GSM8K(DataEnv):
         return bool(task.needs) and same_number((task.needs or ())[-1].evidence or "", task.answers[0]) == 1
 
     def thought(self, call: Call) -> str:
+        if call.name != CALCULATOR:
+            return super().thought(call)
         lead_ins = self.episode.task.extra["lead_ins"]
         return lead_ins.get(call.arguments.get("expression")) or "I will work it out."
 
@@ -84,10 +95,18 @@ def _task(row: dict[str, Any]) -> Task:
     ):
         calculation = Calculation.of(expression, result)
         if not calculation.is_echo and calculation not in needs:
-            needs[calculation] = Need(Call("calculator", {"expression": expression}), evidence=result)
+            needs[calculation] = Need(Call(CALCULATOR, {"expression": expression}), evidence=result)
             lead_ins[expression] = _thought(before)
     question = text_field(row, "question")
-    return Task("", question, (str(answer),), tuple(needs.values()) or None, extra={"lead_ins": lead_ins})
+    return Task(
+        "", question, (_written(answer),), tuple(needs.values()) or None, extra={"lead_ins": lead_ins}
+    )
+
+
+def _written(number: Fraction) -> str:
+    """As a decimal, where that is exact."""
+    decimal = Decimal(number.numerator) / number.denominator
+    return str(decimal if decimal == number else number)
 
 
 def _thought(lead_in: str) -> str:

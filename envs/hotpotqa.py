@@ -9,6 +9,8 @@ from typing import Any
 from reflectgym.cache import cached, fingerprint, remembered_digest
 from reflectgym.envs.data import files_by_split, read_rows, text_field
 from reflectgym.envs.passages import PassageEnv, page_need
+from reflectgym.envs.sentences import join_sentences
+from reflectgym.envs.variants import preferred
 from reflectgym.episode import Task
 from reflectgym.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, hotpot_f1
@@ -20,7 +22,7 @@ LAYOUT = (
 )
 # The hub calls dev "validation". The official test file has no answers.
 SPLIT_OF_WORD = {"autoact": "autoact", "train": "train", "dev": "dev", "validation": "dev"}
-READING_VERSION = 1  # part of the cache's key: raise it when `_question` changes
+READING_VERSION = 2  # part of the cache's key: raise it when `_question` changes
 
 
 class HotpotQA(PassageEnv):
@@ -34,8 +36,7 @@ class HotpotQA(PassageEnv):
     def read(self, path: Path) -> dict[str, list[Task]]:
         """The official train file is half a gigabyte, so it is parsed only once."""
         files = {
-            # The official download has dev twice, and only the distractor file holds every gold paragraph.
-            split: [file for file in found if "fullwiki" not in file.name.lower()] or found
+            split: preferred(found, lambda name: "fullwiki" not in name, "fullwiki lacks gold paragraphs")
             for split, found in files_by_split(path, SPLIT_OF_WORD).items()
         }
         digests = [(split, remembered_digest(file)) for split, found in files.items() for file in found]
@@ -80,7 +81,7 @@ def _question(row: dict[str, Any], key_of: Callable[[str, str], str]) -> dict[st
     context, facts = row.pop("context"), row["supporting_facts"]
     if isinstance(context, dict):
         context = zip(context["title"], context["sentences"], strict=True)
-    own = [(str(title), "".join(text)) for title, text in context]
+    own = [(str(title), join_sentences(text)) for title, text in context]
     titles = list(dict.fromkeys(map(str, facts["title"] if isinstance(facts, dict) else dict(facts))))
     return {
         "id": text_field(row, "_id" if "_id" in row else "id"),

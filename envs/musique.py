@@ -6,6 +6,7 @@ from typing import Any
 
 from reflectgym.envs.data import files_by_split, read_rows, text_field
 from reflectgym.envs.passages import PassageEnv, PassageSettings, page_need
+from reflectgym.envs.variants import preferred
 from reflectgym.episode import Task
 from reflectgym.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, token_f1
@@ -37,7 +38,7 @@ class MuSiQue(PassageEnv):
         splits = {}
         for split, files in files_by_split(path, SPLIT_OF_WORD).items():
             # The official download has MuSiQue-Full and single-hop questions beside MuSiQue-Ans.
-            files = [file for file in files if "_ans_" in file.name.lower()] or files
+            files = preferred(files, lambda name: "_ans_" in name, "the folder holds MuSiQue-Ans")
             splits[split] = read_rows(files, _task, LAYOUT)
         return splits
 

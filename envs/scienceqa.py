@@ -10,10 +10,11 @@ from reflectgym.actions import Call
 from reflectgym.cache import fingerprint
 from reflectgym.envs.data import DataEnv, DataSettings
 from reflectgym.envs.passages import page_need
-from reflectgym.envs.scienceqa_data import LETTERS, Picture, download_scienceqa, problem_task, read_scienceqa
+from reflectgym.envs.scienceqa_data import Picture, download_scienceqa, problem_task, read_scienceqa
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import ToolError, check_range
 from reflectgym.progress import warn
+from reflectgym.rewards.choices import LETTERS, chosen_letter
 from reflectgym.tools.corpus import Corpus, Passage, Reader, other_way_to_page
 from reflectgym.tools.tool import Tool, ToolResult
 
@@ -77,6 +78,7 @@ class ScienceQA(DataEnv):
     def describe_data(self) -> dict[str, Any]:
         pictures = [task.extra["picture"] for task in self.tasks if task.extra["picture"]]
         return {
+            **super().describe_data(),
             "corpus": self.corpus and "train lectures",
             "corpus_fingerprint": self.corpus and self.corpus.fingerprint,
             "corpus_retriever": self.corpus and self.corpus.retriever.describe(),
@@ -123,23 +125,6 @@ class ScienceQA(DataEnv):
 
     def thought(self, call: Call) -> str:
         return "I need the picture." if call.name == IMAGE_TO_TEXT.name else "I will look for a lecture."
-
-
-def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
-    """The one option that `B`, `(B)`, `B. Dover` or `Dover` names. None for a hedge such as `A or B`."""
-    options = dict(zip(LETTERS, choices, strict=False))
-    if match := re.fullmatch(r"\(?([A-Za-z])(?:[).:]+\s*(.*))?", answer, re.DOTALL):
-        letter, text = match[1].upper(), match[2]
-        if letter in options and (not text or _loose(text) == _loose(options[letter])):
-            return letter
-    # Some questions are about capitals and full stops, so an exact copy comes first.
-    named = [letter for letter, choice in options.items() if choice == answer]
-    named = named or [letter for letter, choice in options.items() if _loose(choice) == _loose(answer)]
-    return named[0] if len(named) == 1 else None
-
-
-def _loose(text: str) -> str:
-    return " ".join(text.casefold().split()).removesuffix(".")
 
 
 def _with_needs(task: Task, lectures: dict[str, Passage]) -> Task:

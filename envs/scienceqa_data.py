@@ -11,11 +11,12 @@ from reflectgym.cache import fingerprint
 from reflectgym.envs.data import WHOLE_FILE, files_by_split, read_rows, text_field
 from reflectgym.episode import Task
 from reflectgym.errors import InputError
-from reflectgym.files import read_bytes, read_records
+from reflectgym.files import RECORD_SUFFIXES, read_bytes, read_records, suffix_of
 from reflectgym.hub import download_files
+from reflectgym.progress import note
+from reflectgym.rewards.choices import LETTERS
 from reflectgym.tools.images import describe_image
 
-LETTERS = "ABCDEFGHIJ"
 BANDS = ("1-4", "5-8", "9-12")
 AUTOACT_FOLDER = "autoact_360"
 SPLIT_OF_WORD = {"train": "train", "val": "validation", "validation": "validation", "test": "test"}
@@ -66,6 +67,12 @@ def read_scienceqa(path: Path) -> dict[str, list[Task]]:
         return _read_official(path) if path.name.startswith("problems.") else _read_rows({WHOLE_FILE: [path]})
     problems = _find(path, "problems")
     splits = _read_official(problems) if problems else _read_rows(files_by_split(path, SPLIT_OF_WORD))
+    if problems:
+        # `pid_splits` only repeats the split that each problem states.
+        known = [_find(path, stem) for stem in ("problems", "captions", "ocrs", "pid_splits")]
+        files = sorted(file for file in path.glob("[!.]*") if suffix_of(file) in RECORD_SUFFIXES)
+        if others := [file.name for file in files if file not in known]:
+            note(f"Not read: {', '.join(others)}, since {problems.name} holds every split.")
     autoact = sorted((path / AUTOACT_FOLDER).glob("format_scienceqa_*"))
     return splits | _read_rows({"autoact": autoact}) if autoact else splits
 
@@ -87,7 +94,10 @@ def _published(folder: Path, stem: str, key: str) -> dict[str, str]:
 def _read_official(file: Path) -> dict[str, list[Task]]:
     captions, ocrs = _published(file.parent, "captions", "captions"), _published(file.parent, "ocrs", "texts")
     splits: dict[str, list[Task]] = {}
-    for pid, row in read_records(file)[0].items():
+    records = read_records(file)
+    if len(records) != 1:
+        raise InputError(f"{file} must be one JSON object of problems by their ids. Rename a file of rows.")
+    for pid, row in records[0].items():
         try:
             picture = None
             if row["image"]:

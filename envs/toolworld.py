@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.cache import stable_number
@@ -13,6 +14,7 @@ from reflectgym.envs.settings import EnvSettings
 from reflectgym.envs.world import MAX_TOOLS, Relation, World
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import InputError, ToolError, check_choice, check_range
+from reflectgym.rewards.metrics import exact_match
 from reflectgym.tools.tool import Tool, ToolResult
 
 SPLITS = ("train", "validation", "test", "unseen_tools")
@@ -70,6 +72,13 @@ class ToolWorld(ToolEnv):
 
     def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
         return tasks[:limit]  # already in random order, with each length in turn
+
+    def describe_data(self) -> dict[str, Any]:
+        return {}  # it doesn't use the versioned grader
+
+    def grade(self, answer: str) -> dict[str, float]:
+        """A name is one word of letters, so punctuation and articles never tell two apart."""
+        return {"success": max(exact_match(answer, gold) for gold in self.episode.task.answers)}
 
     def shared_tools(self) -> Iterable[Tool]:
         for name, relation in self._relation_of.items():

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from reflectgym.episode import Need, Task
-from reflectgym.rewards.numbers import NUMBER
 
+_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 _COUNTING = "one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS_OF_WORD: dict[str, tuple[float, ...]] = {
     **{word: (number,) for number, word in enumerate(_COUNTING.split(), 1)},
@@ -54,7 +54,8 @@ class Working:
 
     def __init__(self, task: Task) -> None:
         self.gold = [Calculation.of_need(need) for need in task.needs or ()]
-        self.answer = _rounded(float(task.answers[0]))
+        numerator, _, denominator = task.answers[0].partition("/")
+        self.answer = _rounded(float(numerator) / float(denominator or 1))
         self.done: set[Calculation] = set()
         self.known = _numbers_given(task.question)
         results: set[float] = set()
@@ -79,7 +80,7 @@ class Working:
 
 
 def _numbers_given(question: str) -> set[float]:
-    numbers = [float(number.replace(",", "")) for number in re.findall(NUMBER, question)]
+    numbers = [float(number.replace(",", "")) for number in re.findall(_NUMBER, question)]
     for percent in map(float, re.findall(r"(\d+(?:\.\d+)?) ?(?:%|percent)", question)):
         numbers += [1, 100, 0.01, percent / 100, 1 + percent / 100, 1 - percent / 100]
     for word in re.findall(r"[a-z]+", question.lower()):

@@ -3,12 +3,16 @@
 import re
 
 from reflectgym.episode import Episode
-from reflectgym.rewards.metrics import normalise
+from reflectgym.rewards.metrics import exact_match, normalise, token_f1
+from reflectgym.rewards.text import same_text, typed
 
 UNSUPPORTED_SHARE = 0.6
 REVISED_SHARE = 0.9
 # The least that an exactly right answer can score.
 FLOOR = UNSUPPORTED_SHARE * REVISED_SHARE
+
+_NUMERAL = re.compile(r"(?:(?<![\w.])-?\.?)?\d+(?:\.\d+)*")
+_HEDGES = {"or", "not", "either", "neither", "nor"}
 
 
 def answer_reward(episode: Episode) -> float:
@@ -17,13 +21,30 @@ def answer_reward(episode: Episode) -> float:
     if not answered or (episode.answer is None and not episode.task.needs):
         return 0.0
     score = (answered[-1].grade or {})[episode.metric]
-    if 0 < score < 1 and episode.task.answers:
-        answer = episode.answer or ""
-        score *= max(_completeness(answer, gold) * _brevity(answer, gold) for gold in episode.task.answers)
+    answer, golds = episode.answer or "", list(episode.task.answers)
+    if episode.metric in ("f1", "em"):
+        matched = [gold for gold in golds if exact_match(answer, gold) or token_f1(answer, gold)]
+        if matched and all(_contradicts(answer, gold) for gold in matched):
+            return 0.0
+    if 0 < score < 1 and golds:
+        score *= max(_completeness(answer, gold) * _brevity(answer, gold) for gold in golds)
     needs = episode.task.needs
     support = len(episode.met) / len(needs) if needs else 1.0
     revision = REVISED_SHARE if len(answered) > 1 else 1.0
     return score * revision * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+
+
+def _contradicts(answer: str, gold: str) -> bool:
+    """The official metrics drop signs, points and articles, and give "not Paris" a share of "Paris"."""
+    if not normalise(gold):
+        return not same_text(answer, gold)
+    given, wanted = _numerals(answer), _numerals(gold)
+    added = set(normalise(answer).split()) - set(normalise(gold).split())
+    return bool(given and wanted and given.isdisjoint(wanted)) or bool(added & _HEDGES)
+
+
+def _numerals(text: str) -> set[str]:
+    return set(_NUMERAL.findall(re.sub(r"(?<=\d),(?=\d{3}\b)", "", typed(text))))
 
 
 def _completeness(answer: str, gold: str) -> float:

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Mapping, Sequence
 
-from reflectgym.rewards.text import loose, readings, typed
+from reflectgym.rewards.text import loose, readings, typed, without_bold
 
 LETTERS = string.ascii_uppercase
 
@@ -24,8 +24,7 @@ _LETTER_AND_TEXT = (
 def chosen_letter(answer: str, choices: Sequence[str]) -> str | None:
     """The option that `B`, `Option B`, `Dover` or `Dover (B)` names. None for `A or B`, or `A. Dover`."""
     options = dict(zip(LETTERS, map(typed, choices), strict=False))
-    # Bold may cover any part of the answer, as in "**B.** Dover".
-    for text in dict.fromkeys([*readings(answer), *readings(answer.replace("**", ""))]):
+    for text in dict.fromkeys([*readings(answer), *readings(without_bold(answer))]):
         if letter := _letter(text, options):
             return letter
     return None

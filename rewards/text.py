@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-# Part of the protocol. Raise it when this module, `numbers` or `choices` grades any answer differently.
+# Part of the protocol. Raise it when a text, a number or an option is graded differently.
 GRADER_VERSION = 2
 MAX_WRAPPERS = 8
 
@@ -26,6 +26,7 @@ _WRAPPERS = (
     (r"\[", r"\]"),
     *((f"\\{command}{{", "}") for command in ("boxed", "text", "textbf", "mathrm", "mathbf")),
 )
+_THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
 _LEAD_IN = re.compile(
     r"(?:(?:so|thus|therefore|hence),? )?(?:\*\*)?(?:the |my )?(?:(?:final|correct|right|best) )?"
     r"(?:answer|option|choice)(?: is\b:?|:|(?=\*\*:))(?:\*\*:?(?= ))? ?",
@@ -37,6 +38,12 @@ def same_text(answer: str, gold: str) -> bool:
     """Signs, points, zeros and accents count. Case, spacing, typography and a closing full stop don't."""
     wanted = loose(typed(gold))
     return any(loose(reading) == wanted for reading in readings(answer))
+
+
+def same_phrase(answer: str, gold: str) -> bool:
+    """`same_text`, which also forgives a leading "the" and the commas between a number's thousands."""
+    wanted = _phrase(typed(gold))
+    return any(_phrase(reading) == wanted for reading in readings(answer))
 
 
 def typed(text: str) -> str:
@@ -52,6 +59,15 @@ def readings(answer: str) -> Iterator[str]:
             return
         yield text
         text = _unwrapped(text)
+
+
+def without_bold(text: str) -> str:
+    """Bold may cover any part of an answer, as in `**B.** Dover`. The stars of `2**3` stay."""
+    return re.sub(r"(?<![\w*)])\*\*([^*]+)\*\*(?!\d)", r"\1", text)
+
+
+def _phrase(text: str) -> str:
+    return _THOUSANDS.sub(lambda number: number[0].replace(",", ""), loose(text).removeprefix("the "))
 
 
 def _unwrapped(text: str) -> str | None:

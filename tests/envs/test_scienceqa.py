@@ -6,7 +6,7 @@ import pytest
 
 from reflectgym import InputError, Status
 from reflectgym.envs import make_env
-from reflectgym.envs.scienceqa import chosen_letter
+from reflectgym.rewards.choices import chosen_letter
 from tests.envs.suite import FIXTURE_ENVS, play
 from tests.envs.suite_data import science_problem, write_json, write_scienceqa
 
