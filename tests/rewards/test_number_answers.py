@@ -21,7 +21,8 @@ not 8; It isn't 8; It is not 8; 8 is wrong; anything but 8; It exceeds 8; Lower 
 7 or 8; 7, 8; 7-8; 8 to nine; 7 = 8; 8 = 7; 3*3 = 8; 2x = 8; x + 1 = 8; -x = 8; x = 7 or x = 8; B8
 No.8; .8
 0,8; 8:30; [8, 9]; \boxed{7} \boxed{8}; **7** or **8**; eighty; eighteen; eight eight; eight hundred; 4*2"""
-RIGHT_FOR_8 = r"""8; 8.; 8.00; +8; 08; ８; $8; \$8; 8$; $8$; $\$8$; US$8; USD 8; 8 USD; Rs.8; Rs. 8; €8; 8 €; 8%
+RIGHT_FOR_8 = r"""8; 8.; 8.00; +8; 08; ８; $8; \$8; 8$; $8$; $\$8$; US$8; USD 8; 8 USD; Rs.8; Rs. 8; €8; 8 €
+8%
 8\%; 8 per cent; 8°; 8^\circ; 8 °C; 8m; 8 m^2; 8 m²; 8 cm^{3}; 8 sq ft; 8 km/h; $8/hour; $8 a day; 8 p.m.
 8th; 8 boxes of tea; 8 more pears; 8 T-shirts; **8**; **8** pears; `8`; "8"; \boxed{8}; $$\boxed{8}$$; \(8\)
 \boxed{8 \text{ kg}}; \boxed{8}\text{ kg}; \boxed{\textbf{8}}; The answer is 8.; **Answer:** 8
