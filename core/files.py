@@ -6,15 +6,19 @@ import io
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from reflectgym.errors import InputError
-from reflectgym.limits import MAX_ROW_CHARS, check_size
+from reflectgym.json_stream import JsonStream
+from reflectgym.limits import MAX_FILE_CHARS, MAX_ROW_CHARS, check_size, too_large
+from reflectgym.progress import note
 
 RECORD_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+WRAPPERS = ("data", "rows", "records", "items", "examples", "questions", "tasks", "documents", "triples")
 
 
 def suffix_of(path: Path) -> str:
@@ -22,14 +26,46 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_bytes(path: Path) -> bytes:
+def is_hidden(name: str) -> bool:
+    """Whether a program keeps this file or folder for itself, as Jupyter, macOS and Office do."""
+    return name.startswith((".", "~$")) or name in ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def _open_bytes(path: Path) -> Iterator[Any]:
     try:
-        data = path.read_bytes()
-        return gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Can't read {path}: {error}") from error
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """A file's text, gzipped or not, with its own line ends: UTF-8, or UTF-16 by its byte order mark."""
+    with _open_bytes(path) as file:
+        try:
+            yield io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), newline="")
+        except UnicodeDecodeError as error:
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            raise InputError(f"{path} is not UTF-8 text, near {near!r}. Save it as UTF-8.") from error
+
+
+def _whole(file: Any, path: Path) -> list[Any]:
+    """In pieces, because one `read` with a limit would set aside memory for all of it."""
+    pieces, size = [file.read(0)], 0
+    while piece := file.read(1 << 20):
+        pieces.append(piece)
+        if (size := size + len(piece)) > MAX_FILE_CHARS:
+            raise too_large(str(path), MAX_FILE_CHARS)
+    return pieces
+
+
+def read_bytes(path: Path) -> bytes:
+    with _open_bytes(path) as file:
+        return b"".join(_whole(file, path))
 
 
 def file_digest(path: Path) -> str:
@@ -41,53 +77,75 @@ def file_digest(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return read_bytes(path).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    with open_text(path) as file:
+        return "".join(_whole(file, path))
 
 
 def read_json_values(path: Path, parse_float: Callable[[str], Any] = float) -> list[Any]:
     """Every top-level value of a file: one for JSON, many for JSON Lines, whatever the file is called."""
-    text = read_text(path)
-    decoder, values, position = json.JSONDecoder(parse_float=parse_float), [], 0
-    try:
-        while (position := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
-            value, position = decoder.raw_decode(text, position)
-            values.append(value)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON at line {error.lineno}: {error.msg}.") from error
-    except ValueError as error:  # such as an integer of thousands of digits
-        raise InputError(f"{path} is not valid JSON: {error}") from error
-    except RecursionError:
-        raise InputError(f"{path} nests too deeply to be read as JSON.") from None
-    return values
+    with open_text(path) as file:
+        stream, values = JsonStream(file, str(path), MAX_FILE_CHARS, parse_float), []
+        while mark := stream.peek():
+            values.append(list(stream.items()) if mark == "[" else stream.value())
+        return values
 
 
-def read_records(path: Path, parse_float: Callable[[str], Any] = float) -> list[dict[str, Any]]:
-    """The rows of a JSON array, a JSON Lines file or a Parquet file, gzipped or not."""
-    if suffix_of(path) == ".parquet":
-        rows = _read_parquet(path)
-    else:
-        rows = read_json_values(path, parse_float)
-        if len(rows) == 1 and isinstance(rows[0], list):
-            rows = rows[0]
-    if not rows:
+def read_records(
+    path: Path, parse_float: Callable[[str], Any] = float, fields: Collection[str] = ("question", "text")
+) -> list[dict[str, Any]]:
+    """The rows of a JSON array, a JSON Lines file or a Parquet file, gzipped or not.
+
+    The array may stand in an object, as in `{"data": [...]}`. An object with one of `fields` is a row itself.
+    """
+    if not (rows := list(each_record(path, parse_float, fields))):
         raise InputError(f"{path} has no rows.")
-    for number, row in enumerate(rows, 1):
-        if not isinstance(row, dict):
-            raise InputError(f"Row {number} of {path} is not an object with named fields.")
-        check_size(row, MAX_ROW_CHARS, f"Row {number} of {path}")
     return rows
 
 
-def _read_parquet(path: Path) -> list[Any]:
+def each_record(
+    path: Path, parse_float: Callable[[str], Any] = float, fields: Collection[str] = ("question", "text")
+) -> Iterator[dict[str, Any]]:
+    """The rows that `read_records` gives, read only as far as they are asked for."""
+    rows = _parquet_rows(path) if suffix_of(path) == ".parquet" else _json_rows(path, parse_float)
+    first = list(islice(rows, 2))
+    if len(first) == 1 and isinstance(first[0], dict):
+        first = _unwrapped(path, first[0], fields)
+    for number, row in enumerate(chain(first, rows), 1):
+        if not isinstance(row, dict):
+            raise InputError(f"Row {number} of {path} is not an object with named fields.")
+        check_size(row, MAX_ROW_CHARS, f"Row {number} of {path}")
+        yield row
+
+
+def _json_rows(path: Path, parse_float: Callable[[str], Any]) -> Iterator[Any]:
+    with open_text(path) as file:
+        stream = JsonStream(file, str(path), MAX_ROW_CHARS, parse_float)
+        while mark := stream.peek():
+            yield from stream.items() if mark == "[" else [stream.value()]
+
+
+def _unwrapped(path: Path, only: dict[str, Any], fields: Collection[str]) -> list[Any]:
+    tables = [name for name, value in only.items() if isinstance(value, list) and dict in map(type, value)]
+    if len(tables) != 1 or tables[0].lower() not in WRAPPERS or any(name.lower() in fields for name in only):
+        return [only]
+    if others := [name for name in only if name != tables[0]]:
+        note(f"The rows of {path} are those under {tables[0]}. Its other fields are not read: {others}.")
+    return only[tables[0]]
+
+
+def _parquet_rows(path: Path) -> Iterator[Any]:
     import pyarrow.parquet
 
-    try:
-        return pyarrow.parquet.read_table(io.BytesIO(read_bytes(path))).to_pylist()
-    except pyarrow.ArrowException as error:
-        raise InputError(f"{path} is not a Parquet file: {error}") from error
+    with _open_bytes(path) as file:
+        try:
+            table = pyarrow.parquet.ParquetFile(file)
+            for group in map(table.metadata.row_group, range(table.num_row_groups)):
+                if group.total_byte_size > max(1, group.num_rows) * MAX_ROW_CHARS:
+                    raise too_large(f"A row of {path}", MAX_ROW_CHARS)
+            for batch in table.iter_batches(batch_size=1024, use_threads=False):
+                yield from batch.to_pylist()
+        except pyarrow.ArrowException as error:
+            raise InputError(f"{path} is not a Parquet file: {error}") from error
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:

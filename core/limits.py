@@ -5,8 +5,14 @@ from typing import Any
 from reflectgym.errors import InputError
 
 MAX_ROW_CHARS = 50_000_000  # a row may hold a picture
+MAX_FILE_CHARS = 200_000_000  # of a file that is not read row by row, unpacked
 MAX_DOCUMENT_CHARS = 5_000_000  # of one tool
 MAX_DEPTH = 100
+
+
+def too_large(what: str, most_chars: int) -> InputError:
+    """The error for input past a limit on its size."""
+    return InputError(f"{what} is over {most_chars:,} characters, which is the limit. Shorten it.")
 
 
 def check_size(value: Any, most_chars: int, what: str) -> None:
@@ -24,7 +30,7 @@ def check_size(value: Any, most_chars: int, what: str) -> None:
             if isinstance(item, dict):
                 below += item.values()
         if size > most_chars:
-            raise InputError(f"{what} is over {most_chars:,} characters, which is the limit. Shorten it.")
+            raise too_large(what, most_chars)
         if not (level := below):
             return
     raise InputError(f"{what} nests more than {MAX_DEPTH} deep, which is the limit. Flatten it.")

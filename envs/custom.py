@@ -1,23 +1,30 @@
 """The user's own questions, tools and passages, with no code beyond the tools."""
 
 import os
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from reflectgym.actions import Call
-from reflectgym.envs.custom_data import SUFFIXES, read_passages, read_tasks
-from reflectgym.envs.data import WHOLE_FILE, DataEnv, DataSettings, files_by_split
+from reflectgym.cache import fingerprint
+from reflectgym.copies import refuse_copies
+from reflectgym.envs.custom_corpus import read_passages
+from reflectgym.envs.custom_data import ANSWER_COLUMNS, QUESTION_COLUMNS, read_tasks, user_columns, with_tags
+from reflectgym.envs.custom_rows import SUFFIXES
+from reflectgym.envs.data import WHOLE_FILE, DataEnv, DataSettings, files_by_split, question_key
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_choice, check_range
+from reflectgym.progress import note, warn
+from reflectgym.rewards.choices import LETTERS, chosen_letter
 from reflectgym.rewards.numbers import same_number, stated_number
+from reflectgym.rewards.text import GRADER_VERSION, loose, same_text, typed
 from reflectgym.tools.calls import argument_problem, unknown_tool_message
 from reflectgym.tools.corpus import Corpus, Reader, other_way_to_page
 from reflectgym.tools.sources import load_tools
 from reflectgym.tools.tool import Tool, ToolResult
 
+MOST_NAMED = 10  # tasks in one message
 SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -50,10 +57,11 @@ class Custom(DataEnv):
 
     def read(self, path: Path) -> dict[str, list[Task]]:
         splits: dict[str, list[Task]] = {}
-        for named, files in files_by_split(path, SPLIT_OF_WORD, SUFFIXES).items():
-            for task in (
-                task for file in files for task in read_tasks(file, self.settings.match == "number")
-            ):
+        fields = (*QUESTION_COLUMNS, *ANSWER_COLUMNS)
+        for named, files in files_by_split(path, SPLIT_OF_WORD, SUFFIXES, fields, self._names).items():
+            tasks = {file: read_tasks(file, self.settings.match == "number") for file in files}
+            refuse_copies({file: map(question_key, found) for file, found in tasks.items()})
+            for task in (task for found in tasks.values() for task in found):
                 split = task.extra.get("split", named)
                 if "split" in task.extra:
                     check_choice(f"Task {task.id} of {path}: split", split, SPLIT_OF_WORD)
@@ -64,7 +72,33 @@ class Custom(DataEnv):
             )
         if "dev" in splits and "test" not in splits:
             self.report_split = "dev"
-        return splits
+        return with_tags(splits)
+
+    def without_repeats(self, split: str, tasks: list[Task]) -> list[Task]:
+        """A question counts once, unless its copies differ in what is right."""
+        kept: dict[tuple[str, str], Task] = {}
+        repeats = []
+        for task in tasks:
+            right = sorted(loose(typed(answer)) for answer in (self.answer_words(task), *task.answers[1:]))
+            # A copy may list the same choices in another order on purpose, and then it has another letter.
+            labels = fingerprint([right, task.answers[0] if "choices" in task.extra else None, task.needs])
+            if (first := kept.setdefault((question_key(task), labels), task)) is not task:
+                repeats.append(f"{task.id} repeats {first.id}")
+        if repeats:
+            note(
+                f"{len(repeats)} tasks of the {split} split are repeats, and are left out: {_some(repeats)}."
+            )
+        asked: dict[str, Task] = {}
+        others = [
+            f"{task.id} and {first.id}"
+            for (key, _), task in kept.items()
+            if (first := asked.setdefault(key, task)) is not task
+        ]
+        if others:
+            warn(
+                f"These tasks share a question but not its answer or calls, so each counts: {_some(others)}."
+            )
+        return list(kept.values())
 
     def prepare(self) -> None:
         super().prepare()
@@ -89,8 +123,16 @@ class Custom(DataEnv):
             raise ValueError("its answer is not one number")
         return super().pose(task_id, question, answer)
 
+    def answer_words(self, task: Task) -> str:
+        choices = task.extra.get("choices")
+        return choices[LETTERS.index(task.answers[0])] if choices else task.answers[0]
+
     def describe_data(self) -> dict[str, Any]:
+        # Rewards read the gold calls, and may read any other column.
+        labels = ((task.needs, user_columns(task)) for task in self.tasks)
         return {
+            "grader": GRADER_VERSION,
+            "labels_fingerprint": fingerprint(labels),
             "corpus_fingerprint": self.corpus and self.corpus.fingerprint,
             "corpus_retriever": self.corpus and self.corpus.retriever.describe(),
         }
@@ -102,10 +144,14 @@ class Custom(DataEnv):
         return self._corpus_tools(task.question)
 
     def grade(self, answer: str) -> dict[str, float]:
-        (gold,) = self.episode.task.answers
-        if self.settings.match == "number":
-            return {"success": same_number(answer, gold)}
-        return {"success": _plain(answer) == _plain(gold)}
+        task = self.episode.task
+        golds = task.answers
+        if choices := task.extra.get("choices"):
+            if letter := chosen_letter(answer, choices):
+                return {"success": letter == golds[0]}
+            golds = (self.answer_words(task), *golds[1:]) if self.settings.match == "number" else golds[1:]
+        same = same_number if self.settings.match == "number" else same_text
+        return {"success": any(same(answer, gold) for gold in golds)}
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
         """Reading on in a needed passage; or a needed tool with other arguments, which may be as good."""
@@ -132,6 +178,14 @@ class Custom(DataEnv):
             return []
         return other_way_to_page(Call(call.name, dict.fromkeys(call.arguments, found[0].title)))
 
+    def _names(self, path: Path) -> bool:
+        """Whether a setting gives this file or folder another job, as `env.tools=table:stock.csv` does."""
+        sources = [self.settings.corpus or "", *self.settings.tools]
+        names = (name for source in map(os.fspath, sources) for name in (source, source.partition(":")[2]))
+        return any(
+            name and os.path.realpath(os.path.expanduser(name)) == str(path.resolve()) for name in names
+        )
+
     def _loose(self, call: Call) -> Call:
         """With defaults filled in, and without the case and spacing of text."""
         schemas = (
@@ -152,10 +206,9 @@ class Custom(DataEnv):
 
     def _checked(self, task: Task, specs: dict[str, ToolSpec]) -> Task:
         where = f"Task {task.id} of {self.data_path}"
-        if self.settings.match == "number" and stated_number(task.answers[0]) is None:
-            raise InputError(
-                f"{where} has the answer {task.answers[0]!r}, not one number. Set env.match=text."
-            )
+        numbers = task.answers if self.settings.match == "number" and "choices" not in task.extra else ()
+        if others := [answer for answer in numbers if stated_number(answer) is None]:
+            raise InputError(f"{where} has the answer {others[0]!r}, not one number. Set env.match=text.")
         if task.needs is None:
             return task
         needs = [self._need(need.call, specs, where) for need in task.needs]
@@ -177,6 +230,6 @@ class Custom(DataEnv):
         return Need(call, ("search", "retrieve"), found[0].key if call.name == "search" else found[0].title)
 
 
-def _plain(text: str) -> str:
-    """Signs, points and zeros all count. Only case, spacing and a closing full stop don't."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split()).removesuffix(".")
+def _some(items: list[str]) -> str:
+    more = f", and {len(items) - MOST_NAMED} more" if len(items) > MOST_NAMED else ""
+    return ", ".join(items[:MOST_NAMED]) + more

@@ -2,8 +2,7 @@
 
 import heapq
 import os
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -11,17 +10,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reflectgym.cache import stable_number
+from reflectgym.copies import refuse_copies
 from reflectgym.envs.base import ToolEnv
 from reflectgym.envs.settings import EnvSettings
+from reflectgym.envs.split_files import FolderLayout
 from reflectgym.episode import Task
 from reflectgym.errors import InputError, did_you_mean
-from reflectgym.files import RECORD_SUFFIXES, read_records, suffix_of
+from reflectgym.files import RECORD_SUFFIXES, each_record
 from reflectgym.hub import Unreachable
 from reflectgym.progress import note
+from reflectgym.questions import plain_question
 
 T = TypeVar("T")
 
 WHOLE_FILE = "file"
+BARE_QUESTION = "bare_question"  # in `task.extra`, where choices or a context were added to the question
 VALIDATION_SHARE = 0.1
 MAX_VALIDATION_TASKS = 500
 
@@ -48,7 +51,14 @@ class DataEnv(ToolEnv):
 
     def carve_key(self, task: Task) -> str:
         """Tasks with one key stay on one side of the line between train and validation."""
-        return question_key(task)
+        # This key keeps the carved splits the same from release to release, so that their scores compare.
+        return format_1_key(task)
+
+    def without_repeats(self, split: str, tasks: list[Task]) -> list[Task]:
+        """A held-out split as it is scored. A benchmark's stays whole, as it was published."""
+        if repeats := len(tasks) - len(set(map(question_key, tasks))):
+            note(f"The {split} split is scored as published, with {repeats} repeated questions.")
+        return tasks
 
     def prepare(self) -> None:
         self.data_path = self._locate()
@@ -62,6 +72,8 @@ class DataEnv(ToolEnv):
             self.splits = {"train": self.splits[WHOLE_FILE]}
         if "train" in self.splits:
             self._separate_train()
+        for split in [split for split in self.splits if split != "train"]:
+            self.splits[split] = self.without_repeats(split, self.splits[split])
         if self.report_split not in self.splits and "validation" in self.splits:
             self.report_split = "validation"
 
@@ -107,11 +119,15 @@ class DataEnv(ToolEnv):
             note(f"{dropped} train tasks also stand in a held-out split, and are left out of training.")
         if "validation" not in self.splits:
             keyed = [(self.carve_key(task), task) for task in train]
+            if len({key for key, _ in keyed}) == 1:  # such as one stem over many sets of choices
+                keyed = [(question_key(task), task) for task in train]
             keys = {key for key, _ in keyed}
             count = min(MAX_VALIDATION_TASKS, max(1, round(VALIDATION_SHARE * len(keys))), len(keys) - 1)
             carved = set(heapq.nsmallest(count, keys, key=lambda key: stable_number("carve", key)))
-            self.splits["validation"] = [task for key, task in keyed if key in carved]
-            train = [task for key, task in keyed if key not in carved]
+            # A question takes its other spellings with it.
+            questions = {question_key(task) for key, task in keyed if key in carved}
+            self.splits["validation"] = [task for task in train if question_key(task) in questions]
+            train = [task for task in train if question_key(task) not in questions]
         self.splits["train"] = train
 
 
@@ -123,48 +139,48 @@ def question_key(task: Task) -> str:
 
 def format_1_key(task: Task) -> str:
     """The key that run folders of format 1 hold. It forgives only case and spacing."""
-    return _text_key(task.extra.get("identity", task.question))
+    text = task.extra.get(BARE_QUESTION) or task.extra.get("identity", task.question)
+    return f"{stable_number(' '.join(text.lower().split())):016x}"
 
 
 @lru_cache(maxsize=1 << 18)
 def _text_key(text: str) -> str:
-    return f"{stable_number(' '.join(text.lower().split())):016x}"
+    return f"{stable_number(plain_question(text)):016x}"
 
 
 def files_by_split(
-    path: Path, split_of_word: Mapping[str, str], suffixes: Sequence[str] = RECORD_SUFFIXES
+    path: Path,
+    split_of_word: Mapping[str, str],
+    suffixes: Sequence[str] = RECORD_SUFFIXES,
+    task_fields: Collection[str] = ("answer", "answers"),
+    in_use: Callable[[Path], bool] = lambda _: False,
 ) -> dict[str, list[Path]]:
-    """Sort a folder's data files into splits by the words in their names."""
+    """Sort a folder's data files into splits by the words in their names.
+
+    A file that is left over is refused if it has one of `task_fields`, and is named unless it is `in_use`.
+    """
     if path.is_file():
         return {WHOLE_FILE: [path]}
-    files = sorted(
-        file
-        for file in path.iterdir()
-        if file.is_file() and suffix_of(file) in suffixes and not file.name.startswith(".")
-    )
-    splits: dict[str, list[Path]] = {}
-    for file in files:
-        words = re.findall(r"[a-z]+", file.name.lower())
-        if split := next((split for word, split in split_of_word.items() if word in words), None):
-            splits.setdefault(split, []).append(file)
-    if not splits:
-        raise InputError(
-            f"{path} has no {'/'.join(suffixes)} file named for a split "
-            f"({', '.join(split_of_word)}). Rename the files, or set env.data= to one of them."
-        )
-    return splits
+    return FolderLayout(split_of_word, suffixes, task_fields).sort(path, in_use)
 
 
 def read_rows(files: Iterable[Path], read_row: Callable[[dict[str, Any]], T], layout: str) -> list[T]:
     """Apply `read_row` to every row. A row that it can't read is reported with the expected layout."""
-    items = []
+    items: list[T] = []
+    questions: dict[Path, list[str]] = {}
     for file in files:
-        for number, row in enumerate(read_records(file), 1):
+        asked, number = questions.setdefault(file, []), 0
+        for number, row in enumerate(each_record(file), 1):
+            if isinstance(question := row.get("question"), str):
+                asked.append(question)
             try:
                 items.append(read_row(row))
             except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
                 cause = f"has no {error}" if isinstance(error, KeyError) else f"can't be read ({error})"
                 raise InputError(f"Row {number} of {file} {cause}. Expected {layout}.") from error
+        if not number:
+            raise InputError(f"{file} has no rows.")
+    refuse_copies({file: map(_text_key, asked) for file, asked in questions.items()})
     return items
 
 

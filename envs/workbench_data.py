@@ -4,9 +4,10 @@ import ast
 from pathlib import Path
 
 from reflectgym.actions import Call
+from reflectgym.copies import refuse_copies
 from reflectgym.episode import Need, Task
 from reflectgym.errors import InputError, ToolError
-from reflectgym.files import read_text
+from reflectgym.files import is_hidden, read_text, suffix_of
 from reflectgym.hub import download_files
 from reflectgym.tools.calls import argument_problem
 from reflectgym.tools.tables import read_table
@@ -53,10 +54,23 @@ def read_workbench(path: Path) -> tuple[Records, list[Task]]:
     folder = path.parent.parent if path.is_file() else path
     folder = folder / "data" / "processed" if (folder / "data" / "processed").is_dir() else folder
     records = _read_records(folder)
-    files = [path] if path.is_file() else sorted((folder / TASKS).glob(f"[!.]*_{TASKS}.csv*"))
+    files = [path] if path.is_file() else _task_files(folder / TASKS)
     if not files:
         raise InputError(f"{folder} has no tasks. Put WorkBench's {TASKS} folder in it.")
-    return records, [task for file in files for task in _read_tasks(file, records)]
+    tasks = {file: _read_tasks(file, records) for file in files}
+    refuse_copies({file: (task.question for task in found) for file, found in tasks.items()})
+    return records, [task for found in tasks.values() for task in found]
+
+
+def _task_files(folder: Path) -> list[Path]:
+    files = [file for file in sorted(folder.glob("*")) if file.is_file() and not is_hidden(file.name)]
+    tasks = [file for file in files if file.name.lower().removesuffix(".gz").endswith(f"_{TASKS}.csv")]
+    if others := [file.name for file in files if file not in tasks and suffix_of(file) not in (".md", "")]:
+        raise InputError(
+            f"{', '.join(others)} in {folder} would be passed over. "
+            f"Name each DOMAIN_{TASKS}.csv, or move it out of the folder."
+        )
+    return tasks
 
 
 def _find(folder: Path, name: str) -> Path:

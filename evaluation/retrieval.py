@@ -8,7 +8,7 @@ from typing import Any
 from reflectgym.errors import InputError, check_range
 from reflectgym.evaluation.retrieval_data import HELD_OUT, Query, RetrievalData, queries_fingerprint
 from reflectgym.evaluation.statistics import summarise
-from reflectgym.progress import progress
+from reflectgym.progress import note, progress
 from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever
 
 CUTOFFS = (3, 5, 10)
@@ -68,11 +68,14 @@ def evaluate_retrieval(
         check_range("eval.limit", limit, 1)
         # Files are often sorted by tool or by difficulty, so their first rows are no fair sample.
         queries = random.Random(0).sample(queries, len(queries))[:limit] if limit < len(queries) else queries
-    if count := sum(query.key in refused for query in queries):
+    trained = data.keys_of(refused)
+    if count := sum(query.key in trained for query in queries):
         raise InputError(
             f"The retriever was trained on {count} of these {len(queries)} queries, so the score would "
             f"mislead. Set eval.split={HELD_OUT} or another split, or eval.allow_trained=true."
         )
+    if repeats := len(queries) - len({query.key for query in queries}):
+        note(f"{repeats} of the {len(queries)} queries repeat another's text, and count as in trec_eval.")
     retriever = build_retriever(settings, data.tools)
     protocol = {
         "task": "retrieval",

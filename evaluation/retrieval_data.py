@@ -1,12 +1,14 @@
 """Retrieval data: a pool of tools, and queries with the tools that they need."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from reflectgym.cache import fingerprint
 from reflectgym.episode import Task, ToolSpec
 from reflectgym.errors import InputError, check_choice
+from reflectgym.progress import note
+from reflectgym.questions import plain_question
 from reflectgym.retrievers import tool_text
 
 HELD_OUT = "held_out"  # the part of a train split that a run did not train on
@@ -28,6 +30,11 @@ class Query:
     @property
     def key(self) -> str:
         """The same under any id, so that a copy of a trained query is still recognised."""
+        return fingerprint([plain_question(self.text)])
+
+    @property
+    def format_1_key(self) -> str:
+        """The key that run folders of format 1 hold. It forgives only case and spacing."""
         return fingerprint([" ".join(self.text.lower().split())])
 
     @property
@@ -70,12 +77,24 @@ class RetrievalData:
         preferred = ("test", "test_in_domain", "all", "dev", "validation", "val")
         return next((name for name in (*preferred, *names) if name in names), None)
 
+    def keys_of(self, stored: Collection[str]) -> set[str]:
+        """The keys that a run stored, with today's key of each query here that it stored in format 1."""
+        if not (keys := set(stored)):
+            return keys
+        queries = (query for split in self.queries.values() for query in split)
+        return keys | {query.key for query in queries if query.format_1_key in keys}
+
     def with_held_out(self, trained: Set[str]) -> "RetrievalData":
         """Add the split `held_out`: what training left of the smallest split that holds all it trained on."""
-        holding = [queries for queries in self.queries.values() if trained <= {q.key for q in queries}]
+        holding = [
+            queries
+            for queries in self.queries.values()
+            if trained <= {key for query in queries for key in (query.key, query.format_1_key)}
+        ]
         if not trained or not holding:
             raise InputError(f"eval.split={HELD_OUT} needs a retriever that was trained on {self.source}.")
-        left = [query for query in min(holding, key=len) if query.key not in trained]
+        seen = self.keys_of(trained)
+        left = [query for query in min(holding, key=len) if query.key not in seen]
         return replace(self, queries={**self.queries, HELD_OUT: left})
 
     def pool_fingerprint(self) -> str:
@@ -103,6 +122,8 @@ def from_tasks(tools: Sequence[ToolSpec], tasks_by_split: Mapping[str, Sequence[
     queries = {
         split: [_task_query(task) for task in tasks if task.needs] for split, tasks in tasks_by_split.items()
     }
+    if left_out := sum(map(len, tasks_by_split.values())) - sum(map(len, queries.values())):
+        note(f"{left_out} tasks have no gold call, so they have nothing to retrieve, and are left out.")
     return RetrievalData(texts, queries, "the environment")
 
 

@@ -2,19 +2,21 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from reflectgym.copies import refuse_copies
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError
 from reflectgym.evaluation.retrieval_data import Query, RetrievalData
-from reflectgym.files import RECORD_SUFFIXES, read_records, read_text, suffix_of
+from reflectgym.files import RECORD_SUFFIXES, is_hidden, read_records, read_text, suffix_of
 from reflectgym.progress import warn
 from reflectgym.retrievers import tool_text
 
 QRELS_COLUMNS = ["query-id", "corpus-id", "score"]
+NOT_DATA = ("", ".md", ".py", ".ipynb", ".sh", ".log", ".pdf", ".png", ".zip")
 SEAL_SPLITS = ("train", "dev", "test_in_domain", "test_out_domain")
 
 
@@ -23,10 +25,13 @@ def read_layout(folder: Path) -> RetrievalData:
         raise InputError(f"{folder} is not a folder. Give data= the folder that holds the data set's files.")
     files = _files(folder, RECORD_SUFFIXES)
     if "corpus" in files:
+        _name_the_rest(folder, [files.get("corpus"), files.get("queries")])
         return _read_beir(folder, files)
     if "tool" in files:
+        _refuse_the_rest(folder, [files.get(name) for name in ("tool", *SEAL_SPLITS)], ", ".join(SEAL_SPLITS))
         return _read_seal_tools(folder, files)
     if groups := {name: path for name, path in files.items() if name[:3] in ("g1_", "g2_", "g3_")}:
+        _refuse_the_rest(folder, groups.values(), "G1_NAME, G2_NAME or G3_NAME")
         return _read_toolbench(folder, groups)
     raise InputError(
         f"{folder} holds no retrieval data. It needs the layout of BEIR (corpus.jsonl, queries.jsonl, "
@@ -37,13 +42,43 @@ def read_layout(folder: Path) -> RetrievalData:
 
 def _files(folder: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
     found: dict[str, Path] = {}
-    for path in sorted(folder.glob("[!.]*")):
-        if path.is_file() and suffix_of(path) in suffixes:
+    for path in _visible_files(folder):
+        if suffix_of(path) in suffixes:
             name = Path(path.name.lower().removesuffix(".gz")).stem
             if name in found:
                 raise InputError(f"{folder} holds both {found[name].name} and {path.name}. Keep one.")
             found[name] = path
     return found
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("*")) if path.is_file() and not is_hidden(path.name)]
+
+
+def _unread(folder: Path, read: Collection[Path | None]) -> str:
+    """The names of the files that are not read, and are no licence, documentation or code."""
+    files = (path for path in _visible_files(folder) if _may_be_data(path))
+    return ", ".join(path.name for path in files if path not in read)
+
+
+def _may_be_data(path: Path) -> bool:
+    return suffix_of(path) not in NOT_DATA and not path.name.upper().startswith(
+        ("README", "LICENSE", "NOTICE")
+    )
+
+
+def _name_the_rest(folder: Path, read: Collection[Path | None]) -> None:
+    if names := _unread(folder, read):
+        warn(f"These files in {folder} are no part of its layout, and are not read: {names}.")
+
+
+def _refuse_the_rest(folder: Path, read: Collection[Path | None], form: str) -> None:
+    """For a folder whose files are the splits."""
+    if names := _unread(folder, read):
+        raise InputError(
+            f"{names} in {folder} may hold a split, and would be passed over. "
+            f"Save each in the layout's format and name it {form}, or move it out of the folder."
+        )
 
 
 @contextmanager
@@ -67,6 +102,7 @@ def _put(texts: dict[str, str], name: str, text: str, path: Path) -> None:
 
 def _read_beir(folder: Path, files: dict[str, Path]) -> RetrievalData:
     qrels = _files(folder / "qrels", (".tsv",))
+    _refuse_the_rest(folder / "qrels", qrels.values(), "SPLIT.tsv")
     if "queries" not in files or not qrels:
         raise InputError(
             f"{folder} has a corpus, but the BEIR layout also needs queries.jsonl and qrels/*.tsv."
@@ -85,8 +121,10 @@ def _read_beir(folder: Path, files: dict[str, Path]) -> RetrievalData:
             parts[name] = tuple(_subquestions(name, row.get("metadata") or {}))
 
     queries: dict[str, list[Query]] = {}
+    unjudged = set(texts)
     for split, path in qrels.items():
         judged = _read_qrels(path)
+        unjudged -= judged.keys()
         if missing := [name for name in judged if name not in texts]:
             raise InputError(
                 f"{path} names the query {missing[0]!r}, which {files['queries']} lacks. Add it."
@@ -98,6 +136,8 @@ def _read_beir(folder: Path, files: dict[str, Path]) -> RetrievalData:
         ]
         if left_out := len(judged) - len(queries[split]):
             warn(f"{left_out} queries of {path} have no relevant tool, and are left out.")
+    if unjudged:
+        warn(f"{len(unjudged)} queries of {files['queries']} stand in no file of qrels/, and are left out.")
     return RetrievalData(tools, queries, str(folder))
 
 
@@ -170,6 +210,7 @@ def _read_toolbench(folder: Path, files: dict[str, Path]) -> RetrievalData:
                 gold = tuple(dict.fromkeys(toolbench_id(*pair) for pair in row["relevant APIs"]))
                 query = Query(f"{split}/{row['query_id']}", row["query"].strip(), gold)
                 queries.setdefault(split, []).append(query)
+    refuse_copies({path: (q.key for q in queries[name.capitalize()]) for name, path in files.items()})
     queries["all"] = [query for split in queries.values() for query in split]
     return RetrievalData(tools, queries, str(folder))
 

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from reflectgym.errors import InputError, ToolError
 from reflectgym.files import RECORD_SUFFIXES, read_records, suffix_of
+from reflectgym.progress import warn
 from reflectgym.tools.documents import tool_from_function
 from reflectgym.tools.tables import MissingColumnsError, match_key, read_table
 from reflectgym.tools.tool import Tool
@@ -51,26 +53,38 @@ def graph_tool(triples: str | Path) -> Tool:
 
 
 def _read_triples(path: Path) -> list[Triple]:
-    triples = [tuple("" if part is None else str(part).strip() for part in row) for row in _read_rows(path)]
-    if not triples:
+    names, rows = _read_rows(path)
+    if not rows:
         raise InputError(f"{path} has no triples under its header.")
-    for number, triple in enumerate(triples, 1):
+    if others := list(dict.fromkeys(name for row in rows for name in row if name not in names)):
+        warn(f"A fact is its {', '.join(names)}. These columns of {path} are not read: {', '.join(others)}.")
+    triples = []
+    for number, row in enumerate(rows, 1):
+        parts = [row.get(name) for name in names]
+        if any(isinstance(part, list | dict) for part in parts):
+            raise InputError(
+                f"Triple {number} of {path} has a part with several values. Give each its own row."
+            )
+        triple = tuple("" if part is None else " ".join(str(part).split()) for part in parts)
         if not all(triple):
             raise InputError(
                 f"Triple {number} of {path} has an empty part: {triple}. Fill it in or remove it."
             )
+        triples.append(triple)
     return list(dict.fromkeys(triples))
 
 
-def _read_rows(path: Path) -> list[list[object]]:
+def _read_rows(path: Path) -> tuple[tuple[str, ...], list[dict[str, Any]]]:
+    """The names that the file gives the three parts, and its rows."""
     if suffix_of(path) in RECORD_SUFFIXES:
-        records = [{match_key(name): value for name, value in row.items()} for row in read_records(path)]
+        written = read_records(path, parse_float=str)
+        records = [{match_key(name): value for name, value in row.items()} for row in written]
         for names in COLUMN_NAMES:
             if records[0].keys() >= set(names):
-                return [[record.get(name) for name in names] for record in records]
+                return names, records
     else:
         for names in COLUMN_NAMES:
             with suppress(MissingColumnsError):
-                return [[row[name] for name in names] for row in read_table(path, names)]
+                return names, read_table(path, names)
     choices = "; or ".join(", ".join(names) for names in COLUMN_NAMES)
     raise InputError(f"{path} doesn't name the parts of its triples. Give it the column names {choices}.")

@@ -1,9 +1,12 @@
 """The user's table, told row by row as text."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from reflectgym.errors import InputError, ToolError
+from reflectgym.files import RECORD_SUFFIXES, read_records, suffix_of
 from reflectgym.tools.documents import tool_from_function
 from reflectgym.tools.tables import match_key, read_table
 from reflectgym.tools.tool import Tool
@@ -12,7 +15,7 @@ MAX_ROWS = 20
 
 
 def table_tool(table: str | Path) -> Tool:
-    rows = read_table(table)
+    rows = _read_rows(Path(table).expanduser())
     if not rows:
         raise InputError(f"{table} has no rows under its header.")
     searchable = ["\n".join(map(match_key, row.values())) for row in rows]
@@ -36,6 +39,20 @@ def table_tool(table: str | Path) -> Tool:
     tool = tool_from_function(table_to_text)
     description = f"{tool.spec.description} It has {len(rows):,} rows. Columns: {', '.join(rows[0])}."
     return replace(tool, spec=replace(tool.spec, description=description))
+
+
+def _read_rows(path: Path) -> list[dict[str, str]]:
+    if suffix_of(path) not in RECORD_SUFFIXES:
+        return read_table(path)
+    records = read_records(path, parse_float=str)
+    columns = dict.fromkeys(name for record in records for name in record)
+    return [{name: _cell(record.get(name)) for name in columns} for record in records]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if value is None else str(value)
 
 
 def _sentence(number: int, row: dict[str, str]) -> str:

@@ -1,40 +1,48 @@
-"""Reading CSV and TSV files as people and spreadsheets save them. Every cell stays text."""
+"""Reading CSV, TSV and Excel files as people and spreadsheets save them. Every cell stays text."""
 
 import csv
-import io
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from reflectgym.errors import InputError
-from reflectgym.files import read_text
-from reflectgym.limits import MAX_ROW_CHARS, check_size
+from reflectgym.files import open_text, suffix_of
+from reflectgym.limits import MAX_ROW_CHARS, check_size, too_large
 from reflectgym.progress import warn
+from reflectgym.tools.spreadsheets import Row, read_sheets
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 SEPARATORS = ",\t;|"
 HEADER_SEARCH_ROWS = 50
 
 csv.field_size_limit(2**31 - 1)  # a passage can outgrow the default of 128 KB
 
-Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+Required = Sequence[str | tuple[str, ...]]  # a tuple holds the names that one column may have
 
 
 class MissingColumnsError(InputError):
     """No row near the top of a table has all the required names."""
 
 
-def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str, str]]:
+class _RowError(InputError):
+    """A fault that may only come of trying the wrong separator."""
+
+
+def read_table(path: str | Path, required: Required = ()) -> list[dict[str, str]]:
     """The rows under the header. A required column is keyed as `required` spells it."""
     path = Path(path).expanduser()
-    text = read_text(path)
-    tops = {separator: _top_rows(path, text, separator) for separator in SEPARATORS}
-    separator, header_line = (
-        _find_named_header(path, tops, required) if required else _find_header(path, tops)
-    )
-    (_, header), *body = (row for row in _rows(path, text, separator) if row[0] >= header_line)
+    if suffix_of(path) == ".xlsx":
+        separator, header_line, rows = _read_workbook(path, required)
+    else:
+        tops = {separator: _top_rows(path, separator) for separator in SEPARATORS}
+        separator, header_line = _locate_header(path, tops, required)
+        rows = list(_rows(path, separator))
+    if any(line < header_line and not cells[0].startswith("sep=") for line, cells in rows):
+        warn(f"Took line {header_line} of {path} as its header, and left out the lines above it.")
+    (_, header), *body = (row for row in rows if row[0] >= header_line)
     names = _column_names(path, header, required)
     named_width = max(number for number, name in enumerate(header, 1) if name.strip())
     padded = any(name != name.strip() for name in header[1:])
@@ -55,29 +63,62 @@ def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str,
     return [{name: cell for name, cell in record.items() if name not in empty} for record in records]
 
 
-def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
-    # `a, "b, c"` is typed by hand, and its quotes count only if the space before them is skipped.
-    spaced = separator != "\t" and f"{separator} " in text.lstrip().partition("\n")[0]
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
+def _read_workbook(path: Path, required: Required) -> tuple[str, int, list[Row]]:
+    """The one sheet that has the required columns, and the line of its header."""
+    sheets, headers, faults = read_sheets(path), {}, []
+    # With no names to look for, a sheet of one row or one column is taken for notes.
+    grids = {title: rows for title, rows in sheets.items() if len(rows) > 1 and len(rows[0][1]) > 1}
+    for title, rows in (grids if grids and not required else sheets).items():
+        try:
+            headers[title] = _locate_header(path, {",": rows[:HEADER_SEARCH_ROWS]}, required)
+        except MissingColumnsError as error:
+            faults.append(error)
+    if not headers:
+        raise faults[0] if faults else InputError(f"{path} has no rows.")
+    if len(headers) > 1:
         raise InputError(
-            f'Line {line} of {path} has a stray quote ({error}). Quote the whole cell, with "" for each ".'
-        ) from error
+            f"{path} has a table on each of the sheets {', '.join(headers)}. Give each its own file."
+        )
+    ((title, header),) = headers.items()
+    if others := [other for other in sheets if other != title]:
+        warn(f"Read the sheet {title} of {path}. These other sheets are not read: {', '.join(others)}.")
+    return *header, sheets[title]
 
 
-def _top_rows(path: Path, text: str, separator: str) -> list[Row]:
+def _rows(path: Path, separator: str) -> Iterator[Row]:
+    line, size = 1, 0  # of the row that is being read
+
+    def lines(texts: Iterable[str]) -> Iterator[str]:
+        nonlocal size
+        for text in texts:
+            if (size := size + len(text)) > MAX_ROW_CHARS:
+                error = too_large(f"Line {line} of {path}", MAX_ROW_CHARS)
+                raise error if len(text) > MAX_ROW_CHARS else _RowError(str(error))
+            yield text
+
+    with open_text(path) as file:
+        first = file.read(1 << 16).lstrip().partition("\n")[0]
+    # `a, "b, c"` is typed by hand, and its quotes count only if the space before them is skipped.
+    spaced = separator != "\t" and f"{separator} " in first
+    with open_text(path) as file:
+        texts = iter(lambda: file.readline(MAX_ROW_CHARS + 1), "")
+        reader = csv.reader(lines(texts), delimiter=separator, skipinitialspace=spaced, strict=True)
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield line, cells
+                line, size = reader.line_num + 1, 0
+        except csv.Error as error:
+            raise _RowError(
+                f'Line {line} of {path} has a stray quote ({error}). Quote the cell, with "" for each ".'
+            ) from error
+
+
+def _top_rows(path: Path, separator: str) -> list[Row]:
     rows = []
     # A wrong separator trips over quotes. The right one's faults are reported when the whole file is read.
-    with suppress(InputError):
-        for row in islice(_rows(path, text, separator), HEADER_SEARCH_ROWS):
+    with suppress(_RowError):
+        for row in islice(_rows(path, separator), HEADER_SEARCH_ROWS):
             rows.append(row)
     return rows
 
@@ -87,9 +128,22 @@ def match_key(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
 
 
-def _find_named_header(path: Path, tops: dict[str, list[Row]], required: Sequence[str]) -> tuple[str, int]:
+def _locate_header(path: Path, tops: dict[str, list[Row]], required: Required) -> tuple[str, int]:
+    if any(cells[0].startswith("```") for top in tops.values() for _, cells in top[:1]):
+        raise InputError(f"{path} starts with a Markdown code fence. Remove the lines with ```.")
+    return _find_named_header(path, tops, required) if required else _find_header(path, tops)
+
+
+def _spellings(required: Required) -> list[tuple[str, ...]]:
+    return [(names,) if isinstance(names, str) else names for names in required]
+
+
+def _find_named_header(path: Path, tops: dict[str, list[Row]], required: Required) -> tuple[str, int]:
+    columns = _spellings(required)
+
     def missing(cells: list[str]) -> list[str]:
-        return [name for name in required if match_key(name) not in map(match_key, cells)]
+        keys = set(map(match_key, cells))
+        return [names[0] for names in columns if keys.isdisjoint(map(match_key, names))]
 
     rows = [(separator, line, cells) for separator, top in tops.items() for line, cells in top]
     if not rows:
@@ -98,7 +152,7 @@ def _find_named_header(path: Path, tops: dict[str, list[Row]], required: Sequenc
     if absent := missing(cells):
         raise MissingColumnsError(
             f"{path} has no column named {' or '.join(absent)}. Line {line} has: {', '.join(cells)[:200]}. "
-            f"Give it a header row with {', '.join(required)}."
+            f"Give it a header row with {', '.join(names[0] for names in columns)}."
         )
     return separator, line
 
@@ -121,14 +175,12 @@ def _find_header(path: Path, tops: dict[str, list[Row]]) -> tuple[str, int]:
         # A short row with the data right under it is a faulty header, and the data must not take its place.
         stands_apart = len(cells) < fits[separator][2] and all(later != line + 1 for later, _ in top)
         if not stands_apart and (2 * filled[index] > max(filled) or has_index_column):
-            if index:
-                warn(f"Took line {line} of {path} as its header, and left out the lines above it.")
             return separator, line
     return separator, top[0][0]
 
 
-def _column_names(path: Path, header: list[str], required: Sequence[str]) -> list[str]:
-    spellings = {match_key(name): name for name in required}
+def _column_names(path: Path, header: list[str], required: Required) -> list[str]:
+    spellings = {match_key(name): name for names in _spellings(required) for name in names}
     names = [
         spellings.get(match_key(name), name.strip() or f"column {n}") for n, name in enumerate(header, 1)
     ]
