@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +14,17 @@ TAG_NAMES = ("plan", "reflect", "think", "tool_call", "answer")
 CALL_FORM = '<tool_call>{"name": "TOOL", "arguments": {"KEY": "VALUE"}}</tool_call>'
 
 MAX_ACTION_CHARS = 100_000
+MAX_THOUGHT_CHARS = 1_000_000  # of a reasoning model's thought, which comes before all that
 MAX_CALLS = 32
 MAX_NESTING = 50
+THINK, END_THINK = "<think>", "</think>"
+TOO_MANY_CALLS = f"Make at most {MAX_CALLS} calls in one action."
+_MOST_DECODED = 4 * MAX_CALLS  # a failed decoding may read the whole text, so their number is bounded
 
 _TAG = re.compile(rf"<(/?)({'|'.join(TAG_NAMES)})(\s[^<>]{{0,200}})?>")
 # Replacing a whole tag can complete one around it, as in "<plan a<answer>b>". Replacing every start can't.
 _TAG_START = re.compile(rf"<(?=/?({'|'.join(TAG_NAMES)})[\s>])")
+_OBJECT_START = re.compile(r"\s*\{")
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*["']?(\w+)""")
 
 
@@ -72,9 +78,34 @@ def write_action(
     return "\n".join(lines)
 
 
+def with_thought(thought: str, reply: str) -> str:
+    """A reply, after the reasoning that came apart from it."""
+    quoted = re.sub(r"<(?=/?think[\s>])", "(", thought)
+    return f"{THINK}{quoted}{END_THINK}\n{reply}"
+
+
+def without_thought(text: str) -> str:
+    """What a reply says outside <think>. A thought that was cut off takes the rest of the text."""
+    start: int | None = end.end() if (end := _end_of_opened_thought(text)) else 0
+    said = []
+    for tag in _tags(text, start or 0):
+        if tag[2] == "think" and tag[1] and start is None:
+            start = tag.end()
+        elif tag[2] == "think" and not tag[1] and start is not None:
+            said.append(text[start : tag.start()])
+            start = None
+    rest = "".join(said if start is None else [*said, text[start:]])
+    return text if rest == text else rest.strip()
+
+
+def closes_a_thought(text: str) -> bool:
+    """Whether a reply closes a thought that its chat template opened."""
+    return _end_of_opened_thought(text) is not None
+
+
 def parse_action(text: str) -> Action:
     """Read any string, in linear time. What breaks the grammar goes into `problems`."""
-    if len(text) > MAX_ACTION_CHARS:
+    if len(text) - max(0, text.find(END_THINK, 0, MAX_THOUGHT_CHARS)) > MAX_ACTION_CHARS:
         problem = f"The action is over {MAX_ACTION_CHARS:,} characters. Shorten it."
         return Action(text[:MAX_ACTION_CHARS], problems=(problem,))
     text = _encodable(text)
@@ -94,7 +125,7 @@ def parse_action(text: str) -> Action:
     if len(reflections) > 1 or len(bodies["plan"]) > 1:
         problems.append("Write at most one <reflect> and one <plan>.")
     if len(calls) > MAX_CALLS:
-        problems.append(f"Make at most {MAX_CALLS} calls in one action.")
+        problems.append(TOO_MANY_CALLS)
         calls = []
     if answers and (calls or len(answers) > 1 or not answers[0]):
         problems.append("Give one <answer> that is not empty, in an action with no call.")
@@ -110,11 +141,33 @@ def parse_action(text: str) -> Action:
     )
 
 
+def _tags(text: str, position: int = 0) -> Iterator[re.Match[str]]:
+    """Every tag but those that a call's JSON quotes."""
+    decoder, decoded = json.JSONDecoder(strict=False), 0
+    while tag := _TAG.search(text, position):
+        yield tag
+        position = tag.end()
+        body = _OBJECT_START.match(text, position) if tag[2] == "tool_call" and not tag[1] else None
+        if body and decoded < _MOST_DECODED:
+            decoded += 1
+            with suppress(ValueError, RecursionError):  # `_read_call` says what is wrong with it
+                _, position = decoder.raw_decode(text, body.end() - 1)
+
+
+def _end_of_opened_thought(text: str) -> re.Match[str] | None:
+    """Some chat templates open <think> themselves, so that a reply only closes it."""
+    first = next((tag for tag in _tags(text) if tag[2] == "think"), None)
+    return first if first and first[1] else None
+
+
 def _blocks(text: str, problems: list[str]) -> Iterator[tuple[str, str, str]]:
     """Yield (tag name, attributes, body). Text outside any tag is a thought."""
     opened: re.Match[str] | None = None
     position = 0
-    for tag in _TAG.finditer(text):
+    if end := _end_of_opened_thought(text):
+        yield "think", "", text[: end.start()].strip()
+        position = end.end()
+    for tag in _tags(text, position):
         closing, name = tag[1], tag[2]
         if opened and closing and name == opened[2]:
             yield name, opened[3] or "", text[position : tag.start()].strip()
@@ -126,7 +179,6 @@ def _blocks(text: str, problems: list[str]) -> Iterator[tuple[str, str, str]]:
                 problems.append(f"Close <{opened[2]}> with </{opened[2]}>.")
             elif loose := text[position : tag.start()].strip():
                 yield "think", "", loose
-            # Some chat templates open <think> themselves.
             if closing and name != "think":
                 problems.append(f"Open </{name}> with <{name}>.")
             opened = None if closing else tag
