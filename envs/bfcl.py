@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from reflectgym.actions import MAX_CALLS, Call
+from reflectgym.actions import TOO_MANY_CALLS, Call
 from reflectgym.cache import fingerprint
+from reflectgym.call_forms import holds_call
 from reflectgym.envs.bfcl_data import IRRELEVANCE, download_bfcl, read_bfcl
 from reflectgym.envs.data import DataSettings
 from reflectgym.envs.unsplit import UnsplitEnv
@@ -18,6 +19,8 @@ from reflectgym.rewards.bfcl import pair_calls, passes
 from reflectgym.tools.documents import parse_tools
 from reflectgym.tools.documents.names import unused_name
 from reflectgym.tools.tool import Tool, ToolResult
+
+GRADER = 2  # part of the protocol: raise it when the same action would score otherwise
 
 
 @dataclass
@@ -61,7 +64,10 @@ class BFCL(UnsplitEnv):
         return [self._with_pooled_names(task) for task in relevant]
 
     def describe_data(self) -> dict[str, Any]:
-        return {"functions_and_labels_fingerprint": fingerprint(task.extra for task in self.all_tasks)}
+        return {
+            "functions_and_labels_fingerprint": fingerprint(task.extra for task in self.all_tasks),
+            "grader": GRADER,
+        }
 
     def shared_tools(self) -> Iterable[Tool]:
         return self.pooled.values()
@@ -90,10 +96,13 @@ class BFCL(UnsplitEnv):
         step = self.episode.steps[-1]
         offered = all(result.status != Status.UNKNOWN_TOOL for result in step.results)
         # The grammar drops a flood of calls, which must not pass for making none.
-        flooded = step.action.text.count("</tool_call>") > MAX_CALLS
+        flooded = TOO_MANY_CALLS in step.action.problems
         golds = self.episode.task.extra["golds"]
         success = offered and not flooded and passes(step.action.calls, golds)
-        return {"success": success} if golds else {"success": success, "declined": bool(answer)}
+        if golds:
+            return {"success": success}
+        success = success and not holds_call(step.action.text, self.toolbox.candidates)
+        return {"success": success, "declined": success and bool(answer)}
 
     def gold_answer(self, task: Task) -> str:
         return "No tool fits."
