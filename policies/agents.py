@@ -5,11 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from reflectgym.actions import without_thought
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.policies.brief import Brief, Example, built_in_brief
-from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, OutOfTokens
+from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, OutOfTokens, Rejected, ServerOverflow
 from reflectgym.policies.rollout import Ledger, Rollout, Segment, recording_errors
 
 Agent = Callable[[ToolEnv, Sequence[Example]], Dialogue]
@@ -52,9 +53,11 @@ class AgentPolicy:
                 return
             with recording_errors(game):
                 try:
-                    yield from _marking_steps(game, self.agent(game, examples))
-                except OutOfTokens:
+                    yield from _relayed(game, self.agent(game, examples))
+                except (OutOfTokens, ServerOverflow):
                     game.end(Stop.TOKEN_BUDGET)
+                except Rejected:
+                    game.end(Stop.STEP_LIMIT)
                 if not game.episode.stop:
                     game.end(Stop.STEP_LIMIT)  # the method has made all the moves that it allows itself
             episodes[index] = game.episode
@@ -77,12 +80,15 @@ def plain_transcript(game: ToolEnv, _: Sequence[Example]) -> Dialogue:
     """The agent of `policy=endpoint`: the model reads what `policy=local` reads."""
     turns = [game.episode.prompt]
     while not game.episode.stop:
-        action = yield Ask(tuple(turns), tools=tuple(tool.spec for tool in game.toolbox.candidates.values()))
+        tools = tuple(tool.spec for tool in game.toolbox.candidates.values())
+        action = yield Ask(tuple(turns), tools=tools, keeps_thought=True)
         turns += [action, game.step(action)[0]]
 
 
-def _marking_steps(game: ToolEnv, dialogue: Dialogue) -> Dialogue:
+def _relayed(game: ToolEnv, dialogue: Dialogue) -> Dialogue:
+    """Each ask gets its step's number. An agent that reads plain lines never sees a draft."""
     with suppress(StopIteration):
         ask = next(dialogue)
         while True:
-            ask = dialogue.send((yield replace(ask, step=len(game.episode.steps))))
+            reply = yield replace(ask, step=len(game.episode.steps))
+            ask = dialogue.send(reply if ask.keeps_thought else without_thought(reply))

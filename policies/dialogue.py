@@ -1,11 +1,13 @@
 """Agents as generators: one yields what to ask a model, and is sent the reply. The model batches them."""
 
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from reflectgym.actions import without_thought
 from reflectgym.episode import ToolSpec
-from reflectgym.errors import InputError
+from reflectgym.errors import InputError, ReflectGymError
 from reflectgym.policies.rollout import DEFAULT_ADAPTER, Segment
 
 
@@ -15,6 +17,7 @@ class Ask:
     adapter: str = DEFAULT_ADAPTER
     tools: tuple[ToolSpec, ...] = ()  # where the reply is an action, for a server's native calls
     step: int = 0  # of the episode
+    keeps_thought: bool = False  # else the agent is sent only what follows a reasoning model's thought
 
 
 Dialogue = Generator[Ask, str, None]
@@ -24,6 +27,14 @@ OnDone = Callable[[int, list[Segment]], object]  # is given a dialogue's index, 
 class OutOfTokens(InputError):
     def __init__(self, length: int, limit: int) -> None:
         super().__init__(f"A prompt has {length} tokens, and the limit is {limit}. Raise policy.max_tokens.")
+
+
+class ServerOverflow(InputError):
+    """A prompt that a server's context can't hold. In an episode it is a miss, as `OutOfTokens` is."""
+
+
+class Rejected(ReflectGymError):
+    """A server's content filter stopped a reply, or it couldn't read its model's call. That is a miss."""
 
 
 class ChatModel(Protocol):
@@ -43,11 +54,12 @@ def few_shot(instruction: str, shots: Sequence[Sequence[str]], turns: Sequence[s
 
 
 def whole_replies(model: ChatModel, asks: Sequence[Ask], seed: int) -> list[tuple[str, bool]]:
-    """Each ask's reply, and whether it ended before its tokens ran out."""
+    """Each ask's reply, less any thought, and whether the model wrote it to its end."""
     replies, written = [""] * len(asks), dict[int, list[Segment]]()
 
     def dialogue(index: int) -> Dialogue:
-        replies[index] = yield asks[index]
+        with suppress(Rejected):
+            replies[index] = without_thought((yield asks[index]))
 
     model.converse([dialogue(index) for index in range(len(asks))], seed, written.__setitem__)
-    return [(reply, not written[index][0].cut) for index, reply in enumerate(replies)]
+    return [(reply, any(not one.cut for one in written[index])) for index, reply in enumerate(replies)]

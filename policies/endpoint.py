@@ -1,7 +1,6 @@
 """Any OpenAI-compatible server as a chat model."""
 
 import copy
-import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -9,15 +8,16 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from reflectgym.actions import END_THINK, THINK, closes_a_thought
 from reflectgym.cache import stable_number
 from reflectgym.errors import InputError, ServiceError
-from reflectgym.policies.dialogue import Ask, Dialogue, OnDone
+from reflectgym.policies.dialogue import Ask, Dialogue, OnDone, Rejected, ServerOverflow
 from reflectgym.policies.native_calls import NativeCalls
 from reflectgym.policies.rollout import Segment
+from reflectgym.policies.server import Server
 from reflectgym.policies.settings import EndpointSettings, PolicySettings
-from reflectgym.tools.extras import import_extra
 
-CHECK_SECONDS = 5
+PROBE, PROBE_TOKENS = "What is 1 + 1? Give the number alone.", 2048
 
 
 class Endpoint:
@@ -27,22 +27,20 @@ class Endpoint:
                 "Name the server and its model: endpoint.url=http://localhost:8000/v1 endpoint.model=NAME."
             )
         self.settings, self.decoding = settings, decoding
-        self._openai = import_extra("openai", "endpoint")
-        self._key = os.environ.get(settings.key_variable, "").strip()
-        self._client = self._openai.OpenAI(
-            base_url=settings.url,
-            api_key=self._key or "none",  # the client insists on one, and a local server wants none
-            timeout=settings.timeout,
-            max_retries=settings.retries,
-        )
-        self._check()
+        self._server = Server(settings)
+        self._probing, self._probed = threading.Lock(), list[bool]()
 
     def describe(self) -> dict[str, Any]:
+        """What was really sent, so call it after playing: a server may refuse a field."""
+        refused = sorted(self._server.refused)
         decoding = {
-            "temperature": self.decoding.temperature,
+            "temperature": None if "temperature" in refused else self.decoding.temperature,
             "max_action_tokens": self.decoding.max_action_tokens,
         }
-        server = {"url": self.settings.url, "native_calls": self.settings.native_calls}
+        server: dict[str, Any] = {"url": self.settings.url, "native_calls": self.settings.native_calls}
+        server |= {
+            key: value for key, value in (("extra", self._server.extra), ("refused", refused)) if value
+        }
         return {"policy": "endpoint", "model": self.settings.model, "endpoint": server, "decoding": decoding}
 
     def at_temperature(self, temperature: float) -> "Endpoint":
@@ -56,13 +54,15 @@ class Endpoint:
 
         def talk(index: int) -> list[Segment]:
             dialogue, segments = dialogues[index], list[Segment]()
+            earlier: dict[str, dict[str, Any]] = {}
             with suppress(StopIteration):
                 with starting:  # the first episode may build an index that all share
                     ask = next(dialogue)
                 while not stopped.is_set():
+                    own_seed = stable_number(seed, index, len(segments)) % 2**31
                     try:
-                        reply, cut = self._reply(ask, stable_number(seed, index, len(segments)) % 2**31)
-                    except ServiceError as error:
+                        reply, cut = self._reply(ask, own_seed, earlier)
+                    except (ServiceError, ServerOverflow, Rejected) as error:
                         ask = dialogue.throw(error)
                     else:
                         segments.append(Segment([], step=ask.step, cut=cut))
@@ -78,39 +78,25 @@ class Endpoint:
             stopped.set()
             workers.shutdown(wait=False, cancel_futures=True)
 
-    def _reply(self, ask: Ask, seed: int) -> tuple[str, bool]:
+    def _reply(self, ask: Ask, seed: int, earlier: dict[str, dict[str, Any]]) -> tuple[str, bool]:
         calls = NativeCalls(ask.tools if self.settings.native_calls else ())
-        request = {
-            "model": self.settings.model,
-            "temperature": self.decoding.temperature,
-            self.settings.limit_field: self.decoding.max_action_tokens,
-            "seed": seed,
-            **calls.request(ask.turns),
-        }
+        sampling = {"temperature": self.decoding.temperature, "seed": seed}
+        request = calls.request(ask.turns, earlier)
+        message, cut = self._server.complete(request, sampling, self.decoding.max_action_tokens)
         try:
-            choice = self._client.chat.completions.create(**request).choices[0]
-            if choice.finish_reason in ("content_filter", "error", "abort"):
-                raise ValueError(f"it ended with {choice.finish_reason}")
-            return calls.action(choice.message), choice.finish_reason == "length"
-        except (self._openai.OpenAIError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise ServiceError(f"A request to {self.settings.url} failed: {self._explain(error)}") from None
+            reply = calls.action(message)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ServiceError(f"{self.settings.url} gave a reply in an unknown form ({error!r}).") from None
+        if cut and reply and THINK not in reply and END_THINK not in reply and self._opens_thoughts():
+            reply = THINK + reply
+        earlier[reply] = message
+        return reply, cut
 
-    def _check(self) -> None:
-        """Not every server lists its models, so any answer but a refused key will do."""
-        try:
-            self._client.with_options(timeout=CHECK_SECONDS, max_retries=0).models.with_raw_response.list()
-        except self._openai.APIConnectionError as error:
-            raise InputError(
-                f"Can't reach endpoint.url={self.settings.url} ({self._explain(error)}). Is it running?"
-            ) from None
-        except self._openai.AuthenticationError:
-            raise InputError(
-                f"{self.settings.url} wants a valid key. Put it in ${self.settings.key_variable}."
-            ) from None
-        except self._openai.APIStatusError:
-            return
-
-    def _explain(self, error: Exception) -> str:
-        """A server may quote the key, and errors are saved with their episodes."""
-        text = f"{type(error).__name__}: {error}"
-        return " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+    def _opens_thoughts(self) -> bool:
+        """Whether the server's chat template opens <think>. A reply that was cut can't show that."""
+        with self._probing:
+            if not self._probed:
+                calls, sampling = NativeCalls(()), {"temperature": 0, "seed": 0}
+                message, _ = self._server.complete(calls.request([PROBE]), sampling, PROBE_TOKENS)
+                self._probed.append(closes_a_thought(calls.action(message)))
+            return self._probed[0]

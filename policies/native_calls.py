@@ -2,11 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reflectgym.actions import Call, parse_action, write_action
+from reflectgym.actions import END_THINK, Call, parse_action, with_thought, without_thought, write_action
 from reflectgym.episode import ToolSpec
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+NO_REPLY = "(no reply)"  # many servers refuse an earlier turn that is empty
 
 
 class NativeCalls:
@@ -21,10 +24,13 @@ class NativeCalls:
             taken = safe != spec.name and safe in (*self._sent_as.values(), *(tool.name for tool in tools))
             self._sent_as[spec.name] = f"{safe[:58]}_{number}" if taken else safe
 
-    def request(self, turns: Sequence[str]) -> dict[str, Any]:
+    def request(
+        self, turns: Sequence[str], earlier: Mapping[str, Mapping[str, Any]] | None = None
+    ) -> dict[str, Any]:
+        """`earlier` has the server's own message for each action, which says what was reasoning."""
         messages: list[dict[str, Any]] = [{"role": "user", "content": turns[0]}]
         for action, observation in zip(turns[1::2], turns[2::2], strict=True):
-            messages += self._exchange(action, observation, len(messages))
+            messages += self._exchange(action, (earlier or {}).get(action, {}), observation, len(messages))
         functions = [
             {"name": self._sent_as[spec.name], "description": spec.description, "parameters": spec.parameters}
             for spec in self.tools
@@ -32,22 +38,26 @@ class NativeCalls:
         tools = {"tools": [{"type": "function", "function": each} for each in functions]} if functions else {}
         return {"messages": messages, **tools}
 
-    def action(self, message: Any) -> str:
+    def action(self, message: Mapping[str, Any]) -> str:
+        """A server's message as the text of an action. Reasoning that comes apart is its thought."""
         names = {sent: name for name, sent in self._sent_as.items()}
-        calls = [
-            Call(names.get(call.function.name, call.function.name), _arguments(call.function.arguments))
-            for call in message.tool_calls or ()
-        ]
-        text = message.content or ""
+        functions = [call["function"] for call in message.get("tool_calls") or ()]
+        calls = [Call(names.get(f["name"], f["name"]), _arguments(f.get("arguments"))) for f in functions]
+        text = _text(message.get("content") or message.get("refusal"))
         # Some servers leave a call in the text as well.
-        return (
-            text if parse_action(text).calls else "\n".join(filter(None, [text, write_action(calls=calls)]))
-        )
+        if not parse_action(text).calls:
+            text = "\n".join(filter(None, [text, write_action(calls=calls)]))
+        return with_thought(thought, text) if (thought := reasoning(message)) else text
 
-    def _exchange(self, action: str, observation: str, position: int) -> list[dict[str, Any]]:
+    def _exchange(
+        self, action: str, message: Mapping[str, Any], observation: str, position: int
+    ) -> list[dict[str, Any]]:
+        if reasoning(message):
+            action = action.partition(f"{END_THINK}\n")[2]
         calls = parse_action(action).calls
         if not calls or any(call.name not in self._sent_as for call in calls):
-            return [{"role": "assistant", "content": action}, {"role": "user", "content": observation}]
+            said = action if action.strip() else NO_REPLY
+            return [{"role": "assistant", "content": said}, {"role": "user", "content": observation}]
         ids = [f"call{position:03}{index:02}" for index in range(len(calls))]
         functions = [{"name": self._sent_as[c.name], "arguments": json.dumps(c.arguments)} for c in calls]
         # Every call needs a reply, and a step has one observation for all of them.
@@ -55,7 +65,9 @@ class NativeCalls:
         return [
             {
                 "role": "assistant",
-                "content": action.partition("<tool_call")[0].strip(),
+                "content": _before_calls(action),
+                # A server that reasons between calls wants that reasoning back, where it gave it.
+                **{name: message[name] for name in REASONING_FIELDS if message.get(name)},
                 "tool_calls": [
                     {"id": id_, "type": "function", "function": function}
                     for id_, function in zip(ids, functions, strict=True)
@@ -63,6 +75,25 @@ class NativeCalls:
             },
             *({"role": "tool", "tool_call_id": i, "content": r} for i, r in zip(ids, replies, strict=True)),
         ]
+
+
+def reasoning(message: Mapping[str, Any]) -> str:
+    """The thought that a server gives apart from the reply: in a field, or as parts of the content."""
+    content = message.get("content")
+    parts = [_text(part.get("thinking")) for part in content] if isinstance(content, list) else []
+    fields = (message[name] for name in REASONING_FIELDS if isinstance(message.get(name), str))
+    return next(filter(None, fields), "".join(parts)).strip()
+
+
+def _text(content: Any) -> str:
+    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content or ""
+
+
+def _before_calls(action: str) -> str:
+    """A call that the thought drafts is not where the calls begin."""
+    said = without_thought(action)
+    thought = action.rstrip().removesuffix(said) if said != action and action.rstrip().endswith(said) else ""
+    return (thought + said.partition("<tool_call")[0]).strip()
 
 
 def _arguments(text: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from reflectgym.errors import InputError, check_address, check_choice, check_range
 
@@ -10,6 +11,17 @@ ENDPOINT = "endpoint"
 TEAM = "team"
 SCRIPTED = ("oracle", "random")
 BASELINES = ("cot", "react", "reflexion", "rewoo", "chameleon", "bolaa")
+# Fields of a request that `endpoint.extra` may not hold, each with the setting that fills it.
+_OWN_FIELDS = {
+    "model": "endpoint.model",
+    "messages": "env",
+    "tools": "endpoint.native_calls",
+    "temperature": "policy.temperature",
+    "max_tokens": "policy.max_action_tokens",
+    "max_completion_tokens": "policy.max_action_tokens",
+    "seed": "seed",
+    "n": "eval.attempts",
+}
 
 
 @dataclass
@@ -42,23 +54,28 @@ class PolicySettings:
 class EndpointSettings:
     url: str | None = None  # such as http://localhost:8000/v1
     model: str | None = None  # its name on the server
-    key_variable: str = "OPENAI_API_KEY"  # the environment variable that holds the key
+    key_variable: str | None = None  # the variable that holds the key; OpenAI's host gets OPENAI_API_KEY
     native_calls: bool = False  # send the tools as `tools`, and earlier calls as `tool_calls`
     limit_field: str = "max_tokens"  # the server's name for policy.max_action_tokens
     timeout: float = 120.0  # seconds for a request
     retries: int = 3
     concurrency: int = 16
+    extra: dict[str, Any] = field(default_factory=dict)  # more fields of a request, such as reasoning_effort
 
     def __post_init__(self) -> None:
         check_choice("endpoint.limit_field", self.limit_field, ("max_tokens", "max_completion_tokens"))
         check_range("endpoint.timeout", self.timeout, 0.001, 86400)
         check_range("endpoint.retries", self.retries, 0, 20)
         check_range("endpoint.concurrency", self.concurrency, 1, 1024)
+        if name := next((name for name in self.extra if name in _OWN_FIELDS), None):
+            raise InputError(f"endpoint.extra.{name} can't be set. It follows from {_OWN_FIELDS[name]}=.")
+        if "stream" in self.extra:
+            raise InputError("Replies are read whole. Take endpoint.extra.stream out.")
         # Settings are saved with a run, so none may hold a key. Nor do these messages repeat one.
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
+        if self.key_variable is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.key_variable):
             raise InputError("endpoint.key_variable is the name of an environment variable, in capitals.")
         if self.url is not None:
-            hint = f" A key goes in ${self.key_variable}."
+            hint = " A key goes in the variable that endpoint.key_variable names."
             check_address("endpoint.url", self.url, "http://localhost:8000/v1", hint)
 
 

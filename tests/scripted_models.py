@@ -39,7 +39,7 @@ class ScriptedModel:
 
 @contextmanager
 def chat_server(respond):
-    """Yields (url, requests). `respond(request)` gives a text, a message, or (status, body)."""
+    """Yields (url, requests). `respond(request)` gives a text, a message, or (status, body[, location])."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -48,7 +48,9 @@ def chat_server(respond):
 
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            requests.append(request := {**request, "authorization": self.headers["Authorization"]})
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            request |= {"authorization": headers.get("authorization"), "headers": headers}
+            requests.append(request)
             reply = respond(request)
             if not isinstance(reply, tuple):
                 message = {"content": reply} if isinstance(reply, str) else reply
@@ -58,11 +60,13 @@ def chat_server(respond):
                 )
             self.answer(*reply)
 
-        def answer(self, status, body):
+        def answer(self, status, body, location=None):
             with suppress(ConnectionError):
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
                 self.send_header("retry-after-ms", "1")
+                if location:
+                    self.send_header("Location", location)
                 self.end_headers()
                 self.wfile.write(json.dumps(body).encode())
 

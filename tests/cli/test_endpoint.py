@@ -48,7 +48,7 @@ def test_episodes_run_at_once_with_calls_as_text(evaluate):
         return answer(gold(request)) if len(request["messages"]) > 1 else call("search", query="Tern Island")
 
     with chat_server(respond) as (url, requests):
-        results = evaluate(url, "endpoint.retries=0")
+        results = evaluate(url, "endpoint.retries=0", "endpoint.key_variable=OPENAI_API_KEY")
     assert (results["metrics"]["em"], results["protocol"]["model"]) == (1, "served")
     assert "Grey Sound" in requests[-1]["messages"][-1]["content"]
     assert (requests[0]["authorization"], "tools" in requests[0]) == (f"Bearer {KEY}", False)
