@@ -1,12 +1,13 @@
 """Several LoRA adapters on one base model."""
 
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
 
@@ -14,6 +15,7 @@ from reflectgym.errors import InputError
 from reflectgym.hub import reason
 from reflectgym.policies.ranks import whole_weights
 from reflectgym.policies.rollout import DEFAULT_ADAPTER
+from reflectgym.weight_names import list_weights
 
 REFERENCE = "ref_"
 
@@ -39,16 +41,29 @@ def load_adapters(model: Any, folder: Path, names: Iterable[str] = (DEFAULT_ADAP
         path = adapter_folder(folder, name)
         check_adapter(path)
         try:
+            # PEFT would import the module that such a config names.
+            if getattr(PeftConfig.from_pretrained(str(path)), "megatron_config", None):
+                raise ValueError("it is for Megatron")
             if isinstance(model, PeftModel):
-                model.load_adapter(str(path), name)
+                _add_adapter(model, path, name)
             else:
-                model = PeftModel.from_pretrained(model, str(path), name)
+                model = PeftModel.from_pretrained(model, str(path), name, strict_adapter_check="error")
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            keys = re.findall(r"base_model\.[\w.]+\w", str(error))
+            why = f"these are missing, or don't fit: {list_weights(keys)}" if keys else reason(error)
             raise InputError(
-                f"{path} is damaged, or is for another model ({reason(error)}). "
+                f"{path} is damaged, or is for another model ({why}). "
                 "model= must be the one that the run trained."
             ) from error
     return model.eval()
+
+
+def _add_adapter(model: Any, path: Path, name: str) -> None:
+    """PEFT's own check would miss the weights of every adapter whose name holds this one's."""
+    loading = model.load_adapter(str(path), name, strict_adapter_check="ignore")
+    missing = [key for key in loading.missing_keys if name in key.split(".")]
+    if faulty := [*missing, *loading.unexpected_keys]:
+        raise ValueError(" ".join(faulty))
 
 
 def adapter_folder(folder: Path, name: str) -> Path:

@@ -4,7 +4,7 @@ A guess is kept only where it is the token that was sampled, so guessing changes
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 CONTEXT = 4  # tokens that a guess is made from
 COPY_CHANCE = 0.85  # that a passage which is being copied goes on
@@ -14,8 +14,8 @@ LEAST_CHANCE = 0.45  # below this, a guessed token costs more than it saves
 class Drafter:
     """Guesses what followed the same tokens in the batch's other actions, or else earlier in the episode."""
 
-    def __init__(self, most_tokens: int, end_of_turn: int) -> None:
-        self.most_tokens, self.end_of_turn = most_tokens, end_of_turn
+    def __init__(self, most_tokens: int, stop_tokens: Collection[int]) -> None:
+        self.most_tokens, self.stop_tokens = most_tokens, stop_tokens
         self._followers: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
 
     def record(self, ids: Sequence[int]) -> None:
@@ -30,7 +30,7 @@ class Drafter:
             token, share = self._guess(ids + guessed)
             chance *= share
             # An action's last token is never read, so it needs no guess.
-            if chance < LEAST_CHANCE or token == self.end_of_turn:
+            if chance < LEAST_CHANCE or token in self.stop_tokens:
                 break
             guessed.append(token)
         return guessed
@@ -43,4 +43,4 @@ class Drafter:
         for end in range(len(ids) - 2, 1, -1):
             if ids[end] == third and ids[end - 1] == second and ids[end - 2] == first:
                 return ids[end + 1], COPY_CHANCE
-        return self.end_of_turn, 0.0
+        return -1, 0.0

@@ -19,8 +19,12 @@ from reflectgym.policies.vllm_sampler import VllmSampler
 
 
 class LocalPolicy:
-    def __init__(self, model: Any, chat: ChatFormat, settings: PolicySettings) -> None:
-        self.model, self.chat, self.settings = model, chat, settings
+    def __init__(
+        self, model: Any, chat: ChatFormat, settings: PolicySettings, revision: str | None = None
+    ) -> None:
+        """`revision` is the commit of a model from the hub."""
+        self.model, self.chat, self.settings, self.revision = model, chat, settings, revision
+        chat.add_stop_tokens(model.generation_config.eos_token_id)
         window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.max_tokens: int = min(settings.max_tokens, window or settings.max_tokens)
         self.engine: VllmSampler | None = None  # samples in the model's place
@@ -32,10 +36,13 @@ class LocalPolicy:
             "max_tokens": self.max_tokens,
             "dtype": str(self.model.dtype).removeprefix("torch."),
         }
-        return {"policy": "local", "decoding": decoding}
+        revision = {"model_revision": self.revision} if self.revision else {}
+        return {"policy": "local", "decoding": decoding, **revision}
 
     def at_temperature(self, temperature: float) -> "LocalPolicy":
-        return LocalPolicy(self.model, self.chat, replace(self.settings, temperature=temperature))
+        return LocalPolicy(
+            self.model, self.chat, replace(self.settings, temperature=temperature), self.revision
+        )
 
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
@@ -63,7 +70,7 @@ class LocalPolicy:
 
     def _run(self, programs: Mapping[int, Program], seed: int, on_done: Callable[[int], object]) -> None:
         """A program's randomness comes from its number, whichever others run with it."""
-        sampler = self.engine or Sampler(self.model, self.settings, self.chat.end_of_turn, self.max_tokens)
+        sampler = self.engine or Sampler(self.model, self.settings, self.chat.stop_tokens, self.max_tokens)
         numbers = list(programs)
         seeds = [stable_number(seed, number) for number in numbers]
         sampler.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))

@@ -19,6 +19,7 @@ from reflectgym.policies.chat import ChatFormat
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.ranks import whole_weights
 from reflectgym.policies.settings import LoraSettings, PolicySettings
+from reflectgym.policies.weights import check_weights, hub_revision
 from reflectgym.progress import note
 
 
@@ -39,8 +40,14 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     try:
         # The template is checked before the weights are fetched.
         chat = ChatFormat(AutoTokenizer.from_pretrained(name, **options))
-        model = AutoModelForCausalLM.from_pretrained(
-            name, dtype=getattr(torch, settings.dtype), **options, **kernels
+        # With these two options, every fault of the weights is reported, and `check_weights` names them.
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=getattr(torch, settings.dtype),
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **options,
+            **kernels,
         )
     except InputError:
         raise
@@ -48,7 +55,10 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
         raise InputError(
             f"Can't load model={name} ({reason(error)}). Give a chat model's name or folder."
         ) from error
-    return as_policy(model, chat, settings, adapter)
+    check_weights(name, model, loading)
+    policy = as_policy(model, chat, settings, adapter)
+    policy.revision = hub_revision(name)
+    return policy
 
 
 def as_policy(
@@ -96,7 +106,7 @@ def with_adapters(base: LocalPolicy, folder: Path, names: Sequence[str]) -> Iter
     """The same weights in memory, with saved adapters on them for a while."""
     model = load_adapters(base.model, folder, names)
     try:
-        yield LocalPolicy(model, base.chat, base.settings)
+        yield LocalPolicy(model, base.chat, base.settings, base.revision)
     finally:
         model.unload()
 

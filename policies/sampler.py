@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import accumulate
@@ -39,9 +39,11 @@ class _Turn:
 
 
 class Sampler:
-    def __init__(self, model: Any, settings: PolicySettings, end_of_turn: int, max_tokens: int) -> None:
+    def __init__(
+        self, model: Any, settings: PolicySettings, stop_tokens: Collection[int], max_tokens: int
+    ) -> None:
         self.model, self.settings = model, settings
-        self.end_of_turn, self.max_tokens = end_of_turn, max_tokens
+        self.stop_tokens, self.max_tokens = stop_tokens, max_tokens
 
     def run(
         self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
@@ -73,7 +75,7 @@ class Sampler:
         decoders: dict[str, PackedDecoder | PlainDecoder] = defaultdict(
             lambda: fast_decoder(self.model, size) if packed else PlainDecoder(self.model)
         )
-        drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.end_of_turn)
+        drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.stop_tokens)
         waiting, adapter = deque(range(len(programs))), ""
         writing: dict[int, _Turn] = {}
         stepping: dict[Future[Segment | None], tuple[int, random.Random]] = {}
@@ -126,8 +128,8 @@ class Sampler:
                 turn.segment.sampled.append(token)
                 turn.segment.logprobs.append(logprob)
                 drafter.record(turn.ids)
-                if token == self.end_of_turn or not self._room(turn):
-                    turn.segment.cut = token != self.end_of_turn
+                if token in self.stop_tokens or not self._room(turn):
+                    turn.segment.cut = token not in self.stop_tokens
                     complete.append(index)
                 elif drafts[index] and drafts[index].pop(0) == token:
                     going_on[index] = row + 1

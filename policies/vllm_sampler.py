@@ -1,6 +1,6 @@
 """Sampling through TRL's vLLM integration, in token ids, a turn of every episode at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,9 +13,9 @@ MAX_TOOL_THREADS = 64
 
 
 class VllmSampler:
-    def __init__(self, generation: Any, end_of_turn: int, max_tokens: int) -> None:
+    def __init__(self, generation: Any, stop_tokens: Collection[int], max_tokens: int) -> None:
         """`generation` is TRL's `VLLMGeneration`. vLLM draws from its own generator, so seeds go unused."""
-        self.generation, self.end_of_turn, self.max_tokens = generation, end_of_turn, max_tokens
+        self.generation, self.stop_tokens, self.max_tokens = generation, stop_tokens, max_tokens
 
     def run(
         self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
@@ -40,6 +40,6 @@ class VllmSampler:
             room = self.max_tokens - len(segment.context)
             segment.sampled = list(ids[:room])
             segment.logprobs = [of_token[0] for of_token in candidates[:room]]
-            segment.cut = segment.sampled[-1] != self.end_of_turn
+            segment.cut = segment.sampled[-1] not in self.stop_tokens
             if None in segment.logprobs:
                 raise ReflectGymError(NOT_FINITE)

@@ -17,6 +17,7 @@ from reflectgym.cache import fingerprint
 from reflectgym.errors import InputError
 from reflectgym.hub import must_stay_offline
 from reflectgym.progress import progress
+from reflectgym.weight_names import list_weights
 
 Side = Literal["query", "document"]
 TOKENS_A_BATCH = 2048
@@ -33,6 +34,7 @@ class Encoder:
             raise InputError(
                 f"{name} has no transformer. Choose another encoder, or plug in your own retriever."
             )
+        _check_whole(name, self.model)
         self.fingerprint = fingerprint(
             [
                 weights_digest(self.model),
@@ -109,13 +111,35 @@ def _load_model(name: str) -> SentenceTransformer:
     source = str(Path(name).expanduser()) if name.startswith("~") else name
     offline = must_stay_offline(source)
     try:
-        return SentenceTransformer(source, local_files_only=offline).eval()
+        # Weights of another shape are left unloaded, for `_check_whole` to name.
+        options = {"ignore_mismatched_sizes": True}
+        return SentenceTransformer(
+            source, local_files_only=offline, trust_remote_code=False, model_kwargs=options
+        ).eval()
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
+        first, *rest = str(error).strip().splitlines() or [""]
+        # torch names the faulty weights of a later module on the lines that follow.
+        reason = " ".join([first, *(line.strip() for line in rest if "state_dict" in first)])[:400]
         raise InputError(
             f"Can't load the encoder {name}: {reason} Give the name or the folder of a sentence-transformers "
             "model, or the run folder of a trained retriever."
         ) from error
+
+
+def _check_whole(name: str, model: SentenceTransformer) -> None:
+    """transformers marks each weight that it has read, and draws the others at random."""
+    drawn = [
+        key
+        for key, weight in model.transformers_model.named_parameters()
+        # No sentence's vector passes through BERT's pooler, and many encoders come without it.
+        if not getattr(weight, "_is_hf_initialized", False) and not key.startswith("pooler.")
+    ]
+    if drawn:
+        raise InputError(
+            f"The encoder {name} lacks, or has another shape for, {list_weights(drawn)}. Copy it again."
+        )
+    if set(model.tokenizer.get_vocab()) <= set(model.tokenizer.all_special_tokens):
+        raise InputError(f"The tokenizer of the encoder {name} has no vocabulary. Copy its files again.")
 
 
 def weights_digest(module: torch.nn.Module) -> str:

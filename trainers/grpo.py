@@ -77,7 +77,7 @@ class EpisodeTrainer(GRPOTrainer):
         unfreeze_adapters(self.model)
         sampler = policy.at_temperature(self.temperature)
         if self.use_vllm:
-            sampler.engine = VllmSampler(self.vllm_generation, policy.chat.end_of_turn, policy.max_tokens)
+            sampler.engine = VllmSampler(self.vllm_generation, policy.chat.stop_tokens, policy.max_tokens)
         self.sampler = player(sampler) if player else sampler
         estimator = estimator or find_estimator(algo.estimator, algo.gamma, env.rubric.weights)
         self.batches = Batches(env, schedule, settings, algo, estimator, seed)
@@ -111,6 +111,7 @@ class EpisodeTrainer(GRPOTrainer):
         if self.beta:
             with torch.no_grad():
                 inputs["ref_per_token_logps"] = self._logprobs(self.model, REFERENCE)
+        self._inputs = inputs
         return inputs
 
     def _begin_step(self) -> None:
@@ -142,11 +143,26 @@ class EpisodeTrainer(GRPOTrainer):
         logprobs = self._logprobs(model)
         if not logprobs.requires_grad:
             logprobs.requires_grad_()  # nothing was scored, and TRL's backward pass ends here
+        logprobs = self._for_the_ratio(logprobs)
+        if self.algo.ratio in ("geometric", "product"):
+            self._share_the_ratio(logprobs.detach())
         # Entropy is estimated from the samples instead, which covers the rows that are not scored.
-        return self._for_the_ratio(logprobs), torch.zeros_like(logprobs), None
+        return logprobs, torch.zeros_like(logprobs), None
+
+    def _share_the_ratio(self, logprobs: Tensor) -> None:
+        """GSPO's token form: a token's ratio has its episode's value, and its own gradient.
+
+        TRL's ratio of a sequence would give every token the episode's mean advantage. So the old
+        log-probabilities, which TRL reads next, are moved until each token's ratio is the episode's.
+        """
+        old, mask = self._inputs["old_per_token_logps"], self._inputs["completion_mask"]
+        log_ratio = logprobs - old
+        shift = log_ratio - (log_ratio * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp(min=1)
+        old += shift * mask
+        self._inputs["sampling_per_token_logps"] += shift * mask  # vLLM's gap stays as it is
 
     def _for_the_ratio(self, logprobs: Tensor) -> Tensor:
-        """TRL's ratio of a sequence is a mean in logarithms. Times the length, that is the product."""
+        """An episode's ratio is a mean in logarithms. Times the length, that is the product."""
         if self.algo.ratio != "product":
             return logprobs
         return logprobs * logprobs.new_tensor([[len(row.logprobs)] for row in self._rows])

@@ -36,7 +36,7 @@ def grpo_arguments(
         disable_dropout=True,
         loss_type=_LOSS_TYPES[algo.loss],
         max_completion_length=policy.settings.max_action_tokens * most_steps,  # token_sum's divisor
-        importance_sampling_level="sequence" if algo.ratio in ("geometric", "product") else "token",
+        importance_sampling_level="token",  # the trainer gives each token its episode's ratio, where due
         epsilon=algo.epsilon,
         epsilon_high=1 + high if algo.loss == "cispo" else high,  # for CISPO, TRL takes the cap itself
         beta=0,  # or else TRL makes a reference itself, and of one adapter only
@@ -57,7 +57,7 @@ def _vllm_arguments(policy: LocalPolicy, settings: TrainSettings, algo: AlgoSett
         "trust_remote_code": policy.settings.trust_remote_code,
         # A turn ends just where the local sampler would end it.
         "generation_kwargs": {
-            "stop_token_ids": [policy.chat.end_of_turn],
+            "stop_token_ids": sorted(policy.chat.stop_tokens),
             "ignore_eos": True,
             "max_tokens": policy.settings.max_action_tokens,
         },
