@@ -44,7 +44,8 @@ def test_a_query_with_no_hit_counts_as_zero_and_gold_subquestions_are_not_used()
     results = evaluate_retrieval(data, RetrieverSettings(subquestions=True), seen_tools={"weather"})
     assert results["n"] == 2
     assert set(results["metrics"].values()) == {0.5}
-    assert results["intervals"]["ndcg@5"] == [0, 1]
+    # Clopper and Pearson's interval for one of two.
+    assert results["intervals"]["ndcg@5"] == pytest.approx([1 - 0.975**0.5, 0.975**0.5])
     assert {name: part["metrics"]["ndcg@5"] for name, part in results["by"]["tools"].items()} == {
         "seen": 1,
         "unseen": 0,
