@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -13,15 +15,19 @@ from pathlib import Path
 from typing import Any
 
 from reflectgym.cli.config import Config
+from reflectgym.cli.inputs import Inputs
 from reflectgym.cli.launch import is_main_process
 from reflectgym.cli.tables import print_results
+from reflectgym.cli.trust import trust
 from reflectgym.envs import ToolEnv, make_env
-from reflectgym.errors import InputError
+from reflectgym.errors import InputError, ServiceError
+from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.report import write_run_report
 from reflectgym.evaluation.retrieval_data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
 from reflectgym.evaluation.run_folder import INCIDENTAL, RunFolder, flattened
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.hub import must_stay_offline
+from reflectgym.masking import mask_settings
 from reflectgym.policies.settings import ENDPOINT, TINY
 from reflectgym.progress import note
 
@@ -92,7 +98,37 @@ def resumed_run(config: Config) -> RunFolder | None:
                 f"{run.path} was started with {key}={saved.get(key)}, not {wanted.get(key)}. "
                 "Resume with the same settings, or choose another out=."
             )
+    # An evaluation that is not finished plays its episodes again, so that a bug can be mended on the way.
+    if run.is_finished or config.command == "train":
+        check_unchanged(config, run)
     return run
+
+
+def check_unchanged(config: Config, run: RunFolder) -> None:
+    """Refuse to let a run stand for these settings once the code or data behind them has changed."""
+    changed = _changed_files(config, run)
+    if not changed and run.is_finished and "env" in (protocol := run.results()["protocol"]):
+        changed = ["the tasks, the corpus or the tools"] * _data_has_changed(config, protocol)
+    if changed:
+        raise InputError(
+            f"This has changed since {run.path} was started: {', '.join(changed[:5])}. "
+            "Choose another out=, or put it back as it was."
+        )
+
+
+def _changed_files(config: Config, run: RunFolder) -> list[str]:
+    earlier = Inputs.recorded(run)
+    return Inputs.of(portable(config)).changed_since(earlier) if earlier else []
+
+
+def _data_has_changed(config: Config, protocol: Mapping[str, Any]) -> bool:
+    env = build_env(config, config.eval.split)
+    now = dict(flattened(env.protocol(Exam(env, config.eval).tasks)))
+    if config.command == "train":
+        train = env.with_split("train")
+        now["training.data_fingerprint"] = train.protocol(train.tasks)["data_fingerprint"]
+    then = flattened(protocol)
+    return any(key.endswith("_fingerprint") and now.get(key, value) != value for key, value in then)
 
 
 def _defaults(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -114,15 +150,25 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
     run = resumed_run(config) or RunFolder.create(
         Path(config.out).expanduser() if config.out else next(free), portable(config)
     )
-    with run.locked(), Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
-        try:
-            yield tracker
-        except KeyboardInterrupt:
-            note(f"To go on, give the same command with out={run.path} resume=true.")
-            raise
+    with run.locked():
+        if changed := _changed_files(config, run):
+            note(f"{', '.join(changed[:5])} changed, so every episode is played again.")
+            shutil.rmtree(run.saves, ignore_errors=True)
+        Inputs.of(portable(config)).record(run)
+        trust(run)
+        with Tracker(run, config.wandb.project, config.wandb.mode) as tracker:
+            try:
+                yield tracker
+            except (KeyboardInterrupt, ServiceError):
+                note(f"To go on, give the same command with out={run.path} resume=true.")
+                raise
 
 
-def finish_run(folder: RunFolder, results: Mapping[str, Any]) -> None:
+def finish_run(folder: RunFolder, results: dict[str, Any]) -> None:
+    protocol = results["protocol"]
+    protocol["inputs"] = inputs.protocol() if (inputs := Inputs.recorded(folder)) else {}
+    if folder.config().get("command") == "train":
+        protocol["training"]["inputs"] = protocol["inputs"]
     folder.write_results(results)
     wrap_up(folder)
 
@@ -144,8 +190,8 @@ def _scratch_folder() -> Path:
 
 
 def portable(config: Config) -> dict[str, Any]:
-    """The config with absolute paths, so that the run can be evaluated from any working directory."""
-    return with_absolute_paths(asdict(config))
+    """The config as it is saved: with no secret, and with paths that hold in any working directory."""
+    return mask_settings(with_absolute_paths(asdict(config)))
 
 
 def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
@@ -156,6 +202,8 @@ def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
             return [resolved(key, item) for item in value]
         if not isinstance(value, str):
             return value
+        if value.startswith("mcp:"):
+            return re.sub(r"(?<=[ :])[\w./-]+\.(py|m?js|ts|sh)(?!\S)", _absolute_script, value)
         if ":" in value:  # such as file.py:function or sql:file.db
             return ":".join(
                 os.path.abspath(part) if os.path.isfile(part) else part for part in value.split(":")
@@ -165,3 +213,7 @@ def with_absolute_paths(settings: dict[str, Any]) -> dict[str, Any]:
         return value
 
     return resolved("", settings)
+
+
+def _absolute_script(word: re.Match[str]) -> str:
+    return shlex.quote(os.path.abspath(word[0])) if os.path.isfile(word[0]) else word[0]

@@ -1,7 +1,7 @@
 """From `key=value` arguments to typed settings: defaults, then Hydra's groups, a saved run, and the user."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import asdict, dataclass, field, make_dataclass
 from importlib.resources import files
 from typing import Any, cast
 
@@ -9,10 +9,12 @@ import yaml
 from hydra import compose, initialize_config_module
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic import TypeAdapter, ValidationError
 
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError, check_choice, check_range, did_you_mean
 from reflectgym.evaluation.evaluate import EvalSettings
+from reflectgym.masking import mask_settings, unmask_settings
 from reflectgym.policies.settings import (
     BASELINES,
     ENDPOINT,
@@ -23,6 +25,7 @@ from reflectgym.policies.settings import (
     PolicySettings,
 )
 from reflectgym.retrievers import RetrieverSettings
+from reflectgym.retrievers.settings import DEFAULT_ENCODER
 from reflectgym.rewards import RewardSettings, default_rewards
 from reflectgym.trainers.autoact.settings import AutoActSettings, FireActSettings
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSettings
@@ -31,6 +34,10 @@ from reflectgym.trainers.settings import AlgoSettings, TrainSettings, WarmupSett
 NAMED_SECTIONS = ("env", "algo", "policy", "retriever")
 DEFAULT_ENV = "toolworld"
 SYNTHESIS = {"autoact": AutoActSettings, "fireact": FireActSettings}
+DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpu": "Qwen/Qwen3-4B-Instruct-2507"}
+CPU_SYNTHESIS_MODEL = "ibm-granite/granite-4.0-350m"  # the smallest that can write its own questions
+# These take the small budget, on any machine. A folder or a served model is known by the same name.
+SMALL_MODELS = ("smollm2-135m-instruct", "smollm2-360m-instruct", "granite-4.0-350m")
 _NULLS = ("null", "none")  # a W&B sweep passes None as a word
 
 
@@ -50,6 +57,8 @@ class Config:
     env: Any = None  # the environment's own settings, with its `name`
     algo: Any = None  # likewise
     command: str = "train"  # or evaluate. The command sets it, so that neither resumes the other's run
+    given: list[str] = field(default_factory=list)  # the keys that were set by hand
+    name: str | None = None  # the method's label in comparisons
     model: str = ""
     profile: str = "auto"
     preset: str | None = None  # a published protocol
@@ -57,6 +66,7 @@ class Config:
     out: str | None = None
     resume: bool = False  # go on with the run in `out`
     run: str | None = None  # a finished run to evaluate
+    trust: bool = False  # run the code that someone else's run names
     task: str = "episodes"  # what to evaluate: episodes or retrieval
     task_id: str | None = None  # the task to play by hand
     data: str | None = None  # retrieval data; None takes the environment's own splits
@@ -117,16 +127,10 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     profile = given.get("profile") or saved.get("profile", "auto")
     check_choice("profile", profile, ["auto", *_options("profile")])
     profile = _detect_profile() if profile == "auto" else profile
-    budget = (
-        TINY
-        if given.get("model", saved.get("model")) == TINY
-        else f"{profile}_{algo if algo in SYNTHESIS else env}"
-    )
-    groups = [
-        f"profile={profile}",
-        f"algo={algo}",
-        *([f"budget={budget}"] if budget in _options("budget") else []),
-    ]
+    config.model = given.get("model") or saved.get("model") or _default_model(profile, algo)
+    measured = config.model if saved.get("model") else _measured_model(given, config.model)
+    budget = _budget(measured, algo if algo in SYNTHESIS else env)
+    groups = [f"profile={profile}", f"algo={algo}", f"budget={budget}"]
     if (preset := given.get("preset", "null")).lower() not in _NULLS:
         check_choice("preset", preset, _options("preset"))
         if "search_url" not in config.env:
@@ -137,7 +141,7 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     with initialize_config_module("reflectgym.configs", version_base="1.3"):
         presets = OmegaConf.to_container(compose("config", groups))
     try:
-        config.merge_with(presets, _escaped(saved))
+        config.merge_with(presets, _escaped(unmask_settings(saved)))
     except OmegaConfBaseException as error:
         raise InputError(f"The run's config.yaml has a bad {error.full_key}: {_first_line(error)}") from error
     if given.get("policy.name") in BASELINES:
@@ -145,9 +149,44 @@ def load_config(given: Mapping[str, str], saved: Mapping[str, Any] | None = None
     _apply(config, {**given, "profile": profile, "env.name": env})
     if algo == "sft":
         config.train.steps = 0  # also under a sweep that gives every algorithm the same steps
+    config.given = sorted(given)
     loaded = OmegaConf.to_object(config)
     assert isinstance(loaded, Config)
+    mask_settings(asdict(loaded))  # so that any secret in them is masked in messages from now on
     return loaded
+
+
+def _default_model(profile: str, algo: str) -> str:
+    if algo == "retriever":
+        return DEFAULT_ENCODER
+    return CPU_SYNTHESIS_MODEL if profile == "cpu" and algo in SYNTHESIS else DEFAULT_MODELS[profile]
+
+
+def _measured_model(given: Mapping[str, str], model: str) -> str:
+    """The model whose score this will be. A scripted policy has none."""
+    policy = given.get("policy.name")
+    if policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given):
+        return given.get("endpoint.model", "")
+    return "" if policy in SCRIPTED and "model" not in given else model
+
+
+def _budget(model: str, job: str) -> str:
+    if model == TINY:
+        return TINY
+    size = "small" if any(name in model.lower() for name in SMALL_MODELS) else "standard"
+    return f"{size}_{job}" if f"{size}_{job}" in _options("budget") else size
+
+
+def read_flag(key: str, text: str) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(text)
+    except ValidationError:
+        raise InputError(f"{key}={text} must be true or false.") from None
+
+
+def preset_settings(preset: str) -> dict[str, Any]:
+    check_choice("preset", preset, _options("preset"))
+    return yaml.safe_load((files("reflectgym.configs") / "preset" / f"{preset}.yaml").read_text())
 
 
 def read_rewards(given: Mapping[str, str], saved: Mapping[str, Any]) -> dict[str, RewardSettings]:
@@ -160,7 +199,7 @@ def read_rewards(given: Mapping[str, str], saved: Mapping[str, Any]) -> dict[str
 
 def _without_preset_keys(saved: Mapping[str, Any], preset: str) -> dict[str, Any]:
     """A preset that is asked for wins over a saved run."""
-    sections = yaml.safe_load((files("reflectgym.configs") / "preset" / f"{preset}.yaml").read_text())
+    sections = preset_settings(preset)
     kept = {name: {k: v for k, v in saved[name].items() if k not in keys} for name, keys in sections.items()}
     return {**saved, **kept}
 
@@ -207,6 +246,8 @@ def _apply(config: DictConfig, given: Mapping[str, str]) -> None:
 
 def _value(text: str, key: str, current: Any) -> Any:
     """Typed settings convert text themselves, so that a name such as 007 stays as it was written."""
+    if key == "name" and text.lower() not in _NULLS:
+        return text  # a label may look like a list
     if key == "algo.ratio":
         return text.lower()  # one of its values is none
     if text.lower() in _NULLS or (key == "eval.limit" and text == "all"):

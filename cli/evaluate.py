@@ -18,12 +18,14 @@ from reflectgym.cli.config import Config, load_config, parse_arguments
 from reflectgym.cli.jobs import refuse_unread
 from reflectgym.cli.launch import joined, require_one_process
 from reflectgym.cli.models import build_policy, example_keys
-from reflectgym.errors import InputError
+from reflectgym.cli.saved import saved_settings
+from reflectgym.envs import ToolEnv
+from reflectgym.envs.data import question_key
 from reflectgym.evaluation.evaluate import Exam
 from reflectgym.evaluation.retrieval import evaluate_retrieval
 from reflectgym.evaluation.retrieval_data import HELD_OUT
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
+from reflectgym.evaluation.run_folder import BEST, RunFolder
+from reflectgym.policies.settings import SCRIPTED
 from reflectgym.progress import note, warn
 
 _SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps")  # settings that leave it alone
@@ -34,7 +36,7 @@ def checked_config(given: Mapping[str, str]) -> Config:
     if "endpoint.url" in given and "model" in given and "endpoint.model" not in given:
         given["endpoint.model"] = given.pop("model")
     source = RunFolder.open(Path(given["run"]).expanduser()) if "run" in given else None
-    config = load_config(given, _saved_settings(source, given) if source else {"eval": {"limit": None}})
+    config = load_config(given, saved_settings(source, given) if source else {"eval": {"limit": None}})
     config.command = "evaluate"
     refuse_unread(
         "evaluating a retriever" if config.task == "retrieval" else "evaluating a policy", config, given
@@ -59,50 +61,13 @@ def _is_local(config: Config) -> bool:
     return config.policy.name not in SCRIPTED and not config.is_served
 
 
-def _saved_settings(source: RunFolder, given: Mapping[str, str]) -> dict[str, Any]:
-    """A run's settings, less those that the arguments make wrong."""
-    saved: dict[str, Any] = {**source.config(), "out": None, "resume": False, "endpoint": {}}
-    if saved["command"] != "train":
-        hint = f"Evaluate the run itself: run={saved['run']}" if saved["run"] else "It holds nothing trained."
-        raise InputError(f"{source.path} is an evaluation. {hint}")
-    trained_team = saved["algo"].get("fine_tune")
-    if saved.pop("algo")["name"] == "retriever":
-        retriever = {**saved["retriever"], "name": "dense", "model": str(source.path)}
-        same_data = not any(key == "data" or key.startswith("env.") for key in given)
-        split = source.results()["protocol"]["split"] if same_data else None
-        scope = {**saved["eval"], "split": split, "limit": None}
-        return {**saved, "task": "retrieval", "retriever": retriever, "eval": scope}
-    if saved["policy"]["name"] == TEAM and given.get("policy.name") in ("local", *BASELINES):
-        raise InputError(f"{source.path} holds a team's adapters, which only policy=team can use.")
-    if saved["policy"]["name"] == TEAM and trained_team:
-        saved["policy"]["brief"] = None
-        if unread := given.keys() & {"policy.brief", "policy.examples"}:
-            raise InputError(f"{min(unread)}= does nothing here: a trained team is shown no examples.")
-    if "endpoint.url" in given and given.get("policy.name") != ENDPOINT:
-        raise InputError("A server doesn't have the run's adapter. Leave out run=, or set policy=endpoint.")
-    env = saved["env"]
-    if given.get("env.name", env["name"]).lower() != env["name"].lower():
-        saved["env"] = {key: env[key] for key in ("reflection", "context")}
-        saved["eval"]["split"] = None
-        del saved["policy"]["max_action_tokens"]
-    elif "env.data" in given:
-        env["hold_out"] = False
-    elif env.get("data", "") is None and source.is_finished:
-        # The data came from $REFLECTGYM_DATA or the hub, and the run recorded where.
-        recorded = source.results()["protocol"]["data"]
-        env["data"] = recorded if Path(recorded).exists() else None
-    if "profile" in given:
-        saved["policy"] = {
-            key: value for key, value in saved["policy"].items() if key not in ("device", "dtype")
-        }
-    return saved
-
-
 def _episodes(
     config: Config, source: RunFolder | None, given: Mapping[str, str]
 ) -> tuple[RunFolder, dict[str, Any]]:
     env = build_env(config, config.eval.split)
-    exam = Exam(env, config.eval, example_keys(config, env) | (source.trained_keys() if source else set()))
+    exam = Exam(
+        env, config.eval, example_keys(config, env) | (_seen_keys(config, source, env) if source else set())
+    )
     local, policy = _is_local(config), build_policy(config, env, source)
     if local:
         note(f"Profile {config.profile}: {config.model} in {config.policy.dtype} on {env.name}.")
@@ -127,6 +92,16 @@ def _episodes(
         if changed and all(key.startswith(_SAME_DATA) for key in given if key.startswith("env.")):
             warn(f"The data has changed since the run ({', '.join(changed)}), so scores are not comparable.")
     return tracker.run, done.results
+
+
+def _seen_keys(config: Config, source: RunFolder, env: ToolEnv) -> set[str]:
+    """The tasks that trained the checkpoint, and those that chose it."""
+    if config.eval.checkpoint != BEST:
+        return source.trained_keys()
+    chosen = source.chosen_keys()
+    if chosen is None:  # format 1 has no record, and always chose on the validation split
+        chosen = {question_key(task) for task in env.tasks if env.split == "validation"}
+    return source.trained_keys() | chosen
 
 
 def _retrieval(config: Config) -> tuple[RunFolder, dict[str, Any]]:

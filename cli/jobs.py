@@ -10,7 +10,7 @@ from reflectgym.progress import warn
 from reflectgym.trainers.advantages import takes_gamma
 
 _TRAINING = ("algo", "lora", "warmup", "train", "eval.untrained")
-_EVALUATION = ("run", "task", "eval.checkpoint")
+_EVALUATION = ("run", "trust", "task", "eval.checkpoint")
 _ENV_DATA = "An environment's tasks come from env.data=."
 
 # For each job, the settings that it doesn't read, with what the user may have meant.
@@ -36,6 +36,11 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
         ("data",): _ENV_DATA,
         ("task_id",): "It is a setting of reflectgym play.",
     },
+    "playing by hand": {
+        (*_TRAINING, "policy", "endpoint", "task", "out", "resume", "name"): "Did you mean to evaluate?",
+        ("eval.checkpoint", "eval.attempts", "eval.limit"): "Did you mean to evaluate?",
+        ("data",): _ENV_DATA,
+    },
     "evaluating a retriever": {
         _TRAINING: "It is a setting of training.",
         ("model",): "The encoder is retriever.model=.",
@@ -53,7 +58,7 @@ _UNREAD: dict[str, dict[tuple[str, ...], str]] = {
 
 def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
     unread = dict(_UNREAD[job])
-    unread["command",] = "It only records which command made a run."
+    unread["command", "given"] = "It only records how a run was made."
     if config.data:
         unread["env",] = "data= takes the place of an environment."
     if job == "evaluating a policy":
@@ -65,7 +70,7 @@ def refuse_unread(job: str, config: Config, given: Iterable[str]) -> None:
     if config.train.vllm != "colocate":
         unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
     if not config.run:
-        unread.setdefault(("eval.checkpoint",), "Name its run with run=.")
+        unread.setdefault(("eval.checkpoint", "trust"), "Name its run with run=.")
     if config.retriever.name == "bm25":
         unread["retriever.model", "retriever.index"] = "BM25 has no encoder. Add retriever=dense or fused."
     if config.retriever.name in ("bm25", "dense"):

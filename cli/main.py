@@ -3,12 +3,14 @@
 import importlib
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 
 from reflectgym.cli.memory import keep_freed_memory
 from reflectgym.cli.stopping import STOPPED, naming_a_full_disk, stopping_cleanly
 from reflectgym.errors import InputError, ReflectGymError, did_you_mean
+from reflectgym.masking import mask_message
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.trainers.settings import RL_ALGORITHMS
 
@@ -22,7 +24,7 @@ USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
             env=NAME policy=oracle|random|local|cot|react|reflexion|rewoo|chameleon|bolaa
             env=NAME policy=endpoint endpoint.url=URL endpoint.model=NAME
             task=retrieval data=DIR retriever=bm25|dense|fused [retriever.model=DIR]
-  play      env=NAME [task_id=ID] [seed=0]
+  play      env=NAME | run=DIR [task_id=ID] [seed=0]
   tools     FILE [format=jsonl] [query="..."]
   sweep     FILE out=DIR [jobs=N] [count=N] [key=value ...]      or: train -m seed=0,1,2 ...
   compare   DIR [DIR ...] [out=DIR] [metric=NAME] [against=METHOD] [x=episodes|tokens|time]
@@ -36,7 +38,7 @@ Algorithms: {", ".join(RL_ALGORITHMS)};
   sft, rft, autoact, fireact, retriever
 Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
   env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
-  out=DIR resume=true  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
+  out=DIR resume=true  name=LABEL  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled
 docs/settings.md lists them all. REFLECTGYM_DEBUG=1 shows tracebacks and the libraries' warnings."""
 
 QUIET = {
@@ -54,6 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if {"-h", "--help"} & {command, *rest}:
         print(USAGE)
         return
+    sys.excepthook = _print_masked
     debug = bool(os.environ.get("REFLECTGYM_DEBUG"))
     try:
         if command not in COMMANDS:
@@ -71,8 +74,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except ReflectGymError as error:
         if debug:
             raise
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {mask_message(str(error))}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         raise SystemExit(STOPPED) from None
+
+
+def _print_masked(_: type[BaseException], error: BaseException, __: object) -> None:
+    """A traceback goes into the logs of sweeps and clusters."""
+    print(mask_message("".join(traceback.format_exception(error))), end="", file=sys.stderr)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
 import hydra
@@ -13,6 +14,7 @@ from omegaconf import DictConfig
 
 from reflectgym.cli.sweep import run_name
 from reflectgym.errors import InputError, ReflectGymError
+from reflectgym.masking import mask_settings
 
 # Hydra can't hold both `algo` and `algo.beta`, so it is given flat keys.
 _DOT = "__dot__"
@@ -29,6 +31,10 @@ def run(command: str, arguments: Sequence[str]) -> None:
         swept = [key for key, text in given.items() if parser.parse_override(f"k={text}").is_sweep_override()]
     except HydraException as error:
         raise InputError(f"Hydra can't read a value. Put quotes around it. {error}") from error
+    # Hydra writes down the swept values, and a launcher all of them.
+    if secret := next((k for k in (given if own else swept) if mask_settings(given[k], k) != given[k]), None):
+        raise InputError(f"{secret}= spells out a secret, which Hydra would save. Write $NAME in its place.")
+    hydra_folder = next(path for n in count(1) if not (path := out / f".hydra-{n}").exists())
     # A value that is not swept skips Hydra, and so stays exactly as it was written.
     fixed = [f"{key}={_unquoted(text)}" for key, text in given.items() if key not in swept]
     working_folder = Path.cwd()
@@ -49,7 +55,7 @@ def run(command: str, arguments: Sequence[str]) -> None:
 
     overrides = [f"+{key.replace('.', _DOT)}={given[key]}" for key in swept]
     before = sys.argv
-    sys.argv = [command, "--multirun", f"hydra.sweep.dir='{out / '.hydra'}'", *own, *overrides]
+    sys.argv = [command, "--multirun", f"hydra.sweep.dir='{hydra_folder}'", *own, *overrides]
     try:
         job()
     finally:

@@ -2,18 +2,26 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from reflectgym.cli.building import build_env
 from reflectgym.cli.config import load_config, parse_arguments
+from reflectgym.cli.jobs import refuse_unread
+from reflectgym.cli.saved import saved_settings
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Due
+from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.policies import OraclePolicy
 
 HELP = "Type an action. It is sent at a call, an answer or an empty line. /oracle plays a step; /quit leaves."
 
 
 def run(arguments: Sequence[str]) -> None:
-    config = load_config({"profile": "cpu", **parse_arguments(arguments)})
+    given = {"profile": "cpu", **parse_arguments(arguments)}
+    saved = saved_settings(RunFolder.open(Path(given["run"]).expanduser()), given) if "run" in given else {}
+    # A player has no model, and so has the limits of a scripted policy, unless a model or a run is named.
+    config = load_config({"policy.name": "oracle", **given}, saved)
+    refuse_unread("playing by hand", config, given)
     env = build_env(config, config.eval.split)
     env.reset(seed=config.seed, options={"task_id": config.task_id})
     game = env.begin(env.episode.task)

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from reflectgym.cli.arguments import paths_and_settings
 from reflectgym.cli.building import with_absolute_paths
-from reflectgym.cli.config import parse_arguments, read_rewards
+from reflectgym.cli.config import parse_arguments, read_flag, read_rewards
+from reflectgym.cli.inputs import Inputs
+from reflectgym.cli.saved import without
+from reflectgym.cli.trust import check_trust, is_trusted, trust
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import episode_row, read_episodes
 from reflectgym.evaluation.method_table import markdown_table
@@ -21,13 +24,14 @@ from reflectgym.rewards import Rubric
 def run(arguments: Sequence[str]) -> None:
     paths, words = paths_and_settings(arguments)
     given = parse_arguments(words)
-    out = given.pop("out", None)
+    out, agreed = given.pop("out", None), read_flag("trust", given.pop("trust", "false"))
     if len(paths) != 1 or not all(key.startswith("rewards.") for key in given):
         raise InputError("Write: reflectgym rescore RUN [rewards.NAME.weight=W ...] [out=DIR]")
     source = RunFolder.open(paths[0].resolve())
     if not (source.is_finished and (source.path / "episodes.jsonl").exists()):
         raise InputError(f"{source.path} has no finished evaluation of episodes to score again.")
     config, before = source.config(), source.results()
+    check_trust(source, without({"rewards": config["rewards"]}, list(given)), agreed)
     rewards = read_rewards(given, config["rewards"])
     rubric = Rubric(rewards)
     episodes = [rescored(episode, rubric) for episode in read_episodes(source.path / "episodes.jsonl")]
@@ -41,6 +45,11 @@ def run(arguments: Sequence[str]) -> None:
     )
     folder.write("episodes.jsonl", map(episode_row, episodes))
     protocol = {**before["protocol"], "reward_weights": rubric.weights, "rescored_from": str(source.path)}
+    (inputs := Inputs.of(settings)).record(folder)
+    others = {key: d for key, d in protocol.get("inputs", {}).items() if not key.startswith("rewards.")}
+    protocol["inputs"] = others | inputs.protocol()
+    if is_trusted(source):
+        trust(folder)
     folder.write_results({**after, "cut_actions": before["cut_actions"], "protocol": protocol})
     write_run_report(folder)
     parts = [{**results["rewards"], "return": results["mean_return"]} for results in (before, after)]

@@ -8,20 +8,23 @@ import sys
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from reflectgym.cache import fingerprint
 from reflectgym.cli import evaluate, train
 from reflectgym.cli.arguments import paths_and_settings
+from reflectgym.cli.building import check_unchanged
 from reflectgym.cli.compare import print_comparison, save_comparison
-from reflectgym.cli.config import parse_arguments
+from reflectgym.cli.config import Config, parse_arguments
 from reflectgym.cli.sweep_file import read_sweep
 from reflectgym.envs.settings import read_settings
 from reflectgym.errors import InputError, ReflectGymError, check_range
 from reflectgym.evaluation.comparison import compare
 from reflectgym.evaluation.groups import find_runs
+from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.files import read_json_values, write_atomically
+from reflectgym.masking import mask_settings
 from reflectgym.progress import note, progress, warn
 from reflectgym.rewards import Rubric
 
@@ -82,7 +85,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def run_name(varied: Mapping[str, str]) -> str:
-    name = ",".join(f"{key}={value}" for key, value in varied.items()) or "run"
+    name = ",".join(f"{key}={value}" for key, value in mask_settings(varied).items()) or "run"
     safe = re.sub(r"[^\w.,=+-]", "_", name)[:LONGEST_NAME]
     return name if safe == name else f"{safe}-{fingerprint([name])[:6]}"
 
@@ -95,16 +98,31 @@ def _is_done(job: Job) -> bool:
     """This also checks the settings, so that a typo shows before the first run and not at the fortieth."""
     if fixed := job.settings.keys() & {"out", "resume"}:
         raise InputError(f"The sweep sets each run's {min(fixed)}. Take it out.")
-    Rubric((train if job.command == "train" else evaluate).checked_config(job.settings).rewards)
+    config = (train if job.command == "train" else evaluate).checked_config(job.settings)
+    Rubric(config.rewards)
+    if (job.log.exists() and not job.record.exists()) or (earlier := _recorded(job)) is None:
+        raise InputError(f"{job.log.parent} has files named {job.folder.name}. Choose another out=.")
+    if not (job.folder / "config.yaml").exists():
+        RunFolder.check_free(job.folder)
     if not (job.folder / "results.json").exists():
         return False
-    (earlier,) = read_json_values(job.record) if job.record.exists() else [{}]
-    if key := next((k for k in {**job.settings, **earlier} if job.settings.get(k) != earlier.get(k)), None):
+    wanted = mask_settings(job.settings)
+    if key := next((k for k in {**wanted, **earlier} if wanted.get(k) != earlier.get(k)), None):
         raise InputError(
-            f"{job.folder} was run with {key}={earlier.get(key)}, not {job.settings.get(key)}. "
-            "Choose another out=."
+            f"{job.folder} was run with {key}={earlier.get(key)}, not {wanted.get(key)}. Choose another out=."
         )
+    check_unchanged(config, RunFolder.open(job.folder))
     return True
+
+
+def _recorded(job: Job) -> dict[str, str] | None:
+    """The settings that a job was started with. None if that file is someone else's."""
+    values = read_json_values(job.record) if job.record.exists() else [{}]
+    if len(values) != 1 or not isinstance(values[0], dict):
+        return None
+    known = {one.name for one in fields(Config)}
+    is_ours = all(key.partition(".")[0] in known and isinstance(text, str) for key, text in values[0].items())
+    return values[0] if is_ours else None
 
 
 def _run_all(jobs: Sequence[Job], at_once: int | None) -> list[Job]:
@@ -147,7 +165,7 @@ def _places(at_once: int | None) -> list[dict[str, str]]:
 
 def _start(job: Job, place: Mapping[str, str]) -> subprocess.Popen[bytes]:
     job.log.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(job.record, json.dumps(job.settings))
+    write_atomically(job.record, json.dumps(mask_settings(job.settings)))
     words = [f"{key}={value}" for key, value in {**job.settings, "out": job.folder, "resume": "true"}.items()]
     with job.log.open("ab") as log:
         command = [sys.executable, "-P", "-m", "reflectgym.cli", job.command, *words]

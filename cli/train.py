@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 def checked_config(given: Mapping[str, str]) -> Config:
     config = load_config(given)
     refuse_unread(_job(config)[0], config, given)
+    if hasattr(config.env, "hold_out"):
+        config.env.hold_out = True
     return config
 
 
@@ -48,8 +50,6 @@ def _job(config: Config) -> tuple[str, Callable[[Config], tuple[RunFolder, dict[
 def run(arguments: Sequence[str]) -> None:
     config = checked_config(given := parse_arguments(arguments))
     _, train = _job(config)
-    if hasattr(config.env, "hold_out"):
-        config.env.hold_out = True
     if config.policy.device.partition(":")[2] not in ("", "0"):
         raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
     check_engines(config, trains_one_policy=train is _train_policy)

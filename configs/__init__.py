@@ -1,1 +1,1 @@
-"""Hydra groups: `algo`, `profile` (the machine), and `budget` (a profile's sizes for one environment)."""
+"""Hydra groups: `algo`, `profile` (speed and memory), `budget` (a model's limits) and `preset`."""

@@ -8,6 +8,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from reflectgym.masking import mask_message
+
 # Markup is off because messages quote users' and models' text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -15,11 +17,11 @@ LOG_FILE_INTERVAL_SECONDS = 30
 
 
 def note(message: str) -> None:
-    console.print(message)
+    console.print(mask_message(message))
 
 
 def warn(message: str) -> None:
-    console.print(f"Warning: {message}", style="yellow")
+    console.print(f"Warning: {mask_message(message)}", style="yellow")
 
 
 @contextmanager

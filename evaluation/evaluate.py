@@ -6,14 +6,15 @@ from typing import Any
 
 from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data import question_key
+from reflectgym.envs.data import format_1_key, question_key
 from reflectgym.episode import Episode, Status, Stop, Task
-from reflectgym.errors import InputError, check_range
+from reflectgym.errors import InputError, ServiceError, check_range
 from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.saves import SavedLedger, Saves
-from reflectgym.evaluation.scores import add_best_of, score_episodes
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, add_best_of, score_episodes
 from reflectgym.evaluation.tracking import Tracker
 from reflectgym.policies import Policy, Rollout
+from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
 
 
@@ -59,12 +60,14 @@ class Exam:
         self.tasks: Sequence[Task] = (
             self.env.subset(everything, settings.limit or 0) if limited else everything
         )
-        self._trained_on = sum(question_key(task) in trained_keys for task in self.tasks)
+        self._trained_on = sum(
+            question_key(task) in trained_keys or format_1_key(task) in trained_keys for task in self.tasks
+        )
         if self._trained_on and not settings.allow_trained:
             raise InputError(
                 f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks "
-                "of this run, so the score would mislead. Choose another eval.split= or env.data=, "
-                "or set eval.allow_trained=true."
+                "of this run, or chose its best checkpoint, so the score would mislead. "
+                "Choose another eval.split= or env.data=, or set eval.allow_trained=true."
             )
 
     def sit(
@@ -87,9 +90,10 @@ class Exam:
                 # Beginning a task builds any index of tools, which the protocol must name.
                 for index in ledger.done:
                     self.env.begin(self.tasks[index])
-                return policy.play(
-                    self.env, self.tasks, stable_number(seed, number) if number else seed, ledger
-                )
+                own_seed = stable_number(seed, number) if number else seed
+                rollouts = play_with_retries(policy, self.env, self.tasks, own_seed, ledger)
+                _check_errors([rollout.episode for rollout in rollouts])
+                return rollouts
 
             rollouts = attempt(0)
             later = [[one.episode for one in attempt(number)] for number in range(1, self.attempts)]
@@ -112,6 +116,15 @@ class Exam:
         }
         _warn_of_lost_scores(episodes, results)
         return Evaluation(episodes, results, later)
+
+
+def _check_errors(episodes: Sequence[Episode]) -> None:
+    errors = [episode.error for episode in episodes if episode.error]
+    if len(errors) > MAX_ERROR_SHARE * len(episodes):
+        raise ServiceError(
+            f"{len(errors)} of {len(episodes)} episodes failed on every try. That is over "
+            f"{MAX_ERROR_SHARE:.0%}, so the run is unfinished and has no score. The first error: {errors[0]}"
+        )
 
 
 def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -> None:

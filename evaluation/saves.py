@@ -51,7 +51,9 @@ class SavedLedger(Ledger):
 
     def add(self, index: int, rollout: Rollout) -> None:
         super().add(index, rollout)
-        if self._path and not rollout.episode.error:
+        if rollout.episode.error:
+            return
+        if self._path:
             cut = sum(segment.cut for segment in rollout.segments)
             append_json_lines(
                 self._path, [{"index": index, "cut_actions": cut, **episode_row(rollout.episode)}]

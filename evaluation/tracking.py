@@ -129,7 +129,10 @@ def _start_wandb(run: RunFolder, project: str, requested: str) -> Any:
             # A sweep over `env` replaces a top-level `env` subtree with a string.
             config={"resolved": run.config()},
             allow_val_change=True,
-            settings=wandb.Settings(silent=True, console="off", **cast(Any, patience)),
+            # Its metadata has the command line, and its code the user's changes. Either may hold a key.
+            settings=wandb.Settings(
+                silent=True, console="off", x_disable_meta=True, save_code=False, **cast(Any, patience)
+            ),
         )
 
     mode = wandb_mode(requested)

@@ -1,5 +1,6 @@
 """What a policy returns: the episode, and the exact token ids that it read and sampled."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,8 +9,10 @@ from typing import Any, Protocol
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ReflectGymError, ServiceError
+from reflectgym.masking import mask_message
 
 DEFAULT_ADAPTER = "default"
+RETRY_PAUSES = (0.2, 2.0)  # seconds before each further try of the episodes that failed
 
 
 @dataclass
@@ -99,6 +102,24 @@ class Policy(Protocol):
         ...
 
 
+def play_with_retries(
+    policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, ledger: Ledger | None = None
+) -> list[Rollout]:
+    """Play the tasks, and play again those that failed through no fault of the policy.
+
+    An episode keeps its seed, so a further try is no second chance at the task.
+    """
+    ledger = ledger or Ledger()
+    rollouts = policy.play(env, tasks, seed, ledger)
+    for pause in RETRY_PAUSES:
+        if not any(rollout.episode.error for rollout in rollouts):
+            break
+        time.sleep(pause)
+        ledger.done = {index: one for index, one in enumerate(rollouts) if not one.episode.error}
+        rollouts = policy.play(env, tasks, seed, ledger)
+    return rollouts
+
+
 @contextmanager
 def recording_errors(game: ToolEnv) -> Iterator[None]:
     """One broken episode is recorded and the rest go on. A broken reward or setting stops the run."""
@@ -107,4 +128,4 @@ def recording_errors(game: ToolEnv) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, ReflectGymError) and not isinstance(error, ServiceError):
             raise
-        game.episode.error = f"{type(error).__name__}: {error}"
+        game.episode.error = mask_message(f"{type(error).__name__}: {error}")

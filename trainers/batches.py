@@ -8,12 +8,13 @@ from statistics import fmean
 from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
-from reflectgym.errors import ReflectGymError
-from reflectgym.evaluation.scores import scored
+from reflectgym.errors import ReflectGymError, ServiceError
 from reflectgym.policies import Policy, Rollout
-from reflectgym.policies.rollout import TokenSequence, chains, merged
+from reflectgym.policies.rollout import TokenSequence, chains, merged, play_with_retries
 from reflectgym.trainers.advantages import Advantages, Estimator, normalise_batch
 from reflectgym.trainers.settings import AlgoSettings, TrainSettings
+
+MOST_ERRORS = 0.1  # the share of a step's episodes, or else one group, that may fail
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Batches:
                 flat.append(not any(map(any, advantages)))
                 if not (flat[-1] and self.algo.resample):
                     kept.append((usable, advantages))
-        scored([rollout.episode for rollout in played])
+        self._check_errors(played)
         logprobs = [value for rollout in played for segment in rollout.segments for value in segment.logprobs]
         self.tokens_sampled += len(logprobs)
         metrics = {
@@ -75,12 +76,21 @@ class Batches:
         }
         return Batch(played, self._rows(kept), metrics)
 
+    def _check_errors(self, played: Sequence[Rollout]) -> None:
+        """One bad task is left out. With more, the update would learn from whatever happened to survive."""
+        errors = [rollout.episode.error for rollout in played if rollout.episode.error]
+        if len(errors) > min(len(played) - 1, max(self.settings.group_size, MOST_ERRORS * len(played))):
+            raise ServiceError(
+                f"{len(errors)} of a step's {len(played)} episodes failed on every try, so training stops. "
+                f"The first error: {errors[0]}"
+            )
+
     def _play(self, policy: Policy, count: int) -> list[list[Rollout]]:
         tasks, size = self.schedule[self.tasks_played :][:count], self.settings.group_size
         if not tasks:
             return []
         seed = stable_number(self.seed, self.tasks_played)
-        rollouts = policy.play(self.env, [task for task in tasks for _ in range(size)], seed)
+        rollouts = play_with_retries(policy, self.env, [task for task in tasks for _ in range(size)], seed)
         self.tasks_played += len(tasks)
         return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
 

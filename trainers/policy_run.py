@@ -1,10 +1,14 @@
 """A whole training run: the warm start and RL, each followed by an evaluation on the same held-out tasks."""
 
+import copy
+import math
 from dataclasses import dataclass
 from typing import Any
 
+from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data import question_key
+from reflectgym.envs.data import VALIDATION_SHARE, question_key
+from reflectgym.episode import Task
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluate import EvalSettings, Exam
 from reflectgym.evaluation.stages import Examinations
@@ -33,6 +37,7 @@ class PolicyRun:
 
     def __post_init__(self) -> None:
         self.estimator = find_estimator(self.algo.estimator, self.algo.gamma, self.env.rubric.weights)
+        self.data_fingerprint = self.env.protocol(self.env.tasks)["data_fingerprint"]
         self.validation = self._validation()
         self.shown = self._demonstrations() if self.warmup.episodes else []
 
@@ -44,6 +49,8 @@ class PolicyRun:
         schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
         tracker.saves.pin("training", [self.env.identity(self.env.tasks)])
         run.record_trained({task.id: question_key(task) for task in [*shown_tasks, *schedule]})
+        if self.validation:
+            run.record_chosen({task.id: question_key(task) for task in self.validation.tasks})
 
         def evaluate(stage: str) -> None:
             last = stage == ("rl" if schedule else "warm_start" if self.shown else "untrained")
@@ -66,15 +73,31 @@ class PolicyRun:
         return self._with_protocol(examinations.results())
 
     def _validation(self) -> Exam | None:
+        """The tasks that choose the best checkpoint. None of them is trained on or reported on."""
         settings = self.settings
         if not settings.validation_tasks or settings.steps < settings.save_every:
             return None
+        taken = {question_key(task) for env in (self.env, self.exam.env) for task in env.tasks}
         try:
-            scope = EvalSettings("validation", settings.validation_tasks)
-            return Exam(self.env, scope, {question_key(task) for task in self.env.tasks})
-        except InputError as error:
-            warn(f"No best checkpoint is kept, for want of validation tasks: {error}")
-            return None
+            source = self.env.with_split("validation")
+            free = [task for task in source.tasks if question_key(task) not in taken]
+        except InputError:
+            free = []
+        if not free:
+            source, free = self.env, self._set_aside()
+        scope = EvalSettings(source.split, settings.validation_tasks)
+        return Exam(_on_tasks(source, free), scope) if free else None
+
+    def _set_aside(self) -> list[Task]:
+        """Take tasks out of training, where the validation split is missing or is the one reported on."""
+        by_key = {question_key(task): task for task in self.env.tasks}
+        count = min(
+            self.settings.validation_tasks, math.ceil(VALIDATION_SHARE * len(by_key)), len(by_key) - 1
+        )
+        keys = set(sorted(by_key, key=lambda key: stable_number("choose", key))[:count])
+        note(f"{count} train tasks are set aside to choose the best checkpoint.")
+        self.env = _on_tasks(self.env, [task for task in self.env.tasks if question_key(task) not in keys])
+        return [task for key, task in by_key.items() if key in keys]
 
     def _demonstrations(self) -> list[Demonstration]:
         warmup = self.warmup
@@ -112,7 +135,13 @@ class PolicyRun:
             "demonstrations": len(self.shown),
             "algo": self.algo.name,
             "rl_episodes": self.settings.steps * self.settings.episodes_per_step,
-            "data_fingerprint": self.env.protocol(self.env.tasks)["data_fingerprint"],
+            "data_fingerprint": self.data_fingerprint,
             "seed": self.seed,
         }
         return results
+
+
+def _on_tasks(env: ToolEnv, tasks: list[Task]) -> ToolEnv:
+    other = copy.copy(env)
+    other.tasks = tasks
+    return other

@@ -9,7 +9,7 @@ from reflectgym.evaluation.retrieval import evaluate_retrieval
 from reflectgym.evaluation.retrieval_data import RetrievalData, queries_fingerprint
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.tracking import Tracker
-from reflectgym.progress import note, warn
+from reflectgym.progress import note
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.trainers.retriever_settings import RetrieverTraining
 from reflectgym.trainers.retriever_splits import choose_splits, set_aside
@@ -51,6 +51,8 @@ def train_retriever(
         f"over {len(data.tools)} tools. "
         f"Results will be on the {len(splits.test)} queries of split {splits.test_name}."
     )
+    if splits.left_out:
+        note(f"{splits.left_out} train queries also stand in that split, and are left out of training.")
     run.record_trained({query.id: query.key for query in splits.train})
     base = load_encoder(encoder)
     tracker.saves.pin("training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint])
@@ -68,15 +70,12 @@ def train_retriever(
         splits.test_name,
         seen_tools=known,
     )
-    train_keys = {query.key for query in splits.train}
-    if shared := sum(query.key in train_keys for query in splits.test):
-        warn(f"{shared} queries of split {splits.test_name} also stand in train, which lifts the score.")
     results["protocol"]["training"] = {
         **asdict(settings),
         "train_split": splits.train_name,
         "train_queries": len(splits.train),
         "train_fingerprint": queries_fingerprint(splits.train),
-        "test_texts_also_in_train": shared,
+        "train_queries_left_out": splits.left_out,
         "encoder": base.name,
         "encoder_fingerprint": base.fingerprint,
         "seed": seed,

@@ -22,6 +22,7 @@ class Splits:
     test_name: str
     test: list[Query]
     hidden_tools: frozenset[str] = frozenset()  # training sees nothing of these, not even as negatives
+    left_out: int = 0  # train queries that also stand in the test split
 
 
 def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
@@ -36,7 +37,10 @@ def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
         if trained_on.isdisjoint((query.id, query.text) for query in others)
     ]
     if test_name := data.test_split(among=apart):
-        return Splits(name, queries, test_name, data.split(test_name))
+        reported = {query.key for query in data.split(test_name)}
+        if not (train := [query for query in queries if query.key not in reported]):
+            raise InputError(f"Every query of split {name} also stands in {test_name}, so none is left.")
+        return Splits(name, train, test_name, data.split(test_name), left_out=len(queries) - len(train))
     return hold_out(name, queries, SHARE_WITHOUT_TEST, 0)
 
 

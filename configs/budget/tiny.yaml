@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - small
+  - _self_
 policy:
   device: cpu
   dtype: float32

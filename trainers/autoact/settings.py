@@ -1,4 +1,4 @@
-"""Settings of AutoAct and FireAct. The defaults are the AutoAct paper's, which profile=cpu shrinks."""
+"""Settings of AutoAct and FireAct. The defaults are the paper's, which the small budget shrinks."""
 
 from dataclasses import dataclass, field
 

@@ -11,6 +11,7 @@ from reflectgym.evaluation.episodes import episode_row, read_episodes
 from reflectgym.evaluation.saves import SavedLedger, Saves
 from reflectgym.files import append_json_lines
 from reflectgym.policies import Policy
+from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import NothingMade, Yield, describe_yield
@@ -24,7 +25,7 @@ def synthesise(
 ) -> Yield:
     with progress("Synthesis", len(tasks)) as advance:
         ledger = SavedLedger(saves.path(f"{folder.stem}.jsonl"), tasks, advance)
-        episodes = [rollout.episode for rollout in policy.play(env, tasks, seed, ledger)]
+        episodes = [rollout.episode for rollout in play_with_retries(policy, env, tasks, seed, ledger)]
     append_json_lines(folder / FILE, map(episode_row, episodes))
     errors = [episode.error for episode in episodes if episode.error]
     if len(errors) > MOST_ERRORS * len(episodes):

@@ -1,5 +1,7 @@
 # @package _global_
-model: ibm-granite/granite-4.0-350m
+defaults:
+  - small
+  - _self_
 env:
   result_chars: 700
 policy:

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - standard
+  - _self_
 lora:
   rank: 8
   alpha: 16

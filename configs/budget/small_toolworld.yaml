@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - small
+  - _self_
 policy:
   max_action_tokens: 72
   batch_size: 50

@@ -1,3 +1,3 @@
 # @package _global_
 defaults:
-  - gpu_fireact
+  - standard_fireact

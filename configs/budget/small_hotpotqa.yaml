@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - small
+  - _self_
 env:
   result_chars: 800
 policy:

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
-  - cpu_fireact
+  - small_fireact
   - _self_
 algo:
   grounded: null
