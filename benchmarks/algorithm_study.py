@@ -55,8 +55,7 @@ def study(out: Path, settings: list[str]) -> None:
             for algo, seed in product(RL_ALGORITHMS, SEEDS)
         }
     )
-    baseline = "grpo" if len(set(rates.values())) == 1 else f"grpo train.learning_rate={float(rates['grpo'])}"
-    main(["compare", str(out / "runs"), f"against={baseline}", f"out={out / 'comparison'}"])
+    main(["compare", str(out / "runs"), f"out={out / 'comparison'}"])
 
 
 if __name__ == "__main__":

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from parallel_runs import train_all
-from scipy import stats
 
-from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.method_table import interval_cell
+from reflectgym.evaluation.seeds import Estimate, difference, estimate, mean
 
 SEEDS = range(5)
 COMMON = [
@@ -39,10 +40,10 @@ CONTRASTS = {
     "process rewards, without reflection": ("no reflection, all rewards", "no reflection, outcome only"),
 }
 COLUMNS = {
-    "Success, warm start": ("warm_start", "success"),
-    "Success, after RL": ("rl", "success"),
-    "Recovery, warm start": ("warm_start", "recovery_rate"),
-    "Recovery, after RL": ("rl", "recovery_rate"),
+    "Success, warm start": ("episodes_warm_start.jsonl", "success"),
+    "Success, after RL": ("episodes.jsonl", "success"),
+    "Recovery, warm start": ("episodes_warm_start.jsonl", "recovery_rate"),
+    "Recovery, after RL": ("episodes.jsonl", "recovery_rate"),
 }
 
 
@@ -50,20 +51,17 @@ def folder(out: Path, condition: str, seed: int) -> Path:
     return out / f"{condition.replace(',', '').replace(' ', '-')}-{seed}"
 
 
-def scores(out: Path, condition: str) -> np.ndarray:
-    """[seed, column]."""
-    runs = [RunFolder.open(folder(out, condition, seed)).results()["stages"] for seed in SEEDS]
-    return np.array([[run[stage]["metrics"][metric] for stage, metric in COLUMNS.values()] for run in runs])
+def scores(out: Path, condition: str, file: str, metric: str) -> np.ndarray:
+    """[seed, task]. It is NaN where the metric doesn't apply, or the episode failed."""
+    runs = [read_episodes(folder(out, condition, seed) / file) for seed in SEEDS]
+    return np.array([[np.nan if e.error else e.metrics.get(metric, np.nan) for e in run] for run in runs])
 
 
-def table(heading: str, rows: dict[str, np.ndarray], sign: str = "") -> str:
-    """Each cell is a mean over seeds, and half the width of its 95% t interval."""
+def table(heading: str, rows: dict[str, list[Estimate]], sign: str = "") -> str:
+    """Each cell is a mean, with its 95% interval over seeds and tasks."""
     lines = [f"| {heading} | {' | '.join(COLUMNS)} |", "|---" * (1 + len(COLUMNS)) + "|"]
-    for name, values in rows.items():
-        margins = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-        cells = (
-            f"{mean:{sign}.3f} ± {margin:.3f}" for mean, margin in zip(values.mean(0), margins, strict=True)
-        )
+    for name, estimates in rows.items():
+        cells = (interval_cell(one.value, [one.low, one.high], sign) for one in estimates)
         lines.append(f"| {name} | {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -79,6 +77,16 @@ if __name__ == "__main__":
             for (name, own), seed in product(CONDITIONS.items(), SEEDS)
         }
     )
-    measured = {name: scores(arguments.out, name) for name in CONDITIONS}
-    effects = {name: measured[first] - measured[second] for name, (first, second) in CONTRASTS.items()}
-    print(table("Condition", measured), table("Effect of", effects, "+"), sep="\n\n")
+    measured = {name: [scores(arguments.out, name, *one) for one in COLUMNS.values()] for name in CONDITIONS}
+    means = {name: [estimate(mean, column) for column in columns] for name, columns in measured.items()}
+    effects = {
+        name: [
+            estimate(difference, *pair, paired=True) for pair in zip(measured[a], measured[b], strict=True)
+        ]
+        for name, (a, b) in CONTRASTS.items()
+    }
+    print(table("Condition", means), table("Effect of", effects, "+"), sep="\n\n")
+    for name, (success, after, *_) in measured.items():
+        print(
+            f"{name}: n={success.size} a stage, errors={np.isnan(success).sum()} and {np.isnan(after).sum()}"
+        )

@@ -15,15 +15,21 @@ from reflectgym.evaluation.comparison import Comparison, compare
 from reflectgym.evaluation.comparison_tables import as_csv, as_latex, as_markdown, rows
 from reflectgym.evaluation.curves import AXES
 from reflectgym.evaluation.groups import find_runs
-from reflectgym.evaluation.report import write_comparison_report
-from reflectgym.files import write_atomically
+from reflectgym.evaluation.report import comparison_page, is_report
+from reflectgym.outputs import opens_with, write_outputs
+
+_OPENINGS = {
+    "comparison.md": "| Method | Seeds | Mean | IQM |",
+    "comparison.tex": "\\begin{table}\\centering\\small\n\\begin{tabular}{lrrr",
+    "comparison.csv": "method,metric,seeds,mean,mean_low,",
+}
 
 
 @dataclass
 class CompareSettings:
     out: str | None = None
     metric: str | None = None  # None: the environment's own
-    against: str | None = None  # a method's label. None: grpo, or else the first
+    against: str | None = None  # a method's label. None: the nearest to GRPO, or else the first
     x: str = "episodes"  # what the plotted curves are set against
     allow: str = ""  # keys of the protocol that may differ, with commas between them
 
@@ -63,12 +69,19 @@ def print_comparison(comparison: Comparison) -> None:
 
 
 def save_comparison(comparison: Comparison, axis: str, out: Path) -> None:
-    from reflectgym.evaluation.plots import save_plots
+    from reflectgym.evaluation.plots import plot_files
 
     if (out / "config.yaml").exists() or out.is_file():
         raise InputError(f"{out} is a run or a file, and is never overwritten. Choose another out=.")
-    out.mkdir(parents=True, exist_ok=True)
-    for suffix, render in {"md": as_markdown, "tex": as_latex, "csv": as_csv}.items():
-        write_atomically(out / f"comparison.{suffix}", render(comparison))
-    save_plots(comparison, axis, out)
-    write_comparison_report(comparison, out / "report.html")
+    renderers = {"md": as_markdown, "tex": as_latex, "csv": as_csv}
+    tables = {f"comparison.{suffix}": render(comparison) for suffix, render in renderers.items()}
+    files: dict[str, str | bytes | None] = {**tables, **plot_files(comparison, axis)}
+    write_outputs(out, {**files, "report.html": comparison_page(comparison)}, _is_of_a_comparison)
+
+
+def _is_of_a_comparison(path: Path) -> bool:
+    """For a folder with no record. Plots bear no mark, but were written between the tables and the report."""
+    first, last = path.with_name("comparison.md"), path.with_name("report.html")
+    if not (is_report(last) and all(opens_with(path.with_name(n), start) for n, start in _OPENINGS.items())):
+        return False
+    return first.stat().st_mtime <= path.stat().st_mtime <= last.stat().st_mtime

@@ -29,5 +29,8 @@ def run(arguments: Sequence[str]) -> None:
         PairSettings, dict(argument.split("=", 1) for argument in arguments[2:]), "pairs"
     )
     out = Path(settings.out).expanduser()
-    count = export_pairs((first, second), out, settings.limit, settings.seed)
-    print(f"{count} pairs are in {out / 'pairs.csv'}. Keep {out / 'key.json'} from the raters.")
+    counts = export_pairs((first, second), out, settings.limit, settings.seed)
+    for one in counts["runs"]:
+        print(f"{one['run']}: n={one['n']}, errors={one['errors']}")
+    print(f"{counts['pairs']} pairs are in {out / 'pairs.csv'}. Both scored {counts['tasks_in_both']} tasks.")
+    print(f"Keep {out / 'key.json'} from the raters.")

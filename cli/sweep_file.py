@@ -1,7 +1,9 @@
 """A W&B sweep file, read into the settings of each of its runs."""
 
-import math
+import os
 import random
+import re
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, product
@@ -10,15 +12,22 @@ from typing import Any
 
 import yaml
 
+from reflectgym.cli.sweep_values import distribution, draw, grid_values
 from reflectgym.errors import InputError, check_choice
+from reflectgym.evaluation.run_folder import flattened
 from reflectgym.files import read_text
 from reflectgym.limits import check_size
+from reflectgym.progress import note
 
 MAX_RUNS = 10_000
 MAX_CHARS = 1_000_000  # with its aliases expanded
-_MACROS = ("${env}", "${interpreter}", "${program}")
-_ARGUMENTS = "${args_no_hyphens}"
-_RANGES = ("uniform", "int_uniform", "log_uniform_values")
+# Each run is given its parameters as key=value, in whatever form the command asks for them.
+_ARGUMENTS = (
+    *("args", "args_no_hyphens", "args_no_boolean_flags", "args_no_equals", "args_json", "args_json_file"),
+    *("args_append_hydra", "args_override_hydra"),
+)
+_MACROS = tuple(f"${{{name}}}" for name in ("env", "interpreter", "program", *_ARGUMENTS))
+_VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
 
 
 @dataclass(frozen=True)
@@ -36,67 +45,96 @@ def read_sweep(path: Path, count: int | None = None) -> Sweep:
         if not isinstance(document, dict):
             raise ValueError("it has no 'method' and no 'parameters'")
         check_size(document, MAX_CHARS, str(path))
-        return _sweep(document, count)
+        return _sweep(_merged(document), count)
     except InputError:
         raise
-    except (yaml.YAMLError, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (
+        yaml.YAMLError,
+        KeyError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        RecursionError,
+        ArithmeticError,
+    ) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
         raise InputError(f"{path} is not a sweep file like those in sweeps/: {cause}.") from error
 
 
 def _sweep(document: Mapping[str, Any], count: int | None) -> Sweep:
-    method, parameters = document["method"], document["parameters"]
-    check_choice("method", method, ("grid", "random"))
-    words = [word for word in document.get("command", [_ARGUMENTS]) if word not in _MACROS]
-    if not words or words[-1] != _ARGUMENTS:
-        raise InputError(f"A sweep's command must end in {_ARGUMENTS}, which passes key=value.")
+    method, parameters = document["method"], dict(_leaves(document["parameters"]))
+    check_choice("method", method, ("grid", "random", "bayes"))
+    words = [_filled(word) for word in document.get("command", []) if word not in _MACROS]
+    if unknown := next((word for word in words if re.fullmatch(r"\$\{.*\}", word)), None):
+        check_choice("command", unknown, _MACROS)
     names = [Path(word).stem for word in (document.get("program", ""), *words) if "=" not in word]
     if not (command := next((name for name in names if name in ("train", "evaluate")), None)):
         raise InputError("A sweep's program must be train.py or evaluate.py.")
-    if nested := next((key for key, spec in parameters.items() if "parameters" in spec), None):
-        raise InputError(f"The parameter {nested} is nested. Write flat keys, such as train.learning_rate.")
-    fixed = dict(word.split("=", 1) for word in words if "=" in word)
-    fixed |= {key: _text(spec["value"]) for key, spec in parameters.items() if "value" in spec}
-    varied = {key: spec for key, spec in parameters.items() if "value" not in spec}
+    constant = {
+        key: spec["value"] for key, spec in parameters.items() if distribution(key, spec) == "constant"
+    }
+    fixed = dict(word.split("=", 1) for word in words if "=" in word) | _settings(constant)
+    varied = {key: spec for key, spec in parameters.items() if key not in constant}
     count = count or int(document.get("run_cap", 0)) or None
-    if method == "random" and not count:
-        raise InputError("A random sweep has no end. Give it run_cap, or add count=N.")
+    if method != "grid" and not count:
+        raise InputError(f"A {method} sweep has no end. Give it run_cap, or add count=N.")
     runs = _grid(varied) if method == "grid" else _draws(varied)
     taken = list(islice(runs, min(count or MAX_RUNS + 1, MAX_RUNS + 1)))
     if not 0 < len(taken) <= MAX_RUNS:
         raise InputError(f"A sweep must have from 1 to {MAX_RUNS:,} runs. Check its values, or add count=N.")
+    if method == "bayes":
+        note(
+            "Only W&B's server steers a bayes sweep. Here its runs are drawn at random from the same ranges."
+        )
+    if "early_terminate" in document or "target" in document.get("metric", ()):
+        note("Only W&B's server stops runs early or at a target. Here every run gets its whole budget.")
     return Sweep(command, fixed, list({tuple(run.items()): run for run in taken}.values()))
 
 
+def _merged(node: Any) -> Any:
+    """With YAML's `<<` keys carried out, which a loader that keeps every value as text leaves as they are."""
+    if isinstance(node, list):
+        return list(map(_merged, node))
+    if not isinstance(node, dict):
+        return node
+    own = {key: _merged(value) for key, value in node.items()}
+    bases = own.pop("<<", [])
+    return dict(ChainMap(own, *(bases if isinstance(bases, list) else [bases])))
+
+
+def _leaves(parameters: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, spec in parameters.items():
+        if not isinstance(spec, dict):
+            raise ValueError(f"{prefix}{key} has no value, values or distribution")
+        if "parameters" in spec:
+            yield from _leaves(spec["parameters"], f"{prefix}{key}.")
+        else:
+            yield prefix + key, spec
+
+
+def _filled(word: str) -> str:
+    """A server's command keeps each variable's name, since its value may be a secret."""
+    if unset := next((name for name in _VARIABLE.findall(word) if name not in os.environ), None):
+        raise InputError(f"The sweep's command needs the environment variable {unset}. Set it.")
+    return _VARIABLE.sub(lambda found: f"${found[1]}" if "mcp:" in word else os.environ[found[1]], word)
+
+
 def _grid(varied: Mapping[str, Any]) -> Iterator[dict[str, str]]:
-    if odd := next((key for key, spec in varied.items() if not isinstance(spec["values"], list)), None):
-        raise ValueError(f"the values of {odd} are not a list")
-    for values in product(*(spec["values"] for spec in varied.values())):
-        yield dict(zip(varied, map(_text, values), strict=True))
+    for values in product(*(islice(grid_values(key, spec), MAX_RUNS + 1) for key, spec in varied.items())):
+        yield _settings(dict(zip(varied, values, strict=True)))
 
 
 def _draws(varied: Mapping[str, Any]) -> Iterator[dict[str, str]]:
     generator = random.Random(0)
     while True:
-        yield {key: _draw(key, spec, generator) for key, spec in varied.items()}
+        yield _settings({key: draw(key, spec, generator) for key, spec in varied.items()})
 
 
-def _draw(key: str, spec: Mapping[str, Any], generator: random.Random) -> str:
-    if "values" in spec:
-        weights = list(map(float, spec["probabilities"])) if "probabilities" in spec else None
-        return _text(generator.choices(spec["values"], weights)[0])
-    whole = all(spec[bound].lstrip("-").isdigit() for bound in ("min", "max"))
-    kind = spec.get("distribution", "int_uniform" if whole else "uniform")
-    check_choice(f"{key}.distribution", kind, _RANGES)
-    if kind == "int_uniform":
-        return str(generator.randint(int(spec["min"]), int(spec["max"])))
-    low, high = float(spec["min"]), float(spec["max"])
-    if kind == "uniform":
-        return f"{generator.uniform(low, high):.4g}"
-    return f"{math.exp(generator.uniform(math.log(low), math.log(high))):.4g}"
+def _settings(values: Mapping[str, Any]) -> dict[str, str]:
+    return {key: _text(value) for key, value in flattened(values)}
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict):
-        raise ValueError("a value is a dictionary. Write flat keys, such as train.learning_rate")
+        raise ValueError("a list holds a dictionary, which no setting takes")
     return f"[{','.join(map(_text, value))}]" if isinstance(value, list) else value

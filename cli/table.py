@@ -9,7 +9,8 @@ from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation.method_table import method_table
 from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.files import write_atomically
+from reflectgym.evaluation.stored import current_results
+from reflectgym.outputs import check_outputs, opens_with, write_outputs
 from reflectgym.policies.settings import BASELINES, ENDPOINT
 from reflectgym.progress import note, warn
 from reflectgym.trainers.autoact.settings import FireActSettings
@@ -40,7 +41,7 @@ def run(arguments: Sequence[str]) -> None:
     given = parse_arguments(settings)
     if kind not in TABLES or "out" not in given:
         raise InputError("Write: reflectgym table methods|ablations env=NAME out=DIR [model=NAME] [rows=a,b]")
-    if fixed := given.keys() & {"algo.name", "policy.name", "env.reflection", "run"}:
+    if fixed := given.keys() & {"algo.name", "policy.name", "env.reflection", "run", "name"}:
         raise InputError(
             f"Each row sets its own {min(fixed).removesuffix('.name')}. Choose rows with rows=a,b."
         )
@@ -52,19 +53,26 @@ def run(arguments: Sequence[str]) -> None:
         given["env.hold_out"] = "true"  # as in training, so that one file is split alike in every row
     if any(key.startswith("endpoint.") for key in given) and ENDPOINT not in map(given.get, _HELPERS):
         raise InputError("The rows share one local model. A server can be algo.teacher=endpoint.")
+    check_outputs(out, [f"{kind}.md"], _is_a_table)
     results = {}
     for row in rows:
         note(f"Row {row}")
         _make_row(kind, row, given, out)
-        results[row] = RunFolder.open(out / row).results()
+        results[row] = current_results(RunFolder.open(out / row))
     if (
         NO_REFLECT in rows
         and results[NO_REFLECT]["protocol"]["training"] != results[WHOLE]["protocol"]["training"]
     ):
         raise InputError(f"{out / NO_REFLECT} is of an earlier {WHOLE} run. Delete it, and run this again.")
     table = method_table(results)
-    write_atomically(out / f"{kind}.md", table)
+    write_outputs(out, {f"{kind}.md": table}, _is_a_table)
     print(f"\n{table}\nTable: {out / f'{kind}.md'}")
+
+
+def _is_a_table(path: Path) -> bool:
+    return (
+        opens_with(path, "| Method | ") and b" at the first attempt. Brackets are 95% " in path.read_bytes()
+    )
 
 
 def _rows(kind: str, given: dict[str, str]) -> list[str]:

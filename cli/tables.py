@@ -7,9 +7,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from reflectgym.evaluation.method_table import interval_cell, score_cell
+from reflectgym.evaluation.method_table import counted, error_notes, score_cell, stage_rows
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.stages import STAGES
+from reflectgym.evaluation.stored import current_results
 
 # These are in results.json, and would crowd the table.
 _DETAIL = ("tool_call_rate", "wasted_call_rate", "repeated_call_rate")
@@ -18,6 +19,7 @@ MAX_GROUPS = 12
 
 def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
+    results = current_results(folder, results)
     protocol = results["protocol"]
     stages = results.get("stages") or {protocol.get("policy", "score"): results}
     table = Table(
@@ -26,32 +28,24 @@ def print_results(results: Mapping[str, Any], folder: RunFolder) -> None:
         box=box.SIMPLE_HEAD,
         padding=0,
     )
-    for name in results["metrics"]:
-        if name not in _DETAIL and not (name == "success" and protocol["metric"] == "f1"):
-            count = results["counts"].get(name, results["n"])
-            table.add_row(
-                name if count == results["n"] else f"{name} ({count})",
-                *(score_cell(stage, name) for stage in stages.values()),
-            )
+    hidden = (*_DETAIL, *(["success"] if protocol["metric"] == "f1" else []))
+    for row in stage_rows(list(stages.values()), [name for name in results["metrics"] if name not in hidden]):
+        table.add_row(*row)
     if "planning_rounds" in results:
         table.add_row(
             "planning rounds", *(f"{one['planning_rounds']['mean']:.2f}" for one in stages.values())
         )
-    if gains := [stage["gain"] for stage in stages.values() if "gain" in stage]:
-        table.add_row(
-            f"gain in {gains[0]['metric']}",
-            "",
-            *(interval_cell(g["mean"], g["interval"], "+") for g in gains),
-        )
     for tag, groups in results.get("by", {}).items():
-        for value, group in groups.items() if 1 < len(groups) <= MAX_GROUPS else ():
-            parts = (stage["by"][tag].get(value) for stage in stages.values())
-            label = f"{protocol['metric']}, {tag} {value} ({group['n']})"
+        for value in groups if 1 < len(groups) <= MAX_GROUPS else ():
+            parts = [stage["by"][tag][value] for stage in stages.values()]
+            counts, errors = ([part.get(key, 0) for part in parts] for key in ("n", "errors"))
+            label = counted(f"{protocol['metric']}, {tag} {value}", counts, errors)
             table.add_row(label, *(score_cell(part, protocol["metric"]) for part in parts))
     console.print(table)
     lines = [_scope(results), f"Results: {folder.path / 'results.json'}, and report.html beside it"]
     if idle := [name for name, part in results.get("rewards", {}).items() if part is None]:
         lines.insert(1, f"These rewards don't apply here: {', '.join(idle)}.")
+    lines[1:1] = error_notes(list(stages.values()))
     console.print("\n".join(lines), soft_wrap=True)
 
 
@@ -75,4 +69,4 @@ def _scope(results: Mapping[str, Any]) -> str:
         )
     if results.get("errors"):
         parts.append(f"{results['errors']} failed episodes left out")
-    return "; ".join(parts) + ". Brackets are 95% bootstrap intervals."
+    return "; ".join(parts) + ". Brackets are 95% intervals."

@@ -1,50 +1,45 @@
-"""Several methods' results on the same tasks as one Markdown table, by level."""
+"""Several methods' results on the same tasks as one Markdown table, by level, and the cells of any table."""
 
+import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflectgym.errors import InputError
-from reflectgym.evaluation.scores import best_of
+from reflectgym.evaluation.protocols import PROTOCOL, exam_keys, first_difference
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, best_of, has_too_many_errors
 
-# Rows are comparable only if they agree on these.
-SHARED = (
-    "env",
-    "data_fingerprint",
-    "corpus_fingerprint",
-    "retriever",
-    "max_steps",
-    "result_chars",
-    "hits",
-    "faults",
-    "model",
-    "decoding",
-    "attempts",
-)
+# The rows must agree on these besides the examination, since only their methods may differ.
+SHARED = (*PROTOCOL, "model", "corpus_fingerprint", "retriever")
 LEVELS = {"level": ("easy", "medium", "hard"), "grades": ("1-4", "5-8", "9-12")}
 
 
 def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
-    (first_name, first), *_ = rows.items()
+    protocols = {name: results["protocol"] for name, results in rows.items()}
+    for key in dict.fromkeys([*SHARED, *exam_keys(protocols.values()), "inputs.model"]):
+        if found := first_difference(protocols, key):
+            raise InputError(f"The rows differ in {key}, so they can't stand in one table: {found}.")
+    first = next(iter(rows.values()))
     protocol = first["protocol"]
-    for name, results in rows.items():
-        if key := next((key for key in SHARED if results["protocol"].get(key) != protocol.get(key)), None):
-            raise InputError(f"{name} and {first_name} differ in {key}, so they can't stand in one table.")
     metric, attempts = protocol["metric"], protocol["attempts"]
     tag = next((tag for tag in (*LEVELS, *first["by"]) if tag in first["by"]), None)
     groups = first["by"].get(tag, {})
     levels = [level for level in dict.fromkeys([*LEVELS.get(tag or "", ()), *groups]) if level in groups]
     best = [best_of(metric, attempts)] if attempts > 1 else []
-    header = ["Method", *(f"{level} ({groups[level]['n']})" for level in levels), f"All ({first['n']})"]
-    lines = [[*header, *(f"Best of {attempts}†" for _ in best), "Rounds"]]
+    header = ["Method", *(f"{level} ({_tasks(groups[level])})" for level in levels), f"All ({_tasks(first)})"]
+    lines = [[*header, *(f"Best of {attempts}†" for _ in best), "Rounds", "n", "Errors"]]
     for name, results in rows.items():
         marks = "*" * bool(results["protocol"].get("saw_labels"))
-        cells = [score_cell(results["by"].get(tag, {}).get(level), metric) for level in levels]
-        cells += [score_cell(results, key) for key in (metric, *best)]
-        lines.append([name + marks, *cells, f"{results['planning_rounds']['mean']:.1f}"])
+        cells = [_counted_cell(results["by"].get(tag, {}).get(level), metric) for level in levels]
+        cells += [_counted_cell(results, key) for key in (metric, *best)]
+        cells.append(f"{results['planning_rounds']['mean']:.1f}")
+        if has_too_many_errors(results):
+            cells = ["no score"] * len(cells)
+        lines.append([name + marks, *cells, str(results["n"]), str(results["errors"])])
     corpus = f", corpus {protocol['corpus']}" if protocol.get("corpus") else ""
     notes = [
         f"{metric} of {protocol['model']} on {protocol['env']}, split {protocol['split']}{corpus}, "
-        "at the first attempt. Brackets are 95% bootstrap intervals over tasks."
+        "at the first attempt. Brackets are 95% intervals over tasks."
     ]
     if any(results["protocol"].get("saw_labels") for results in rows.values()):
         notes.append(
@@ -61,6 +56,21 @@ def markdown_table(rows: Sequence[Sequence[str]]) -> str:
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     escapes = str.maketrans({"|": "\\|", "<": "\\<", "\n": " "})
     return "\n".join("| " + " | ".join(cell.translate(escapes) for cell in line) + " |" for line in lines)
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown would otherwise take for emphasis, code, a link or mathematics."""
+    return re.sub(r"[\\`*\[\]&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def _tasks(summary: Mapping[str, Any]) -> int:
+    return int(summary["n"] + summary.get("errors", 0))
+
+
+def _counted_cell(summary: Mapping[str, Any] | None, name: str) -> str:
+    """A score that is not over all the tasks in its column's heading says its own n."""
+    count = summary["counts"].get(name, 0) if summary else 0
+    return score_cell(summary, name) + (f" (n={count})" if summary and count != _tasks(summary) else "")
 
 
 def _remarks(results: Mapping[str, Any]) -> list[str]:
@@ -82,6 +92,44 @@ def _remarks(results: Mapping[str, Any]) -> list[str]:
     return remarks + [f"{what}: {count}" for what, count in counts.items() if count]
 
 
+def counted(name: str, counts: Sequence[int], errors: Sequence[int] = ()) -> str:
+    """A row's label with its n and any errors. Each is given for every column where they differ."""
+
+    def joined(numbers: Sequence[int]) -> str:
+        return "/".join(map(str, numbers if len(set(numbers)) > 1 else numbers[:1]))
+
+    return (
+        f"{name} ({joined(counts)}, {joined(errors)} failed)" if any(errors) else f"{name} ({joined(counts)})"
+    )
+
+
+def stage_rows(stages: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[list[str]]:
+    """A column for each stage: these metrics, the gain, and the counts of scored and of failed episodes."""
+    rows = []
+    for name in names:
+        counts = [
+            stage.get("counts", {}).get(name, stage["n"] * (name in stage["metrics"])) for stage in stages
+        ]
+        label = name if counts == [stage["n"] for stage in stages] else counted(name, counts)
+        rows.append([label, *(score_cell(stage, name) for stage in stages)])
+    if gains := [stage["gain"] for stage in stages if "gain" in stage]:
+        label = counted(
+            f"gain in {gains[0]['metric']}", [g["n"] for g in gains], [g["errors"] for g in gains]
+        )
+        rows.append([label, "", *(interval_cell(gain["mean"], gain["interval"], "+") for gain in gains)])
+    return [*rows, *([key, *(str(stage.get(key, 0)) for stage in stages)] for key in ("n", "errors"))]
+
+
+def error_notes(stages: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What must be said beside scores of which too many episodes failed."""
+    return [
+        f"{stage['errors']} of {_tasks(stage)} episodes failed, which is over {MAX_ERROR_SHARE:.0%}. "
+        "The mean of the rest is no score of the tasks. Evaluate the run again."
+        for stage in stages
+        if has_too_many_errors(stage)
+    ]
+
+
 def score_cell(summary: Mapping[str, Any] | None, name: str) -> str:
     if summary is None or name not in summary["metrics"]:
         return "n/a"
@@ -89,7 +137,7 @@ def score_cell(summary: Mapping[str, Any] | None, name: str) -> str:
 
 
 def interval_cell(mean: float, interval: list[float], sign: str = "") -> str:
-    low, high = (
-        f"{bound:.2f}".replace("0.", ".") if abs(bound) < 1 else f"{bound:.2f}" for bound in interval
-    )
+    """The ends are rounded outwards, so that the interval as it is printed covers no less."""
+    ends = math.floor(round(interval[0] * 100, 6)) / 100, math.ceil(round(interval[1] * 100, 6)) / 100
+    low, high = (f"{end:.2f}".replace("0.", ".") if abs(end) < 1 else f"{end:.2f}" for end in ends)
     return f"{mean:{sign}.3f} [{low},{high}]"

@@ -2,26 +2,35 @@
 
 import csv
 import json
+import os
 import random
 from pathlib import Path
+from typing import Any
 
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.groups import Run
 from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.policies.history import REFLECT, as_text, lines_of
 
 POINTS = ("rounds", "thought", "tool", "arguments", "coherence")
 
 
-def export_pairs(runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None, seed: int) -> int:
-    """Write `pairs.csv` for the raters and `key.json` for you. Returns the number of pairs."""
-    sheet, key = out / "pairs.csv", out / "key.json"
-    if sheet.exists() or key.exists():
-        raise InputError(f"{out} already holds pairs, which may have been rated. Choose another out=.")
+def export_pairs(
+    runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None, seed: int
+) -> dict[str, Any]:
+    """Write `pairs.csv` for the raters, and `key.json` and `counts.json` for you. Returns the counts."""
+    sheet, key, record = out / "pairs.csv", out / "key.json", out / "counts.json"
+    if taken := next((path for path in (sheet, key, record) if os.path.lexists(path)), None):
+        held = "pairs, which may have been rated" if taken == sheet else taken.name
+        raise InputError(f"{out} already holds {held}. Choose another out=.")
+    for run in runs:
+        if flaw := Run(run).flaw:
+            raise InputError(f"{run.path} can't be rated fairly: {flaw}. Finish it, or evaluate it again.")
+    played = [read_episodes(run.path / "episodes.jsonl") for run in runs]
     first, second = (
-        {(e.task.id, e.task.question): e for e in read_episodes(run.path / "episodes.jsonl") if not e.error}
-        for run in runs
+        {(e.task.id, e.task.question): e for e in episodes if not e.error} for episodes in played
     )
     generator, shared = random.Random(seed), sorted(first.keys() & second.keys())
     if not shared:
@@ -38,6 +47,11 @@ def export_pairs(runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None
         answers.append(
             {"pair": number, "task_id": task[0], "A": str(runs[swap].path), "B": str(runs[1 - swap].path)}
         )
+    of_runs = [
+        {"run": str(run.path), "n": len(sound), "errors": sum(bool(episode.error) for episode in episodes)}
+        for run, sound, episodes in zip(runs, (first, second), played, strict=True)
+    ]
+    counts = {"pairs": len(rows), "tasks_in_both": len(shared), "runs": of_runs}
     try:
         out.mkdir(parents=True, exist_ok=True)
         with sheet.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -45,9 +59,10 @@ def export_pairs(runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None
                 [["pair", "A", "B", *(f"{point} (A, B or tie)" for point in POINTS)], *rows]
             )
         key.write_text(json.dumps(answers, indent=2) + "\n")
+        record.write_text(json.dumps(counts, indent=2) + "\n")
     except OSError as error:
         raise InputError(f"Can't write to {out}: {error.strerror}. Choose another out=.") from error
-    return len(rows)
+    return counts
 
 
 def _shown(episode: Episode) -> str:

@@ -1,6 +1,6 @@
 """A comparison's figures, as PNG and PDF."""
 
-from pathlib import Path
+import io
 
 from matplotlib.figure import Figure
 
@@ -10,13 +10,19 @@ from reflectgym.evaluation.curves import curve, rl_log
 _AXIS_LABELS = {"episodes": "Episodes of RL", "tokens": "Sampled tokens", "time": "Seconds of RL"}
 
 
-def save_plots(comparison: Comparison, axis: str, folder: Path) -> None:
-    for name, figure in {"scores": _scores(comparison), "curves": _curves(comparison, axis)}.items():
-        for path in (folder / f"{name}.png", folder / f"{name}.pdf"):
-            if figure:
-                figure.savefig(path, dpi=160)
-            else:
-                path.unlink(missing_ok=True)  # of an earlier comparison
+def plot_files(comparison: Comparison, axis: str) -> dict[str, bytes | None]:
+    """Each file's content by its name. It is None where there is nothing to draw."""
+    figures = {"scores": _scores(comparison), "curves": _curves(comparison, axis)}
+    return {
+        f"{name}.{form}": _drawn(figure, form) if figure else None
+        for name, figure in figures.items()
+        for form in ("png", "pdf")
+    }
+
+
+def _drawn(figure: Figure, form: str) -> bytes:
+    figure.savefig(content := io.BytesIO(), format=form, dpi=160)
+    return content.getvalue()
 
 
 def _scores(comparison: Comparison) -> Figure:
@@ -28,7 +34,10 @@ def _scores(comparison: Comparison) -> Figure:
             panel.hlines(row, estimate.low, estimate.high, f"C{row}", linewidth=6, alpha=0.5)
             panel.plot(estimate.value, row, "k|")
         panel.set(title=title, xlabel=comparison.metric, ylim=(len(comparison.methods) - 0.5, -0.5))
-    panels[0].set_yticks(range(len(comparison.methods)), [_plain(one.label) for one in comparison.methods])
+    labels = [f"{_plain(one.label)} (n={one.n}, {one.errors} errors)" for one in comparison.methods]
+    panels[0].set_yticks(range(len(comparison.methods)), labels)
+    if comparison.left_out:
+        figure.supxlabel(f"Runs left out, with no score: {len(comparison.left_out)}", fontsize="small")
     return figure
 
 
@@ -44,7 +53,9 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
     if not panel.lines:
         return None
     panel.set(xlabel=_AXIS_LABELS[axis], ylabel=f"{comparison.metric} of the sampled episodes")
-    figure.legend(loc="outside right upper", frameon=False)
+    figure.legend(
+        panel.lines, [str(line.get_label()) for line in panel.lines], loc="outside right upper", frameon=False
+    )
     return figure
 
 

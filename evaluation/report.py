@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,43 +15,60 @@ from reflectgym.evaluation.comparison_tables import rows
 from reflectgym.evaluation.curves import AXES, Log, curve, rl_log
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
-from reflectgym.evaluation.method_table import score_cell
+from reflectgym.evaluation.method_table import error_notes, stage_rows
 from reflectgym.evaluation.run_folder import RunFolder, flattened
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.stages import STAGES
-from reflectgym.files import read_json_values, write_atomically
+from reflectgym.evaluation.stored import current_results
+from reflectgym.files import read_bytes, read_json_values
+from reflectgym.masking import mask, mask_settings
+from reflectgym.outputs import opens_with, write_outputs
 
 MOST_EPISODES = 20_000  # in the browser; the counts are of all
-_BOOKKEEPING = ("phase", "step", *AXES.values())
+_BOOKKEEPING = ("phase", "step", "group_size", *AXES.values())
 
 
 def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
-    results = run.results()
+    results = current_results(run)
     protocol, name = results["protocol"], run.path.resolve().name
     stages = {STAGES[name][1]: stage for name, stage in results.get("stages", {}).items()} or {
         "score": results
     }
-    table = [
-        ["", *stages],
-        *([name, *(score_cell(s, name) for s in stages.values())] for name in results["metrics"]),
-    ]
-    scope = f"{results['n']} tasks, split {protocol['split']}. Brackets are 95% bootstrap intervals."
-    return _write(path or run.path / "report.html", name, table, [scope], {name: [run]})
+    table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
+    tasks = results["n"] + results.get("errors", 0)
+    notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
+    page = _page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
+    return _save(path or run.path / "report.html", page)
 
 
 def write_comparison_report(comparison: Comparison, path: Path) -> Path:
+    return _save(path, comparison_page(comparison))
+
+
+def comparison_page(comparison: Comparison) -> str:
+    """The text of a comparison's report."""
     groups = {method.label: [run.folder for run in method.runs] for method in comparison.methods}
-    return _write(path, "Comparison", rows(comparison), comparison.notes, groups, comparison.metric)
+    return _page("Comparison", rows(comparison), comparison.notes, groups, comparison.metric)
 
 
-def _write(
-    path: Path,
+def is_report(path: Path) -> bool:
+    """Whether a file is a page that this module made."""
+    marks = (" · reflectgym</title>", '<script id="data" type="application/json">')
+    return opens_with(path, "<!doctype html>") and all(mark.encode() in read_bytes(path) for mark in marks)
+
+
+def _save(path: Path, page: str) -> Path:
+    write_outputs(path.parent, {path.name: page}, is_report)
+    return path
+
+
+def _page(
     title: str,
     table: list[list[str]],
     notes: list[str],
     groups: Mapping[str, Sequence[RunFolder]],
     metric: str | None = None,
-) -> Path:
+) -> str:
     folders = [run for runs in groups.values() for run in runs]
     protocol, each = folders[0].results()["protocol"], max(1, MOST_EPISODES // len(folders))
     data = {
@@ -67,11 +84,10 @@ def _write(
         notes=notes,
         warnings=[warning for run in folders for warning in _warnings(run)],
         protocol_of=folders[0].path.name,
-        protocol=flattened(protocol),
+        protocol=flattened(mask_settings(protocol)),
         data=data,
     )
-    write_atomically(path, page)
-    return path
+    return mask(page)
 
 
 def _group(label: str, runs: Sequence[RunFolder], most_episodes: int) -> dict[str, Any]:
@@ -81,17 +97,17 @@ def _group(label: str, runs: Sequence[RunFolder], most_episodes: int) -> dict[st
     return {
         "label": label,
         "seeds": len(runs),
-        "curves": _curves([rl_log(run) for run in runs]),
+        "curves": _curves([rl_log(run) for run in runs], {name for e in episodes for name in e.metrics}),
         "rewards": reward_parts(scored(episodes)) if episodes else {},
         "outcomes": Counter(map(outcome, episodes)),
         "episodes": [_episode(e, name) for name, played in by_run for e in played[:most_episodes]],
     }
 
 
-def _curves(logs: Sequence[Log]) -> dict[str, dict[str, Any]]:
+def _curves(logs: Sequence[Log], scores: Collection[str]) -> dict[str, dict[str, Any]]:
     metrics = dict.fromkeys(name for log in logs for line in log for name in line if name not in _BOOKKEEPING)
     return {
-        metric: {axis: asdict(line) for axis in AXES if (line := curve(logs, metric, axis))}
+        metric: {axis: asdict(line) for axis in AXES if (line := curve(logs, metric, axis, metric in scores))}
         for metric in metrics
     }
 

@@ -1,12 +1,18 @@
-"""Statistics over a seeds-by-tasks array of scores from 0 to 1. Intervals resample seeds and tasks."""
+"""Statistics over a seeds-by-tasks array of scores. Intervals allow for other seeds and other tasks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+from scipy.special import expit, logit, ndtri, stdtrit
 
-from reflectgym.evaluation.statistics import CONFIDENCE, RESAMPLES, percentiles
+from reflectgym.evaluation.statistics import (
+    TAIL,
+    Interval,
+    limits_of,
+    mean_interval,
+    share_interval,
+)
 
 Statistic = Callable[..., float]  # of each method's mean score at each seed
 
@@ -38,26 +44,79 @@ def chance_of_improvement(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) -> Estimate:
-    """All arrays have the same tasks, drawn jointly. If `paired`, so are their seeds. NaN is no score."""
-    generator, tasks, values = np.random.default_rng(0), scores[0].shape[1], []
-    tables = [(np.nan_to_num(array), (~np.isnan(array)).astype(float)) for array in scores]
-    stretches = [_stretch(len(array)) for array in scores]
-    for _ in range(RESAMPLES):
-        weights = np.bincount(generator.integers(tasks, size=tasks), minlength=tasks).astype(float)
-        seeds = [generator.integers(len(array), size=len(array)) for array in scores]
-        if not all((present @ weights).all() for _, present in tables):
-            continue
-        drawn = []
-        for index, (table, present) in enumerate(tables):
-            runs = table @ weights / (present @ weights)
-            picked = runs[seeds[0 if paired else index]]
-            drawn.append(picked + (stretches[index] - 1) * (picked.mean() - runs.mean()))
-        values.append(statistic(*drawn))
-    low, high = np.clip(percentiles(values), -1 if statistic is difference else 0, 1).tolist()
-    return Estimate(statistic(*(np.nanmean(array, 1) for array in scores)), low, high)
+    """One of the four statistics above. All arrays have the same tasks, and if `paired` the same seeds.
+
+    NaN is no score. One seed shows no spread, so its interval is over tasks alone.
+    """
+    runs = [np.nanmean(array, 1) for array in scores]
+    value = statistic(*runs)
+    least, most = limits = limits_of(np.concatenate([array[~np.isnan(array)] for array in scores]))
+    if len(scores) == 2:
+        least, most = least - most, most - least
+    below, above = np.hypot(_task_margins(scores, (least, most)), _seed_margins(scores, limits, paired))
+    if statistic is chance_of_improvement:
+        # The chance is as uncertain as the difference, and as a share of so few pairs of runs.
+        low, high = share_interval(value, 3 / sum(1 / len(one) for one in runs))
+        first, second = runs
+        low, high = min(low, statistic(first - below, second)), max(high, statistic(first + above, second))
+        return Estimate(value, low, high)
+    # Trimming moves the centre by an amount that few seeds can't pin down, so both centres are allowed for.
+    centres = (value, mean(runs[0])) if statistic is interquartile_mean else (value,)
+    return Estimate(value, float(max(least, min(centres) - below)), float(min(most, max(centres) + above)))
 
 
-def _stretch(seeds: int) -> float:
-    """Resampled, the mean of a few seeds varies too little. This takes it to the width of Student's t."""
-    level = (1 + CONFIDENCE) / 2
-    return float(stdtrit(seeds - 1, level) / ndtri(level) * (seeds / (seeds - 1)) ** 0.5) if seeds > 1 else 1
+def student_margins(runs: np.ndarray, limits: Interval | None = None) -> np.ndarray:
+    """How far the true mean may lie below and above that of a few runs.
+
+    This is Student's margin, but for the side that faces away from the nearer of the `limits`. Scores near
+    a limit have a long tail, which few runs seldom show. So that side gets Johnson's correction, for the
+    skew of a beta distribution with these moments, and is taken on the logit scale.
+    """
+    if len(runs) < 2:
+        return np.zeros(2)
+    t, spread, root = stdtrit(len(runs) - 1, 1 - TAIL), runs.std(ddof=1), len(runs) ** 0.5
+    plain = np.full(2, t * spread / root)
+    if limits is None:
+        return plain
+    span = limits[1] - limits[0]
+    centre, spread = np.clip((runs.mean() - limits[0]) / span, 1e-12, 1 - 1e-12), spread / span
+    slope = centre * (1 - centre)
+    skew = 2 * (1 - 2 * centre) * spread / (slope + spread**2)
+    steps = (np.array([-t, t]) + skew * (2 * t**2 + 1) / (6 * root)) * spread / root
+    ends = expit(logit(centre) + steps / slope)
+    return np.maximum(plain, span * (ends - centre) * [-1, 1])
+
+
+def _task_margins(scores: tuple[np.ndarray, ...], limits: Interval) -> np.ndarray:
+    """Below and above a mean or a difference, were the seeds fixed."""
+    used = ~np.isnan(np.concatenate(scores)).all(0)
+    centre, influence, leverage = 0.0, np.zeros(used.sum()), 1.0
+    for sign, array in zip((1, -1), scores, strict=False):
+        runs, counts = np.nanmean(array, 1, keepdims=True), (~np.isnan(array)).sum(1, keepdims=True)
+        centre += sign * runs.mean()
+        influence += sign * np.nan_to_num((array - runs) * used.sum() / counts).mean(0)[used]
+        # Where a metric applies to few of the tasks, each of those weighs more.
+        leverage = max(leverage, used.sum() / counts.mean())
+    reach = ((limits[0] - centre) * leverage, (limits[1] - centre) * leverage)
+    return np.abs(mean_interval(influence, reach))
+
+
+def _seed_margins(scores: tuple[np.ndarray, ...], limits: Interval, paired: bool) -> np.ndarray:
+    """What other seeds add, below and above. The tasks' margins hold the noise of single episodes already."""
+    runs = [np.nanmean(array, 1) for array in scores]
+    sides = [student_margins(one, limits)[::sign] for one, sign in zip(runs, (1, -1), strict=False)]
+    squares, noise = np.square(sides).sum(0), sum(map(_noise, scores))
+    if paired and (apart := sum(one.var() for one in runs)):
+        # Pairing takes out the share of the variance that the two have in common.
+        squares, noise = squares * (runs[0] - runs[1]).var() / apart, _noise(scores[0] - scores[1])
+    return np.sqrt((squares - ndtri(TAIL) ** 2 * noise).clip(0))
+
+
+def _noise(array: np.ndarray) -> float:
+    """The part of the mean's variance that belongs to no seed and no task, from the tasks that all have."""
+    whole = array[:, ~np.isnan(array).any(0)]
+    seeds, tasks = whole.shape
+    if min(seeds, tasks) < 2:
+        return 0.0
+    residuals = whole - whole.mean(0) - whole.mean(1, keepdims=True) + whole.mean()
+    return float((residuals**2).sum() / ((seeds - 1) * (tasks - 1) * array.size))

@@ -1,8 +1,10 @@
 """Evaluating a policy after each stage of its training, on the same held-out tasks."""
 
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
+from reflectgym.episode import Episode
 from reflectgym.evaluation.evaluate import Evaluation, Exam
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.evaluation.tracking import Tracker
@@ -15,7 +17,7 @@ STAGES = {
     "fine_tuned": (1, "fine-tuned"),
     "rl": (2, "RL"),
 }
-_KEPT = ("n", "metrics", "intervals", "counts", "planning_rounds", "by")
+_KEPT = ("n", "errors", "metrics", "intervals", "counts", "planning_rounds", "by")
 
 
 class Examinations:
@@ -32,8 +34,16 @@ class Examinations:
 
     def results(self) -> dict[str, Any]:
         """Those of the last stage, with those of every stage under `stages`."""
-        results = dict(list(self._done.values())[-1].results)
-        stages = {stage: {key: done.results[key] for key in _KEPT} for stage, done in self._done.items()}
-        for (_, before), (stage, after) in pairwise(self._done.items()):
-            stages[stage]["gain"] = paired_gain(before.episodes, after.episodes, self.exam.env.metric)
-        return {**results, "stages": stages}
+        played = {stage: done.episodes for stage, done in self._done.items()}
+        scores = {stage: done.results for stage, done in self._done.items()}
+        return {**list(scores.values())[-1], "stages": stage_summaries(played, scores, self.exam.env.metric)}
+
+
+def stage_summaries(
+    played: Mapping[str, Sequence[Episode]], scores: Mapping[str, Mapping[str, Any]], metric: str
+) -> dict[str, Any]:
+    """Each stage's scores, with its gain over the stage before it."""
+    stages = {stage: {key: results[key] for key in _KEPT} for stage, results in scores.items()}
+    for before, after in pairwise(played):
+        stages[after]["gain"] = paired_gain(played[before], played[after], metric)
+    return stages

@@ -1,24 +1,17 @@
-"""Means and bootstrap intervals, as plain functions."""
+"""Means over tasks and their intervals, as plain functions. `benchmarks/coverage.py` checks the coverage."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
-RESAMPLES = 2000
 CONFIDENCE = 0.95
-_BLOCK = 100  # resamples drawn at once, which bounds the memory
+TAIL = (1 - CONFIDENCE) / 2
+INTERVAL_METHOD = "clopper_pearson"  # Results that don't name it hold percentile bootstraps.
 
-
-def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    """The percentile interval of the mean. The same values, in any order, give the same interval."""
-    array = np.sort(np.asarray(values, dtype=float))
-    return percentiles(np.concatenate([array[picks].mean(1) for picks in _resamples(len(array))]))
-
-
-def resampled_interval(rows: np.ndarray, statistic: Callable[[np.ndarray], float]) -> tuple[float, float]:
-    """The percentile interval of any statistic, over resampled rows."""
-    return percentiles([statistic(rows[picks]) for block in _resamples(len(rows)) for picks in block])
+Interval = tuple[float, float]
+Values = Sequence[float] | np.ndarray
 
 
 def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
@@ -28,7 +21,8 @@ def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
     return {
         "n": len(rows),
         "metrics": {name: float(np.mean(values)) for name, values in columns.items()},
-        "intervals": {name: list(bootstrap_interval(values)) for name, values in columns.items()},
+        "intervals": {name: list(mean_interval(values)) for name, values in columns.items()},
+        "interval_method": INTERVAL_METHOD,
         "counts": {name: len(values) for name, values in columns.items()},
     }
 
@@ -41,12 +35,73 @@ def to_columns(rows: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
     return columns
 
 
-def _resamples(size: int) -> Iterator[np.ndarray]:
-    generator = np.random.default_rng(0)
-    for _ in range(RESAMPLES // _BLOCK):
-        yield generator.integers(size, size=(_BLOCK, size))
-
-
-def percentiles(estimates: Sequence[float] | np.ndarray) -> tuple[float, float]:
-    low, high = np.quantile(estimates, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+def share_interval(share: float, count: float) -> Interval:
+    """Clopper and Pearson's interval, for a count that need not be whole."""
+    hits, misses = share * count, (1 - share) * count
+    low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1
     return float(low), float(high)
+
+
+def mean_interval(values: Values, limits: Interval | None = None) -> Interval:
+    """The interval of a mean, which allows for one more value at either of the `limits`.
+
+    This is Gaffke's bound. For values of 0 and 1 it is exactly Clopper and Pearson's, and it is narrower
+    for values that spread less. The same values, in any order, give the same interval.
+    """
+    array = np.sort(np.asarray(values, dtype=float))
+    least, most = limits or limits_of(array)
+    low, high = _quantile(np.append(array, least), TAIL), _quantile(np.append(array, most), 1 - TAIL)
+    return max(low, least), min(high, most)
+
+
+def limits_of(values: Values) -> Interval:
+    """0 and 1 for a score. What has no known range, such as a count, may go as far again as it has gone."""
+    least, most = float(np.min(values)), float(np.max(values))
+    if least >= 0 and most <= 1:
+        return 0.0, 1.0
+    reach = max(most - least, abs(least), abs(most))
+    return 0.0 if least >= 0 else least - reach, most + reach
+
+
+def change_interval(before: Values, after: Values) -> Interval:
+    """The interval of the mean change over the same tasks."""
+    least, most = limits_of(np.concatenate([before, after]))
+    return mean_interval(np.subtract(after, before), (least - most, most - least))
+
+
+def balanced_accuracy(judged: np.ndarray, right: np.ndarray) -> tuple[float, Interval]:
+    """The mean recall, from counts by [episode, class]. An episode's verdicts may stand or fall together."""
+    totals, sizes = judged.sum(0), (judged > 0).sum(0)
+    recalls = right.sum(0) / totals
+    residuals = (right - recalls * judged) / totals
+    bounds = [
+        mean_interval(recall + size * column[counts > 0], (0, 1))
+        for recall, size, column, counts in zip(recalls, sizes, residuals.T, judged.T, strict=True)
+    ]
+    # The recalls' margins add up as their errors do. Few episodes can't show that errors cancel.
+    together = _correlations(residuals.T).clip(0)
+    below, above = (np.sqrt(side @ together @ side) / len(side) for side in abs(np.array(bounds).T - recalls))
+    value = float(recalls.mean())
+    return value, (max(0.0, float(value - below)), min(1.0, float(value + above)))
+
+
+def _correlations(rows: np.ndarray) -> np.ndarray:
+    """Between rows. One that is constant goes with no other."""
+    centred = rows - rows.mean(1, keepdims=True)
+    lengths = np.linalg.norm(centred, axis=1, keepdims=True)
+    units = centred / np.where(lengths > 1e-12, lengths, np.inf)
+    found = units @ units.T
+    np.fill_diagonal(found, 1)
+    return found
+
+
+def _quantile(values: np.ndarray, level: float) -> float:
+    """Of their mean under uniformly random weights, by the beta distribution with its range and moments."""
+    least, span = values.min(), np.ptp(values)
+    if span < 1e-12:
+        return float(values[-1])
+    scaled = (values - least) / span
+    centre = scaled.mean()
+    size = centre * (1 - centre) / scaled.var() * (len(values) + 1) - 1
+    return float(least + span * betaincinv(centre * size, (1 - centre) * size, level))

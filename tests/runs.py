@@ -41,6 +41,8 @@ def write_run(path, episodes, algo="grpo", seed=0, warm=None, settings=(), log=(
         run.write("episodes_warm_start.jsonl", map(episode_row, scoring(warm)))
     training = {"algo": algo, "seed": seed, "rl_episodes": protocol.pop("rl_episodes", 64)}
     training["given"] = protocol.pop("given", [])
+    if "inputs" in protocol:
+        training["inputs"] = protocol["inputs"]
     protocol = {"env": "toolworld", "split": "test", "metric": "success", "training": training, **protocol}
     run.write_results({**score_episodes(episodes, ["answer"]), "protocol": protocol})
     return run

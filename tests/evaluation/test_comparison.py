@@ -36,15 +36,15 @@ def test_the_statistics_on_worked_examples():
 
 @pytest.mark.parametrize("transpose", [False, True])
 def test_an_interval_is_as_wide_as_the_spread_of_seeds_or_of_tasks_alone_makes_it(transpose):
-    scores = np.tile([0.0, 1.0], (100, 50))
+    scores = np.tile([0.0, 1.0], (400, 200))
     found = seeds.estimate(seeds.mean, scores.T if transpose else scores)
-    assert (found.value, found.low, found.high) == pytest.approx((0.5, 0.402, 0.598), abs=0.012)
+    assert (found.value, found.low, found.high) == pytest.approx((0.5, 0.451, 0.549), abs=0.003)
 
 
 def test_pairing_takes_out_what_seeds_and_tasks_share():
-    scores = (np.random.default_rng(0).random((5, 1)) + np.random.default_rng(1).random((1, 30))) / 2
+    scores = (np.random.default_rng(0).random((5, 1)) + np.random.default_rng(1).random((1, 3000))) / 2
     paired, apart = (seeds.estimate(seeds.difference, scores + 0.01, scores, paired=p) for p in (True, False))
-    assert (paired.low, paired.high) == pytest.approx((0.01, 0.01))
+    assert 0 < paired.low < 0.01 < paired.high < 0.02
     assert apart.low < 0 < apart.high
 
 
@@ -91,7 +91,7 @@ def test_a_label_shows_a_change_to_a_preset(tmp_path):
 
 def test_an_interval_over_five_seeds_is_about_students():
     runs = np.array([[0.4], [0.46], [0.5], [0.53], [0.61]])
-    found = seeds.estimate(seeds.mean, runs)
+    found = seeds.estimate(seeds.mean, np.tile(runs, 500))
     assert (found.high - found.low) / 2 == pytest.approx(2.776 * runs.std(ddof=1) / 5**0.5, rel=0.1)
 
 
@@ -126,12 +126,12 @@ def test_other_protocols_are_refused_by_name_unless_allowed(tmp_path):
 
 
 def test_no_run_counts_twice_and_none_is_left_out_in_silence(tmp_path, capsys):
-    write_run(tmp_path / "a", [1, 0, None])
-    write_run(tmp_path / "b", [0, 0, 1], seed=1)
-    RunFolder.create(tmp_path / "unfinished", {})
+    write_run(tmp_path / "a", [1] * 49 + [None])
+    write_run(tmp_path / "b", [0] * 49 + [1], seed=1)
+    RunFolder.create(tmp_path / "unfinished", {"algo": {"name": "grpo"}, "seed": 2})
     comparison = compare(find_runs([tmp_path, tmp_path / "a"]))
-    assert comparison.methods[0].mean.value == 0.25
-    assert "1 tasks failed" in " ".join(comparison.notes)
+    assert comparison.methods[0].mean.value == 0.51
+    assert (comparison.methods[0].n, comparison.methods[0].errors) == (99, 1)
     assert "did not finish" in capsys.readouterr().err
     write_run(tmp_path / "copy", [1, 0, 1])
     with pytest.raises(InputError, match="would count as two seeds"):
@@ -145,6 +145,8 @@ def test_curves_meet_on_one_axis_and_stop_where_a_seed_does(tmp_path):
     ]
     line = curve(logs, "success", "episodes")
     assert (line.x, line.y) == ([16, 32], pytest.approx([0.3, 0.7]))
+    assert (line.low[0], line.high[0]) == (0, 1)
+    line = curve(logs, "return", "episodes", of_episodes=False)
     assert line.high[0] == pytest.approx(0.3 + 12.706 * 0.1, abs=1e-3)
     assert curve(logs, "success", "time").x == [1, 2]
 
@@ -160,7 +162,7 @@ def test_the_command_writes_every_form(tmp_path, capsys):
         "better",
     )
     assert r"dr\_grpo & 3 & 0.750" in (tmp_path / "out/comparison.tex").read_text()
-    assert r"95\% boot" in (tmp_path / "out/comparison.tex").read_text()
+    assert r"95\% intervals" in (tmp_path / "out/comparison.tex").read_text()
     assert "| dr_grpo | 3 | 0.750" in (tmp_path / "out/comparison.md").read_text()
     assert all(
         (tmp_path / "out" / name).stat().st_size for name in ("curves.png", "scores.pdf", "report.html")

@@ -6,17 +6,17 @@ from scipy import stats
 
 from reflectgym import ReflectGymError
 from reflectgym.evaluation.scores import paired_gain, score_episodes
-from reflectgym.evaluation.statistics import bootstrap_interval
+from reflectgym.evaluation.statistics import mean_interval
 from reflectgym.evaluation.tracking import wandb_mode
 from tests.helpers import answer, call, play
 
 
-def test_an_interval_is_scipys_whatever_the_order():
+def test_an_interval_of_many_scores_is_about_scipys_bootstrap_whatever_the_order():
     generator = random.Random(0)
-    values = [generator.random() ** 3 for _ in range(200)]
+    values = [generator.random() ** 3 for _ in range(400)]
     expected = stats.bootstrap((values,), stats.tmean, method="percentile", rng=0).confidence_interval
-    assert bootstrap_interval(values) == pytest.approx(tuple(expected), abs=0.004)
-    assert bootstrap_interval(values[::-1]) == bootstrap_interval(values)
+    assert mean_interval(values) == pytest.approx(tuple(expected), abs=0.004)
+    assert mean_interval(values[::-1]) == mean_interval(values)
 
 
 def test_no_answer_counts_as_zero_and_a_failed_episode_is_left_out(hotpot):
