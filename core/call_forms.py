@@ -32,7 +32,7 @@ def holds_call(text: str, functions: Iterable[str]) -> bool:
         rf"""\{{\s*["']{name}["']\s*:\s*\{{""",
         rf"<tool_call>\s*{name}(?![\w.])",
         rf"\[\s*{name}\(",
-        rf"(?:^|>)[ \t`]*{name}(?:\((?:.{{0,2000}}\))?|\s*\{{.{{0,2000}})[ \t`;]*(?:$|<)",
+        rf"(?:^|>)[ \t`]*{name}(?:\((?:.{{0,1000}}\))?[ \t`;]*+(?:$|<)|\s*\{{\s*[\"}}])",
         rf"^Action: *{name} *$",
     )
     return bool(re.search("|".join((*_FORMS, *of_these)), without_thought(text), re.MULTILINE))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftConfig, PeftModel
+from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
 
@@ -41,9 +41,6 @@ def load_adapters(model: Any, folder: Path, names: Iterable[str] = (DEFAULT_ADAP
         path = adapter_folder(folder, name)
         check_adapter(path)
         try:
-            # PEFT would import the module that such a config names.
-            if getattr(PeftConfig.from_pretrained(str(path)), "megatron_config", None):
-                raise ValueError("it is for Megatron")
             if isinstance(model, PeftModel):
                 _add_adapter(model, path, name)
             else:

@@ -77,7 +77,7 @@ def test_tool_names_are_made_fit_for_the_protocol_and_stay_distinct():
 
 
 @pytest.mark.parametrize("failure", ["status", "slow", "no choices"])
-def test_a_failed_request_is_an_error_and_the_key_is_saved_nowhere(evaluate, tmp_path, failure):
+def test_a_request_that_keeps_failing_leaves_no_score_and_no_key(evaluate, tmp_path, capsys, failure):
     tries, over = Counter(), threading.Event()
 
     def respond(request):
@@ -88,12 +88,14 @@ def test_a_failed_request_is_an_error_and_the_key_is_saved_nowhere(evaluate, tmp
             return (500, {"error": f"bad key {KEY}"}) if failure == "status" else (200, {"choices": []})
         return (429, {}) if tries[expected] == 1 else answer(expected)
 
-    with chat_server(respond) as (url, _):
-        results = evaluate(url, "endpoint.retries=1", "endpoint.timeout=2")
-        over.set()
-    assert (results["n"], results["errors"], results["metrics"]["em"]) == (2, 1, 1)
-    assert tries["Łódź"] == (1 if failure == "no choices" else 2)
-    assert not any(KEY in path.read_text() for path in (tmp_path / "out").iterdir())
+    with chat_server(respond) as (url, _), pytest.raises(SystemExit):
+        evaluate(url, "endpoint.retries=1", "endpoint.timeout=1", "endpoint.key_variable=OPENAI_API_KEY")
+    over.set()
+    said = capsys.readouterr().err
+    assert "1 of 3 episodes failed" in said and KEY not in said
+    assert tries["Łódź"] >= (2 if failure == "no choices" else 4)
+    assert not (tmp_path / "out" / "results.json").exists()
+    assert not any(KEY in path.read_text() for path in (tmp_path / "out").rglob("*") if path.is_file())
 
 
 def test_attempts_add_pass_at_k_and_leave_the_first_attempts_scores(evaluate, tmp_path, capsys):
