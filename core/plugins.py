@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from reflectgym.errors import InputError, did_you_mean
+from reflectgym.masking import mask_message
 
 
 def load_module(name: str) -> ModuleType:
@@ -19,14 +20,19 @@ def load_module(name: str) -> ModuleType:
     try:
         return _load_file(Path(name).expanduser()) if name.endswith(".py") else importlib.import_module(name)
     except Exception as error:
-        raise InputError(f"Can't import {name}: {type(error).__name__}: {error}") from error
+        cause = mask_message(f"{type(error).__name__}: {error}")
+        raise InputError(f"Can't import {name}: {cause}") from error
 
 
 def load_attribute(reference: str) -> Any:
     module_name, _, attribute = reference.rpartition(":")
     if not module_name or not attribute:
         raise InputError(f"Write {reference!r} as package.module:name or file.py:name.")
-    module = load_module(module_name)
+    return attribute_of(load_module(module_name), module_name, attribute)
+
+
+def attribute_of(module: ModuleType, module_name: str, attribute: str) -> Any:
+    """A module's attribute, or an error that offers the nearest name."""
     if not hasattr(module, attribute):
         raise InputError(f"{module_name} has no {attribute}.{did_you_mean(attribute, dir(module))}")
     return getattr(module, attribute)

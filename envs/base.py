@@ -3,13 +3,15 @@
 import copy
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from contextlib import AbstractContextManager
+from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
 import gymnasium as gym
+import numpy as np
 
 from reflectgym.actions import REVIEW_VERDICTS, Action, parse_action
-from reflectgym.cache import fingerprint
+from reflectgym.cache import fingerprint, stable_number
 from reflectgym.envs.context import MOVE_FORM, REVIEW_FORM, Context
 from reflectgym.envs.family import TaskFamily
 from reflectgym.envs.measures import measure
@@ -21,7 +23,10 @@ from reflectgym.episode import Due, Episode, Step, Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever, tool_text
 from reflectgym.rewards import RewardSettings, Rubric
+from reflectgym.tools.running import Scope
+from reflectgym.tools.shared_state import Watch
 from reflectgym.tools.tool import Tool
+from reflectgym.tools.variables import Variables, Walk
 
 LOOP_LENGTH = 3  # this many identical steps in a row end an episode
 
@@ -32,6 +37,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     due: Due  # what the next action owes
     scores: dict[str, float]  # each reward's, of the episode so far
     _only: Collection[str] | None = None  # the tools on offer, where they were chosen
+    _added: Mapping[str, Tool] = {}  # those of them that are not its own
 
     def __init__(
         self,
@@ -68,7 +74,11 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     def with_settings(self, **changes: Any) -> Self:
         """For settings of the loop, such as `max_steps`. The data is not read again."""
         other = copy.copy(self)
-        other.settings = replace(self.settings, **changes)
+        kept = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
+        fixed = {"reflection": "off"} if self.single_turn else {}
+        other.settings = read_settings(self.Settings, kept | changes | fixed, "env")
+        if getattr(other.settings, "data", None) != kept.get("data"):
+            raise InputError("with_settings doesn't read data. Make a new environment for another env.data.")
         return other
 
     def with_tools(self, names: Collection[str], extra: Sequence[Tool] = ()) -> Self:
@@ -79,7 +89,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             raise InputError(f"The policy needs the tool {missing[0]}, which {self.name} doesn't have.")
         other = self.with_settings(k=max(self.settings.k, len(names)))
         other.shared = {name: tool for name, tool in (self.shared | added).items() if name in names}
-        other._only = names
+        other._only, other._added, other._indexes = names, {**self._added, **added}, {}
         return other
 
     def restart(self) -> None:
@@ -89,6 +99,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     def begin(self, task: Task) -> "ToolEnv":
         """A private copy that has started on a task. Episodes of uneven length each get their own."""
         other = copy.copy(self)
+        # A shared generator would make an episode's draws depend on those before it.
+        other.np_random = np.random.default_rng(stable_number("episode", task.id))
         other._start(task)
         return other
 
@@ -114,7 +126,11 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             raise gym.error.ResetNeeded("The episode is over or has not begun. Call reset().")
         step = Step(parse_action(action), self.due)
         episode.steps.append(step)
-        stop = self._review(step) if step.due == Due.REVIEW else self._move(step)
+        try:
+            stop = self._review(step) if step.due == Due.REVIEW else self._move(step)
+        except BaseException:
+            self._close_tools()
+            raise
         episode.stop = stop
         scores = self.rubric.scores(episode)
         step.rewards, self.scores = self.rubric.change(self.scores, scores), scores
@@ -136,6 +152,27 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             metrics["retrieval_miss"] = missed
             metrics["policy_error"] = not missed and not metrics["success"]
         episode.metrics = {name: float(value) for name, value in metrics.items()}
+        self._close_tools()
+
+    def close(self) -> None:
+        """Close what this episode's tools opened. An episode that ends does so itself."""
+        self._close_tools()
+
+    def watching(self, tool: Tool, scope: Scope) -> AbstractContextManager[None]:
+        """Around a call, this stops the run if episodes turn out to share state that a tool changes."""
+
+        def shared_variables() -> Variables:
+            walk = Walk()
+            if tool.spec.name in self.shared:
+                return walk.over([tool.function])
+            if type(self).episode_tools.__module__.startswith("reflectgym."):
+                return {}
+            # What `episode_tools` makes is private. What it finds on the environment or the task is not.
+            extra = self.episode.task.extra
+            walk.read("task.extra", "", extra, extra)
+            return walk.over([type(self).episode_tools, self._unplayed])
+
+        return self._watch.over(scope, shared_variables)
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """All that makes a score on these tasks what it is, the policy aside."""
@@ -166,10 +203,20 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         if not self.tasks:
             raise InputError(f"The {split} split of {self.name} has no tasks.")
         self._by_id = {task.id: task for task in self.tasks}
-        self.shared = _by_name(list(self.shared_tools()))
-        self._indexes: dict[tuple[str, ...], Retriever] = {}
+        tools = {**self._added, **_by_name(list(self.shared_tools()))}
+        self.shared = {name: tool for name, tool in tools.items() if self._only is None or name in self._only}
+        self._indexes: dict[tuple[tuple[str, str], ...], Retriever] = {}
+        if not hasattr(self, "_watch"):
+            self._watch = Watch()
+            self._unplayed = copy.copy(self)
+
+    def _close_tools(self) -> None:
+        # A copy still holds the toolbox of the environment that it was made from.
+        if (toolbox := vars(self).get("toolbox")) is not None and toolbox.env is self:
+            toolbox.scope.close()
 
     def _start(self, task: Task) -> None:
+        self._close_tools()
         self.episode = Episode(task, self.name, self.settings.reflection, self.metric)
         own = _by_name(
             [t for t in self.episode_tools(task) if self._only is None or t.spec.name in self._only]
@@ -178,7 +225,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             raise InputError(f"Two tools are named {clash}. Rename one.")
         pool = ChainMap(own, self.shared)
         large = len(own) + len(self.shared) > self.settings.k
-        self.toolbox = Toolbox(self, task, pool, self._index(tuple(own), pool) if large else None)
+        self.toolbox = Toolbox(self, task, pool, self._index(own, pool) if large else None)
         self._context = Context(self.settings, task.question)
         self.scores = {}
         self.due = Due.NOTHING
@@ -186,7 +233,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         specs = [tool.spec for tool in self.toolbox.candidates.values()]
         self.episode.prompt = self._context.opening(specs, self.answer_form, self.single_turn)
 
-    def _index(self, key: tuple[str, ...], pool: Mapping[str, Tool]) -> Retriever:
+    def _index(self, own: Mapping[str, Tool], pool: Mapping[str, Tool]) -> Retriever:
+        key = tuple((name, tool_text(tool.spec)) for name, tool in own.items())
         if key not in self._indexes:
             if FIND_TOOLS.name in pool:
                 raise InputError(f"{FIND_TOOLS.name} is the name of the tool search. Rename your tool.")

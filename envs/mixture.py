@@ -1,18 +1,21 @@
 """A weighted mixture of environments: one policy trains on all, and is reported for each."""
 
+import copy
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Self
 
 from reflectgym.cache import fingerprint
 from reflectgym.envs import ToolEnv, env_class
 from reflectgym.envs.settings import EnvSettings
-from reflectgym.episode import Task
+from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError, check_choice, check_range
+from reflectgym.tools.tool import Tool
 
 MAX_TRAIN_TASKS = 200_000
+_OF_THE_EPISODE = ("toolbox", "due", "steps_left", "scores")
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Mixture(ToolEnv):
     def prepare(self) -> None:
         ours = asdict(self.settings)
         common = {setting.name: ours[setting.name] for setting in fields(EnvSettings) if ours[setting.name]}
-        self._whole = {}
+        self._whole: dict[str, ToolEnv] = {}
         for name in self.settings.weights:
             kind = env_class(name)
             carves = {"hold_out": True} if any(f.name == "hold_out" for f in fields(kind.Settings)) else {}
@@ -56,7 +59,8 @@ class Mixture(ToolEnv):
         return max(part.most_steps for part in self._whole.values())
 
     def load_tasks(self, split: str) -> Sequence[Task]:
-        self._parts = {
+        vars(self).pop("_playing", None)
+        self._parts: dict[str, ToolEnv] = {
             name: part.with_split(part.report_split if split == "test" else split)
             for name, part in self._whole.items()
         }
@@ -74,6 +78,39 @@ class Mixture(ToolEnv):
     def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
         """The limit holds for each part, so that each is scored on the tasks it would be scored on alone."""
         return [task for name, part in self._parts.items() for task in part.subset(_of(tasks, name), limit)]
+
+    def with_settings(self, **changes: Any) -> Self:
+        """The changes reach every part."""
+        for name in changes:
+            check_choice("A mixture's with_settings: name", name, [f.name for f in fields(EnvSettings)])
+        other = self._with_parts(lambda part: part.with_settings(**changes))
+        other.settings = super().with_settings(**changes).settings
+        return other
+
+    def with_tools(self, names: Collection[str], extra: Sequence[Tool] = ()) -> Self:
+        """Each part offers those of the named tools that it has, or that `extra` holds."""
+
+        def offered(part: ToolEnv) -> list[str]:
+            known = {*part.tool_pool(part.tasks[0]), *(tool.spec.name for tool in extra)}
+            return [name for name in names if name in known]
+
+        found = {name for part in self._parts.values() for name in offered(part)}
+        if missing := [name for name in names if name not in found]:
+            raise InputError(f"The policy needs the tool {missing[0]}, which no part of the mixture has.")
+        return self._with_parts(lambda part: part.with_tools(offered(part), extra))
+
+    def end(self, stop: Stop) -> None:
+        self._playing.end(stop)
+
+    def close(self) -> None:
+        if hasattr(self, "_playing"):
+            self._playing.close()
+
+    def __getattr__(self, name: str) -> Any:
+        """After `reset`, the episode's state is that of the part that plays it."""
+        if name in _OF_THE_EPISODE and "_playing" in vars(self):
+            return getattr(self._playing, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def begin(self, task: Task) -> ToolEnv:
         return self._parts[task.tags["env"]].begin(task)
@@ -101,7 +138,15 @@ class Mixture(ToolEnv):
         parts = {name: part.identity(_of(tasks, name)) for name, part in self._parts.items()}
         return {**self.protocol(tasks), "parts": parts}
 
+    def _with_parts(self, change: Callable[[ToolEnv], ToolEnv]) -> Self:
+        other = copy.copy(self)
+        vars(other).pop("_playing", None)
+        other._whole = {name: change(part) for name, part in self._whole.items()}
+        other._parts = {name: change(part) for name, part in self._parts.items()}
+        return other
+
     def _start(self, task: Task) -> None:
+        self.close()
         self._playing = self.begin(task)
         self.episode = self._playing.episode
 

@@ -1,5 +1,6 @@
 """One episode's tools: which are candidates, and what comes of calling one."""
 
+import weakref
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from reflectgym.episode import CallResult, Status, Task, ToolSpec
 from reflectgym.retrievers import Retriever
 from reflectgym.tools.calls import run_tool, unknown_tool_message
 from reflectgym.tools.corpus import NO_RESULTS
+from reflectgym.tools.running import Scope
 from reflectgym.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Toolbox:
         self.results: list[CallResult] = []
         self._uses: Counter[str] = Counter()
         self.candidates = dict(pool) if index is None else self._first_candidates()
+        self.scope = Scope()
+        weakref.finalize(self, self.scope.close)  # for an episode that is dropped before it ends
 
     def call(self, call: Call) -> CallResult:
         result = self._refusal(call) or self._injected_fault(call) or self._run(call)
@@ -103,8 +107,9 @@ class Toolbox:
     def _run(self, call: Call) -> CallResult:
         self._uses[call.name] += 1
         resolved = Call(call.name, self._resolved(call.arguments))
+        tool, timeout = self.candidates[call.name], self.env.settings.tool_timeout
         status, output = run_tool(
-            self.candidates[call.name], resolved.arguments, self.env.settings.tool_timeout
+            tool, resolved.arguments, timeout, self.scope, lambda: self.env.watching(tool, self.scope)
         )
         if status != Status.OK:
             return CallResult(call, status, output.text)

@@ -12,6 +12,7 @@ from reflectgym.errors import InputError, ServiceError, ToolError
 from reflectgym.files import read_bytes
 from reflectgym.tools.documents import tool_from_function
 from reflectgym.tools.extras import import_extra
+from reflectgym.tools.running import off_the_clock
 from reflectgym.tools.tool import Tool
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -30,7 +31,8 @@ def describe_image(image: str | Path | bytes) -> str:
 
     def write(folder: Path) -> None:
         picture = _decode(data, name)
-        with _reading:
+        # The work is bounded, and most of the time goes on loading and on other episodes' pictures.
+        with off_the_clock(), _reading:
             caption, words = _caption(picture), _recognise_text(picture)
         text = f"{caption}\nText in the image: {' | '.join(words)}" if words else caption
         (folder / "description.txt").write_text(text, encoding="utf-8")

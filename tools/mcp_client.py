@@ -1,56 +1,50 @@
-"""The tools of a live MCP server, over stdio or streamable HTTP."""
+"""One connection to a live MCP server, over stdio or streamable HTTP."""
 
 import asyncio
 import atexit
 import json
 import os
-import shlex
 import sys
 import threading
+from collections.abc import Generator
 from concurrent.futures import CancelledError, Future
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
-from reflectgym.errors import InputError, ServiceError, ToolError
-from reflectgym.tools.documents import parse_tools
+from reflectgym.errors import InputError, ReflectGymError, ServiceError, ToolError
+from reflectgym.masking import mask_message
 from reflectgym.tools.extras import import_extra
-from reflectgym.tools.tool import Tool
+from reflectgym.tools.running import RUNNING
 
 START_SECONDS = 60.0
 CLOSE_SECONDS = 10.0
+PROBE_SECONDS = 5.0
 # The client words every HTTP failure so, under the code that servers also use for a tool that raised.
 _HTTP_FAILURE = "Server returned an error response"
 
-_connections: dict[tuple[int, str], "Connection"] = {}
-_connecting = threading.Lock()
 
+@dataclass(frozen=True)
+class Server:
+    """A command or a URL. Only the label is fit for a message."""
 
-def mcp_tools(server: str, *, seconds: float = 30.0) -> list[Tool]:
-    """`server` is a URL or a command line. A process connects to each server once."""
-    key = (os.getpid(), server)  # a forked process has none of its parent's threads
-    with _connecting:
-        if key not in _connections or not _connections[key].is_open:
-            _connections[key] = Connection(server)
-        connection = _connections[key]
-    specs = parse_tools(connection.documents)
-    if not specs:
-        raise InputError(f"{connection.label} offers no tools.")
-    if len(specs) > len({document["name"] for document in connection.documents}):
-        raise InputError(f"{connection.label} lists different tools under one name, so a call is ambiguous.")
-    return [Tool(spec, partial(connection.call, spec.name, seconds)) for spec in specs]
+    label: str
+    command: tuple[str, ...] = field(default=(), repr=False)
+    url: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
 
 
 class Connection:
     """The client is asynchronous, so it lives in a thread of its own and serves calls from any other."""
 
-    def __init__(self, server: str) -> None:
-        self._mcp = import_extra("mcp", "mcp")
-        transport, name = self._transport(server)
-        self.label = f"The MCP server {name}"
-        self.is_open, self._is_child = False, not isinstance(transport, str)
+    def __init__(self, server: Server) -> None:
+        self._mcp, self._server = import_extra("mcp", "mcp"), server
+        self.is_open = False
+        self.is_stuck = False  # busy with a call that was given up
+        self._status = 200  # of the last answer to a POST
         self._listed: Future[list[dict[str, Any]]] = Future()
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(self._hold_open(transport))
+        self._task = self._loop.create_task(self._hold_open())
         self._thread = threading.Thread(target=self._run, name="mcp", daemon=True)
         self._thread.start()
         atexit.register(self.close)
@@ -58,46 +52,90 @@ class Connection:
             self.documents = self._listed.result(START_SECONDS)
         except Exception as error:
             self.close()
-            raise ServiceError(
-                f"{self.label} did not start or answer ({_reason(error)}). Check it."
-            ) from error
+            raise self._failure(f"did not start or answer ({_reason(error)}). Check it.") from None
 
     def call(self, name: str, seconds: float, /, **arguments: Any) -> str:
         if not self.is_open:
-            raise ServiceError(f"{self.label} has stopped. Start it again.")
+            raise ServiceError(f"{self._server.label} has stopped. Start it again.")
         pending = asyncio.run_coroutine_threadsafe(self._client.call_tool(name, arguments), self._loop)
+        if running := RUNNING.get():
+            running.service_is_down = self._is_down
         try:
             result = pending.result(seconds)
         except TimeoutError:
             pending.cancel()
+            if self._is_down():
+                raise self._failure("has stopped answering. Check it.") from None
             raise TimeoutError(f"{name} gave no result in {seconds:g} seconds.") from None
         except (Exception, CancelledError) as error:
             if self._is_refusal(error):
                 raise ToolError(str(error)) from None
-            if self._is_child and isinstance(error, self._mcp.shared.exceptions.ConnectionClosedError):
-                self.is_open = False  # so that the next environment starts a new one
-            raise ServiceError(f"{self.label} failed ({_reason(error)}). Check that it runs.") from error
+            if self._server.command and isinstance(error, self._mcp.shared.exceptions.ConnectionClosedError):
+                self.is_open = False  # so that the next episode starts a new one
+            raise self._failure(f"failed ({_reason(error)}). Check that it runs.") from None
         text = _as_text(result)
         if result.is_error:
             raise ToolError(text or f"{name} failed.")
         return text
 
     def close(self) -> None:
-        if self._thread.is_alive():
+        self.is_open = False
+        atexit.unregister(self.close)
+        with suppress(RuntimeError):  # the loop has closed already
             self._loop.call_soon_threadsafe(self._task.cancel)
+        if self._thread is not threading.current_thread():
             self._thread.join(CLOSE_SECONDS)
 
-    def _transport(self, server: str) -> tuple[Any, str]:
-        """Also a name for messages, which leaves out what may hold a key."""
-        if server.startswith(("http://", "https://")):
-            return server, server.partition("?")[0].partition("://")[2].rpartition("@")[2]
+    def _is_down(self) -> bool:
+        """After a late call. A child that is deaf is busy with that call, which is no outage."""
+        if not self.is_open:
+            return self._server.url is not None
+        probe = asyncio.run_coroutine_threadsafe(self._client.session.list_tools(), self._loop)
         try:
-            command, *arguments = shlex.split(server)
-        except ValueError:
-            raise InputError("Write mcp:COMMAND ARGUMENTS, with any quotes closed, or mcp:URL.") from None
-        parameters = self._mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
-        # A notebook's sys.stderr is not a file that a child can write to.
-        return self._mcp.stdio_client(parameters, errlog=sys.__stderr__), command
+            probe.result(PROBE_SECONDS)
+        except (Exception, CancelledError):
+            probe.cancel()
+            if self._server.url:
+                return True
+            self.is_stuck = True
+        return False
+
+    def _failure(self, what: str) -> ReflectGymError:
+        if self._status in (401, 403):
+            return InputError(
+                f"{self._server.label} refused the credentials (HTTP {self._status}). "
+                "Put its token in a variable, and write mcp:--token $NAME URL."
+            )
+        return ServiceError(f"{self._server.label} {what}")
+
+    def _new_client(self) -> Any:
+        if self._server.url is None:
+            command, *arguments = self._server.command
+            child = self._mcp.StdioServerParameters(command=command, args=arguments, env=dict(os.environ))
+            # A notebook's sys.stderr is not a file that a child can write to.
+            transport = self._mcp.stdio_client(child, errlog=sys.__stderr__)
+            return self._mcp.Client(transport, validate_tool_results=False)
+        return self._mcp.Client(
+            self._server.url, validate_tool_results=False, keep_open_on_network_error=True, auth=self._auth()
+        )
+
+    def _auth(self) -> Any:
+        """The client follows no redirect to another origin, so the token goes to this server alone."""
+        import httpx2
+
+        connection, address = self, httpx2.URL(self._server.url or "")
+
+        class Credentials(httpx2.Auth):
+            def auth_flow(self, request: httpx2.Request) -> Generator[httpx2.Request, httpx2.Response, None]:
+                if token := connection._server.token:
+                    request.headers["Authorization"] = f"Bearer {token}"
+                elif address.userinfo:
+                    request = next(httpx2.BasicAuth(address.username, address.password).auth_flow(request))
+                response = yield request
+                if request.method == "POST":
+                    connection._status = response.status_code
+
+        return Credentials()
 
     def _run(self) -> None:
         self._loop.run_until_complete(asyncio.wait([self._task]))
@@ -105,11 +143,11 @@ class Connection:
             for call in calls:
                 call.cancel()
             self._loop.run_until_complete(asyncio.wait(calls))
+        self._loop.close()
 
-    async def _hold_open(self, transport: Any) -> None:
-        options = {} if self._is_child else {"keep_open_on_network_error": True}
+    async def _hold_open(self) -> None:
         try:
-            async with self._mcp.Client(transport, validate_tool_results=False, **options) as self._client:
+            async with self._new_client() as self._client:
                 documents = await self._list_tools()
                 self.is_open = True
                 self._listed.set_result(documents)
@@ -138,21 +176,42 @@ class Connection:
 
         if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError):
             return False
+        if self._status in (401, 403, 408, 429) or self._status > 500:
+            return False
         broken = (INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR)
         return error.code not in broken and not error.message.startswith(_HTTP_FAILURE)
 
 
 def _as_text(result: Any) -> str:
     texts = [getattr(getattr(block, "resource", block), "text", None) for block in result.content]
-    if not any(texts) and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
-    return "\n".join(
+    parts = [
         text if text is not None else f"({block.type}: {getattr(block, 'uri', 'not shown')})"
         for text, block in zip(texts, result.content, strict=True)
-    )
+    ]
+    structured = result.structured_content
+    if structured is not None and not _repeats(structured, [text for text in texts if text]):
+        parts.append(json.dumps(structured, ensure_ascii=False))
+    return "\n".join(filter(None, parts))
+
+
+def _repeats(structured: Any, texts: list[str]) -> bool:
+    """Servers are told to give it as text too. Their SDKs put what is no object under `result`."""
+    wrapped = isinstance(structured, dict) and structured.keys() == {"result"}
+    forms = [structured, structured["result"]] if wrapped else [structured]
+    if any(_states(text, form) for text in texts for form in forms):
+        return True
+    items = forms[-1]
+    return isinstance(items, list) and 0 < len(items) == len(texts) and all(map(_states, texts, items))
+
+
+def _states(text: str, value: Any) -> bool:
+    try:
+        return bool(text == value or json.loads(text) == value)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _reason(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return str(error) or type(error).__name__
+    return mask_message(str(error)) or type(error).__name__

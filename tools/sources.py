@@ -6,11 +6,11 @@ from pathlib import Path
 
 from reflectgym.errors import InputError, did_you_mean
 from reflectgym.tools.calculator import calculator_tool
-from reflectgym.tools.documents.functions import tools_of_module
 from reflectgym.tools.documents.reading import names_python
 from reflectgym.tools.graph import graph_tool
 from reflectgym.tools.images import image_to_text_tool
-from reflectgym.tools.mcp_client import mcp_tools
+from reflectgym.tools.mcp_servers import mcp_tools
+from reflectgym.tools.modules import python_tools
 from reflectgym.tools.sandbox import python_tool
 from reflectgym.tools.sql import sql_tool
 from reflectgym.tools.table_text import table_tool
@@ -42,7 +42,7 @@ def load_tools(source: str, *, mcp_seconds: float = 30.0) -> list[Tool]:
         cause = "has no code to run" if Path(source).exists() else "is not a source of tools"
         raise InputError(f"{source} {cause}. {_FORMS}{hint}")
     try:
-        tools = tools_of_module(source)
+        tools = python_tools(source)
     except InputError as error:
         if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == kind:
             raise InputError(f"There is no tool or module named {kind}. {_FORMS}{hint}") from None

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import requests
 
 from reflectgym.errors import InputError, ServiceError, ToolError
+from reflectgym.masking import expand, mask_message
 from reflectgym.tools.documents import tool_from_function
 from reflectgym.tools.tool import Tool
 
@@ -22,9 +23,10 @@ _REMEDIES = {
 
 
 def web_search_tool(address: str, *, seconds: float = 12.0) -> Tool:
+    written, address = mask_message(address), expand(address)
     if not re.match(r"https?://[^/\[\s]|https?://\[.+\]", address):
         raise InputError(
-            f"{address} is not an address. Give SearXNG's, as in web_search:http://localhost:8888"
+            f"{written} is not an address. Give SearXNG's, as in web_search:http://localhost:8888"
         )
     parts = urlsplit(address)
     endpoint = parts._replace(path=parts.path.rstrip("/").removesuffix("/search") + "/search").geturl()

@@ -7,6 +7,7 @@ from typing import Any
 
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError
+from reflectgym.tools.documents.dialects import unquoted
 from reflectgym.tools.documents.outline import outline
 from reflectgym.tools.documents.schemas import object_schema
 
@@ -31,7 +32,7 @@ def read(value: dict[str, Any]) -> list[ToolSpec]:
         description=str(_first(value, ("description", "title")) or "").strip(),
         parameters=object_schema(_first(value, _SCHEMA_FIELDS)),
         returns=returns if isinstance(returns, str) else outline(returns),
-        call_limit=value.get("call_limit"),
+        call_limit=unquoted(value.get("call_limit")),
         examples=tuple(examples),
     )
     return [spec]

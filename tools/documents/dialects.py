@@ -23,13 +23,22 @@ TYPES = {spelling: kind for kind, spellings in _SPELLINGS.items() for spelling i
 # These point at the document that the schema is being taken out of, or repeat `required`.
 _DROPPED = {"$schema", "$id", "$anchor", "$defs", "definitions", "discriminator", "xml", "optional"}
 _KEPT_WHEN_NULL = {"default", "const"}
+_NUMBERS = {
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
+    *("minItems", "maxItems", "minProperties", "maxProperties", "minContains", "maxContains"),
+}
+_FLAGS = {
+    *("required", "nullable", "readOnly", "writeOnly", "deprecated", "uniqueItems", "additionalProperties"),
+    *("exclusiveMinimum", "exclusiveMaximum", "unevaluatedProperties", "additionalItems"),
+}
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,99})(\.\d+)?([eE][-+]?\d{1,2})?", re.ASCII)
 _FITS = Draft202012Validator.TYPE_CHECKER.is_type
 
 
 def standard_keywords(schema: dict[str, Any]) -> dict[str, Any]:
     """A copy with standard keywords. Its subschemas are left as they are."""
     node = {
-        key: value
+        key: _as_meant(key, value)
         for key, value in schema.items()
         if key not in _DROPPED and (value is not None or key in _KEPT_WHEN_NULL)
     }
@@ -42,6 +51,7 @@ def standard_keywords(schema: dict[str, Any]) -> dict[str, Any]:
     if isinstance(default := node.get("default"), float) and not math.isfinite(default):
         _describe(node, "default", node.pop("default"))  # Python has these, and JSON doesn't
     _standardise_type(node)
+    _unquote_values(node)
     _standardise_enum(node)
     _standardise_older_drafts(node)
     _standardise_examples(node)
@@ -50,6 +60,19 @@ def standard_keywords(schema: dict[str, Any]) -> dict[str, Any]:
     except (re.error, TypeError):
         _describe(node, "pattern", node.pop("pattern"))  # ECMAScript syntax that Python can't match
     return node
+
+
+def unquoted(value: Any) -> Any:
+    """The number or flag that a text spells, as `"50"` and `"true"` do. Anything else stays as it is."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower()
+    return json.loads(text) if text in ("true", "false") or _NUMBER.fullmatch(text) else value
+
+
+def is_set(holder: Any, flag: str) -> bool:
+    """Whether a flag such as `required` is true, in quotes or not."""
+    return isinstance(holder, dict) and unquoted(holder.get(flag)) is True
 
 
 def check_keyword(key: str, value: Any) -> None:
@@ -70,6 +93,26 @@ def _check_keyword(schema_json: str) -> None:
 def _describe(node: dict[str, Any], label: str, value: Any) -> None:
     """Tell the model what a validator can't enforce."""
     node["description"] = f"{node.get('description', '')} ({label}: {value})".strip()
+
+
+def _as_meant(key: str, value: Any) -> Any:
+    meant = unquoted(value)
+    return meant if key in (_FLAGS if isinstance(meant, bool) else _NUMBERS) else value
+
+
+def _unquote_values(node: dict[str, Any]) -> None:
+    """Only where the type allows no text, so that a string's `"007"` or `"true"` stays one."""
+    kinds = node["type"] if isinstance(node.get("type"), list) else [node.get("type", "string")]
+    if "string" in kinds:
+        return
+
+    def meant(value: Any) -> Any:
+        return unquoted(value) if any(_FITS(unquoted(value), kind) for kind in kinds) else value
+
+    node.update({key: meant(node[key]) for key in ("default", "const", "example") if key in node})
+    for key in ("enum", "examples"):
+        if isinstance(node.get(key), list):
+            node[key] = [meant(value) for value in node[key]]
 
 
 def _standardise_type(node: dict[str, Any]) -> None:
@@ -115,9 +158,7 @@ def _standardise_older_drafts(node: dict[str, Any]) -> None:
     if isinstance(node.get("required"), bool):
         del node["required"]  # the enclosing object has taken it up
     if isinstance(properties := node.get("properties"), dict) and isinstance(node.get("required", []), list):
-        flagged = [
-            name for name, p in properties.items() if isinstance(p, dict) and p.get("required") is True
-        ]
+        flagged = [name for name, schema in properties.items() if is_set(schema, "required")]
         if flagged:
             node["required"] = [*node.get("required", []), *flagged]
 

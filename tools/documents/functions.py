@@ -1,23 +1,23 @@
 """Typed Python functions as tools."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
+from types import MethodType, ModuleType
 from typing import Annotated, Any
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import to_jsonable_python
 
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError, ToolError
-from reflectgym.plugins import load_attribute, load_module
+from reflectgym.plugins import attribute_of, load_module
 from reflectgym.tools.documents.schemas import object_schema
-from reflectgym.tools.tool import Tool, ToolResult
+from reflectgym.tools.results import finished
+from reflectgym.tools.tool import Tool
 
 
 class _UntitledSchema(GenerateJsonSchema):
@@ -62,22 +62,35 @@ def tool_from_function(function: Callable[..., Any], *, call_limit: int | None =
             # A default that is left out stays the function's own object, not pydantic's copy of it.
             elif parameter.name in arguments or not _has_plain_default(parameter):
                 keywords[parameter.name] = getattr(checked, field)
-        result = function(*positional, **keywords)
-        if inspect.iscoroutine(result):
-            result = asyncio.run(result)
-        return result if isinstance(result, str | ToolResult) else to_jsonable_python(result, fallback=str)
+        return finished(function(*positional, **keywords))
 
+    vars(call)["__wrapped__"] = function
     returns = (docstring.returns and docstring.returns.description) or _type_name(signature.return_annotation)
     return Tool(ToolSpec(name, (docstring.description or "").strip(), parameters, returns, call_limit), call)
 
 
 def tools_of_module(source: str) -> list[Tool]:
-    """The public functions and `Tool` objects of `file.py` or `package.module`, or the one after a colon."""
+    """The public functions and `Tool` objects of `file.py` or `package.module`, or what follows a colon.
+
+    A class's methods are only described here. `load_tools` gives them an instance to run on.
+    """
+    return [as_tool(member) for member in members_of(load_module(split_source(source)[0]), source)]
+
+
+def split_source(source: str) -> tuple[str, str]:
+    """The module, and the name after the colon if there is one."""
     module_name, _, attribute = source.rpartition(":")
-    if module_name and attribute.isidentifier():
-        value = load_attribute(source)
-        return [_as_tool(item) for item in (value if isinstance(value, list | tuple) else [value])]
-    module = load_module(source)
+    return (module_name, attribute) if module_name and attribute.isidentifier() else (source, "")
+
+
+def members_of(module: ModuleType, source: str) -> list[Any]:
+    """The functions and `Tool` objects that a source names, in this copy of its module."""
+    module_name, attribute = split_source(source)
+    if attribute:
+        value = attribute_of(module, module_name, attribute)
+        if inspect.isclass(value):
+            return _methods(value)
+        return list(value) if isinstance(value, list | tuple) else [value]
     exported = getattr(module, "__all__", None)
     found = {}
     for name in exported if exported is not None else [name for name in vars(module) if name[0] != "_"]:
@@ -86,16 +99,38 @@ def tools_of_module(source: str) -> list[Tool]:
         if isinstance(value, Tool) or (is_function and (exported or value.__module__ == module.__name__)):
             found[id(value)] = value
     if not found:
-        raise InputError(f"{source} has no public functions. Define a typed function for each tool.")
+        raise InputError(
+            f"{source} has no public functions. Define a typed function for each tool, "
+            f"or name a class, as in {source}:Cart."
+        )
     # `limited = tool_from_function(search, call_limit=2)` stands for `search`.
     made = {value.spec.name for value in found.values() if isinstance(value, Tool)}
-    return [
-        _as_tool(value) for value in found.values() if isinstance(value, Tool) or value.__name__ not in made
-    ]
+    return [value for value in found.values() if isinstance(value, Tool) or value.__name__ not in made]
 
 
-def _as_tool(value: Any) -> Tool:
+def as_tool(value: Any) -> Tool:
+    """A `Tool` as it is, or one made of a function."""
     return value if isinstance(value, Tool) else tool_from_function(value)
+
+
+def _methods(kind: type) -> list[Any]:
+    """Bound to the class itself, which gives their signatures without making an instance."""
+    try:
+        inspect.signature(kind).bind()
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Each episode calls {kind.__name__}(), which can't work ({error}). Give its arguments defaults."
+        ) from None
+    bases = [base for base in reversed(kind.__mro__) if not base.__module__.startswith("pydantic")]
+    members = {name: value for base in bases for name, value in vars(base).items() if name[0] != "_"}
+    methods = [
+        getattr(kind, name) if isinstance(value, staticmethod | classmethod) else MethodType(value, kind)
+        for name, value in members.items()
+        if inspect.isfunction(inspect.unwrap(value))
+    ]
+    if not methods:
+        raise InputError(f"{kind.__name__} has no public methods. Define a typed method for each tool.")
+    return methods
 
 
 def _named_parameters(name: str, signature: inspect.Signature) -> dict[str, Parameter]:

@@ -1,10 +1,14 @@
 """OpenAPI 3.0 and 3.1. Each operation is a tool."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError
+from reflectgym.progress import warn
+from reflectgym.tools.documents.dialects import is_set, standard_keywords, unquoted
 from reflectgym.tools.documents.names import unused_name
 from reflectgym.tools.documents.outline import outline
 from reflectgym.tools.documents.references import follow
@@ -34,18 +38,35 @@ def recognises(value: Json) -> bool:
 def read(document: Json) -> list[ToolSpec]:
     if not str(document.get("openapi")).startswith("3"):
         raise InputError("Only OpenAPI 3 is read. Convert this Swagger 2 document to it.")
-    specs = []
-    for path, item in (document.get("paths") or {}).items():
+    specs: list[ToolSpec] = []
+    faults: list[str] = []
+    for path, listed in (document.get("paths") or {}).items():
         if path.startswith("x-"):
             continue
-        item = follow(item, document) or {}
-        for method, operation in item.items():
-            if method.lower() in METHODS:
-                try:
-                    specs.append(_read_operation(f"{method.lower()} {path}", operation, item, document))
-                except InputError as error:
-                    raise InputError(f"{method.upper()} {path}: {error}") from None
+        with _noting(faults, path):
+            item = follow(listed, document) or {}
+            for method, operation in item.items():
+                if method.lower() in METHODS:
+                    with _noting(faults, f"{method.upper()} {path}"):
+                        specs.append(_read_operation(f"{method.lower()} {path}", operation, item, document))
+    if faults and not specs:
+        raise InputError(faults[0])
+    for fault in faults:
+        warn(f"An operation was left out. {fault}")
     return specs
+
+
+@contextmanager
+def _noting(faults: list[str], where: str) -> Iterator[None]:
+    """One faulty operation doesn't cost the rest."""
+    try:
+        yield
+    except InputError as error:
+        faults.append(f"{where}: {error}")
+    except KeyError as error:
+        faults.append(f"{where}: An entry lacks the field {error}. Add it.")
+    except (TypeError, AttributeError, ValueError) as error:
+        faults.append(f"{where}: A field has the wrong type ({error}). Check it against OpenAPI.")
 
 
 def _read_operation(route: str, operation: Json, path_item: Json, document: Json) -> ToolSpec:
@@ -54,11 +75,14 @@ def _read_operation(route: str, operation: Json, path_item: Json, document: Json
     parameters = {(p["name"], p["in"]): p for p in (follow(item, document) for item in listed)}
     schema: Json = {"properties": {}, "required": []}
     for (name, place), parameter in parameters.items():
-        required = place == "path" or parameter.get("required") is True
+        required = place == "path" or is_set(parameter, "required")
         name = f"{name}_{place}" if name in schema["properties"] else str(name)
         _add(schema, name, _schema_of(parameter, document), required)
     if body := follow(operation.get("requestBody"), document):
         _add_body(schema, body, document)
+    limit = unquoted(operation.get("x-call-limit"))
+    if limit is not None and (type(limit) is not int or limit < 1):
+        raise InputError("The call limit must be a whole number, 1 or more.")
     texts = [operation.get(key) or "" for key in ("summary", "description")]
     description = "\n".join(dict.fromkeys(str(text).strip() for text in texts if text))
     return ToolSpec(
@@ -66,7 +90,7 @@ def _read_operation(route: str, operation: Json, path_item: Json, document: Json
         description=description or path_item.get("summary") or path_item.get("description") or route,
         parameters=object_schema(schema, document),
         returns=_returns(operation, document),
-        call_limit=operation.get("x-call-limit"),
+        call_limit=limit,
     )
 
 
@@ -78,7 +102,7 @@ def _add(schema: Json, name: str, value: Json, required: bool) -> None:
 
 
 def _add_body(schema: Json, body: Json, document: Json) -> None:
-    content, required = _schema_of(body, document), body.get("required") is True
+    content, required = _schema_of(body, document), is_set(body, "required")
     fields = _fields(content, document)
     if not fields or not fields["properties"] or fields["properties"].keys() & schema["properties"].keys():
         _add(schema, "body", content, required)
@@ -97,12 +121,13 @@ def _fields(schema: Any, document: Json) -> Json | None:
     schema = follow(schema, document)
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         return None
-    if schema.get("additionalProperties") or any(
+    if unquoted(schema.get("additionalProperties")) or any(
         key not in _PLAIN_OBJECT and key != "additionalProperties" and not key.startswith("x-")
         for key in schema
     ):
         return None
-    properties, required = dict(schema.get("properties") or {}), list(schema.get("required") or [])
+    properties = dict(schema.get("properties") or {})
+    required = list(standard_keywords(schema).get("required") or [])
     for part in schema.get("allOf", []):
         fields = _fields(part, document)
         if fields is None or fields["properties"].keys() & properties.keys():

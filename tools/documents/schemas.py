@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from reflectgym.errors import InputError
-from reflectgym.tools.documents.dialects import TYPES, check_keyword, standard_keywords
+from reflectgym.tools.documents.dialects import TYPES, check_keyword, is_set, standard_keywords
 from reflectgym.tools.documents.names import unused_name
 from reflectgym.tools.documents.references import follow, target_of
 
@@ -43,7 +43,7 @@ def object_schema(schema: Any, document: Any = None) -> dict[str, Any]:
 
 def is_read_only(schema: Any) -> bool:
     """The server sets such a field, so `required` binds it only in responses."""
-    return isinstance(schema, dict) and schema.get("readOnly") is True
+    return is_set(schema, "readOnly")
 
 
 def _looks_like_parameter(key: str, value: Any) -> bool:

@@ -1,0 +1,243 @@
+"""The variables that the user's code can reach, each with a digest that changes when its value does."""
+
+import copyreg
+import hashlib
+import inspect
+import pickle
+import sqlite3
+import sys
+import sysconfig
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any
+
+from gymnasium import Env
+
+from reflectgym.tools.tool import Tool
+
+SHARED = "__shared__"  # a module lists here the names that its episodes may share
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+# The objects of these packages are data. Those of others, such as clients, also keep books of their own.
+_DATA_PACKAGES = {
+    *("builtins", "collections", "types", "functools", "itertools", "random", "array", "_io", "queue"),
+    *("datetime", "decimal", "fractions", "pathlib", "uuid", "numpy", "pandas", "networkx"),
+}
+_CLIENT_PACKAGES = {"httpx", "httpx2", "urllib3", "openai", "anthropic", "botocore"}
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A name as it stood at one moment."""
+
+    name: str
+    module: str  # whose code names it
+    owner: Any  # held, so that no other object takes its id
+    value: Any
+    digest: bytes
+    opaque: bool  # part of its value can't be read, so it may change unseen
+
+
+Variables = dict[Hashable, Variable]
+
+
+def variables_of(roots: Iterable[Any], *, package: str = "", thorough: bool = False) -> Variables:
+    """All that these functions, classes and environments can reach through the user's code.
+
+    `package` counts as the user's even if it is installed. `thorough` also reads libraries' objects.
+    """
+    return Walk(package, thorough).over(roots)
+
+
+def is_users(namespace: Mapping[str, Any], package: str = "") -> bool:
+    """Whether these are the globals of the user's own code, and not of a library or of reflectgym."""
+    top, file = str(namespace.get("__name__")).partition(".")[0], namespace.get("__file__")
+    if top == "reflectgym":
+        return False
+    if not isinstance(file, str):
+        return top == "__main__"
+    return top == package or not (file.startswith(_INSTALLED) or "-packages" in file)
+
+
+@cache
+def names_in(code: CodeType) -> frozenset[str]:
+    """The globals and attributes that some code mentions, with those of the functions inside it."""
+    inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return frozenset(code.co_names).union(*inner)
+
+
+class Walk:
+    """Pickle reads the values, since it is fast and knows their types. Its bytes are only hashed."""
+
+    def __init__(self, package: str = "", thorough: bool = False) -> None:
+        self.package, self.thorough = package, thorough
+        self.found: Variables = {}
+        self.names: set[str] = set()
+        self._code: list[Any] = []  # functions, classes, modules and environments, in the order met
+        self._met: set[int] = set()
+        self._opaque = False
+
+    def over(self, roots: Iterable[Any]) -> Variables:
+        for root in roots:
+            inner = inspect.unwrap(root) if isinstance(root, FunctionType) else root
+            self.read(getattr(inner, "__name__", type(inner).__name__), "", root, root)
+        # A function may name an attribute of something that was met before it.
+        size = None
+        while size != (size := (len(self._code), len(self.names))):
+            for item in self._code:
+                self._visit(item)
+        return self.found
+
+    def read(self, name: str, module: str, owner: Any, value: Any) -> None:
+        if (key := (id(owner), name)) in self.found:
+            return
+        digest, self._opaque = hashlib.sha256(), False
+        try:
+            _Reader(self, digest).dump(value)
+        except Exception:  # a class may raise anything to say that it can't be pickled
+            self._opaque = True
+        self.found[key] = Variable(name, module, owner, value, digest.digest(), self._opaque)
+
+    def stand_in(self, value: Any) -> Any:
+        """What is pickled in the place of a value, or NotImplemented for the value itself."""
+        kind = type(value)
+        if isinstance(value, FunctionType | type | ModuleType | Env) or _is_cached(value):
+            if id(value) not in self._met:
+                self._met.add(id(value))
+                self._code.append(value)
+            return getattr(value, "__qualname__", kind.__qualname__)
+        if isinstance(value, MethodType):
+            return value.__func__, value.__self__
+        if isinstance(value, Tool):
+            return value.function
+        if isinstance(value, partial) and _package_of(value.func) == "reflectgym":
+            return None
+        if isinstance(value, sqlite3.Connection):
+            self._opaque = True
+            return value.total_changes
+        if isinstance(value, set | frozenset):
+            return kind, list(value)
+        package = _package_of(kind)
+        if package == "reflectgym" or isinstance(value, _LOCKS):
+            return None
+        if self.thorough and package in _CLIENT_PACKAGES:
+            return repr(getattr(value, "cookies", None))  # its open connections change no result
+        if self.thorough or package in _DATA_PACKAGES or self._is_users_class(kind):
+            try:
+                reduce = copyreg.dispatch_table.get(kind)
+                return _Reduced(reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL))
+            except Exception:
+                self._opaque = True
+        return None
+
+    def _visit(self, item: Any) -> None:
+        if isinstance(item, FunctionType):
+            self._visit_function(item)
+        elif isinstance(item, ModuleType):
+            if is_users(vars(item), self.package):
+                self._read_all(vars(item), vars(item), self.names)
+        elif isinstance(item, type):
+            self._visit_class(item)
+        elif isinstance(item, Env):
+            if self._is_users_class(type(item)):
+                self.stand_in(type(item))
+                self._read_all(vars(item), _home(type(item)), self.names)
+        else:
+            self.stand_in(inner := inspect.unwrap(item))
+            # A cached function with no arguments hands one object to all its callers.
+            mine = isinstance(inner, FunctionType) and is_users(inner.__globals__, self.package)
+            if mine and not self.thorough and item.cache_info().currsize and _takes_nothing(inner):
+                self.read(inner.__name__, inner.__module__, item, item())
+
+    def _visit_function(self, function: FunctionType) -> None:
+        home, code = function.__globals__, function.__code__
+        if (wrapped := getattr(function, "__wrapped__", None)) is not None:
+            self.read(function.__name__, str(getattr(wrapped, "__module__", "")), function, wrapped)
+        if not is_users(home, self.package):
+            return
+        names = names_in(code)
+        self.names |= names
+        self._read_all(home, home, names)
+        for name in names & sys.modules.keys():  # it may import one itself
+            self.stand_in(sys.modules[name])
+        own = (function.__defaults__, function.__kwdefaults__, vars(function))
+        self.read(f"a default or attribute of {function.__name__}", home["__name__"], function, own)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name not in home.get(SHARED, ()):
+                try:
+                    self.read(name, home["__name__"], cell, cell.cell_contents)
+                except ValueError:  # not assigned yet
+                    continue
+
+    def _visit_class(self, kind: type) -> None:
+        for base in filter(self._is_users_class, kind.__mro__):
+            home = _home(base)
+            for name, value in list(vars(base).items()):
+                value = _function_behind(value)
+                # An environment also holds its tasks, and the libraries' base classes keep books in a class.
+                method = isinstance(value, FunctionType) and not issubclass(kind, Env)
+                if (method or name in self.names) and name not in home.get(SHARED, ()):
+                    self.read(name, base.__module__, base, value)
+
+    def _read_all(self, owner: dict[str, Any], home: Mapping[str, Any], names: Iterable[str]) -> None:
+        for name in owner.keys() & names:
+            if not name.startswith("__") and name not in home.get(SHARED, ()):
+                self.read(name, home.get("__name__", ""), owner, owner[name])
+
+    def _is_users_class(self, kind: type) -> bool:
+        return is_users(_home(kind), self.package)
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    parts: Any
+
+
+class _Reader(pickle.Pickler):
+    def __init__(self, walk: Walk, digest: Any) -> None:
+        super().__init__(SimpleNamespace(write=digest.update), pickle.HIGHEST_PROTOCOL)
+        self._walk = walk
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _stand_in:
+            return NotImplemented
+        found = self._walk.stand_in(value)
+        if not isinstance(found, _Reduced):
+            return _stand_in, (), (found,)
+        if isinstance(found.parts, str):
+            return _stand_in, (), (found.parts,)
+        # As state, which is pickled after the object is noted, so that it may refer back to the object.
+        parts = [*found.parts[:3], *(list(items or ()) for items in found.parts[3:5])]
+        return _stand_in, (), parts
+
+
+def _stand_in() -> None:
+    """Pickle wants a function that would build each object. Nothing is ever built."""
+
+
+def _is_cached(value: Any) -> bool:
+    return hasattr(type(value), "cache_info") and hasattr(value, "__wrapped__")
+
+
+def _takes_nothing(function: FunctionType) -> bool:
+    return not inspect.signature(function).parameters
+
+
+def _function_behind(value: Any) -> Any:
+    if isinstance(value, staticmethod | classmethod):
+        return value.__func__
+    if isinstance(value, cached_property):
+        return value.func
+    return value.fget if isinstance(value, property) else value
+
+
+def _package_of(value: Any) -> str:
+    return str(getattr(value, "__module__", "")).partition(".")[0]
+
+
+def _home(kind: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(kind.__module__), "__dict__", {})
