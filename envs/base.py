@@ -3,7 +3,7 @@
 import copy
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
 from typing import Any, Self
 
@@ -160,9 +160,12 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     def watching(self, tool: Tool, scope: Scope) -> AbstractContextManager[None]:
         """Around a call, this stops the run if episodes turn out to share state that a tool changes."""
+        package = type(self).__module__.partition(".")[0]
+        if package == "reflectgym" and tool.spec.name not in self._added:
+            return nullcontext()  # built-in tools share nothing, and those of `load_tools` watch themselves
 
         def shared_variables() -> Variables:
-            walk = Walk()
+            walk = Walk(package)
             if tool.spec.name in self.shared:
                 return walk.over([tool.function])
             if type(self).episode_tools.__module__.startswith("reflectgym."):
