@@ -142,9 +142,7 @@ def curve(world: World, rng: np.random.Generator) -> Trial:
 
 Kind = Callable[[World, np.random.Generator], Trial]
 OF_ONE_RUN: tuple[Kind, ...] = (success, f1, rounds, gain, verdicts)
-OVER_SEEDS: tuple[Kind, ...] = (
-    *(mean, partial_mean, iqm, no_difference, paired_difference, difference, improvement, curve),
-)
+OVER_SEEDS = (mean, partial_mean, iqm, no_difference, paired_difference, difference, improvement, curve)
 
 
 def worlds(kind: Kind) -> Iterator[World]:

@@ -141,7 +141,8 @@ def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
     for key in allowed:
         check_choice("allow", key, keys)
     differences = {key: found for key in keys if (found := first_difference(protocols, key))}
-    if key := next((key for key in differences if key not in allowed), None):
+    if refused := [key for key in differences if key not in allowed]:
+        key = refused[0]
         raise InputError(
             f"These runs can't be ranked, since they differ in {key}: {differences[key]}. "
             f"Evaluate them alike, or, if that is what you study, add allow={key}."

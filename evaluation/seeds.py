@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, ndtri, stdtrit
+from scipy.special import chdtri, expit, logit, ndtri, stdtrit
 
 from reflectgym.evaluation.statistics import (
     TAIL,
@@ -57,8 +57,9 @@ def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) ->
     if statistic is chance_of_improvement:
         # The chance is as uncertain as the difference, and as a share of so few pairs of runs.
         low, high = share_interval(value, 3 / sum(1 / len(one) for one in runs))
-        first, second = runs
-        low, high = min(low, statistic(first - below, second)), max(high, statistic(first + above, second))
+        for first, second in (runs, list(map(_without_noise, scores))):
+            low = min(low, statistic(first - below, second))
+            high = max(high, statistic(first + above, second))
         return Estimate(value, low, high)
     # Trimming moves the centre by an amount that few seeds can't pin down, so both centres are allowed for.
     centres = (value, mean(runs[0])) if statistic is interquartile_mean else (value,)
@@ -110,6 +111,15 @@ def _seed_margins(scores: tuple[np.ndarray, ...], limits: Interval, paired: bool
         # Pairing takes out the share of the variance that the two have in common.
         squares, noise = squares * (runs[0] - runs[1]).var() / apart, _noise(scores[0] - scores[1])
     return np.sqrt((squares - ndtri(TAIL) ** 2 * noise).clip(0))
+
+
+def _without_noise(array: np.ndarray) -> np.ndarray:
+    """The runs' scores, less as much spread as their few tasks could explain. That spread blurs any lead."""
+    runs, seeds = np.nanmean(array, 1), len(array)
+    if not runs.var():
+        return runs
+    explained = seeds * _noise(array) * chdtri(seeds - 1, TAIL) / (seeds - 1)
+    return runs.mean() + (runs - runs.mean()) * max(0, 1 - explained / runs.var(ddof=1)) ** 0.5
 
 
 def _noise(array: np.ndarray) -> float:

@@ -29,7 +29,7 @@ def contents(folder):
         ("report.html", ["compare", "runs", "out=paper"]),
         ("index.html", ["report", "runs", "out=paper/index.html"]),
         ("index.html", ["report", "runs/a", "out=paper/index.html"]),
-        ("methods.md", ["table", "methods", "env=hotpotqa", "env.data=none", "rows=cot", "out=paper"]),
+        ("methods.md", ["table", "methods", "env=hotpotqa", "env.data=absent.json", "rows=cot", "out=paper"]),
         ("counts.json", ["pairs", "runs/a", "runs/b", "out=paper"]),
     ],
 )
