@@ -248,6 +248,8 @@ def _value(text: str, key: str, current: Any) -> Any:
     """Typed settings convert text themselves, so that a name such as 007 stays as it was written."""
     if key == "name" and text.lower() not in _NULLS:
         return text  # a label may look like a list
+    if key.startswith("endpoint.extra.") and text.lower() in _NULLS:
+        return text  # none is a value of reasoning_effort
     if key == "algo.ratio":
         return text.lower()  # one of its values is none
     if text.lower() in _NULLS or (key == "eval.limit" and text == "all"):

@@ -17,7 +17,7 @@ from reflectgym.evaluation.method_table import markdown_table
 from reflectgym.evaluation.report import write_run_report
 from reflectgym.evaluation.rescoring import rescored
 from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.scores import score_episodes
+from reflectgym.evaluation.scores import score_episodes, step_limit_of
 from reflectgym.rewards import Rubric
 
 
@@ -35,7 +35,7 @@ def run(arguments: Sequence[str]) -> None:
     rewards = read_rewards(given, config["rewards"])
     rubric = Rubric(rewards)
     episodes = [rescored(episode, rubric) for episode in read_episodes(source.path / "episodes.jsonl")]
-    after = score_episodes(episodes, list(rubric.weights))
+    after = score_episodes(episodes, list(rubric.weights), step_limit_of(before["protocol"]))
 
     free = (path for n in count(1) if not (path := source.path / f"rescored-{n}").exists())
     settings = {"rewards": with_absolute_paths({name: asdict(reward) for name, reward in rewards.items()})}

@@ -78,8 +78,8 @@ def run(arguments: Sequence[str]) -> None:
     left = [job for job in jobs if not _is_done(job)]
     note(f"{len(jobs)} runs, of which {len(jobs) - len(left)} are finished.")
     failed = _run_all(left, settings.jobs)
-    if finished := [job.folder for job in jobs if job not in failed]:
-        _summarise(finished, out)
+    if len(failed) < len(jobs):
+        _summarise([job.folder for job in jobs if (job.folder / "config.yaml").exists()], out)
     if failed:
         raise ReflectGymError(f"{len(failed)} of {len(jobs)} runs failed. Run this again to retry them.")
 

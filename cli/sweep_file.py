@@ -64,6 +64,9 @@ def read_sweep(path: Path, count: int | None = None) -> Sweep:
 def _sweep(document: Mapping[str, Any], count: int | None) -> Sweep:
     method, parameters = document["method"], dict(_leaves(document["parameters"]))
     check_choice("method", method, ("grid", "random", "bayes"))
+    # Without one, W&B's agent would start every run with the same settings.
+    if "command" in document and not any(f"${{{name}}}" in document["command"] for name in _ARGUMENTS):
+        raise InputError("A sweep's command passes no parameters. End it in ${args_no_hyphens}.")
     words = [_filled(word) for word in document.get("command", []) if word not in _MACROS]
     if unknown := next((word for word in words if re.fullmatch(r"\$\{.*\}", word)), None):
         check_choice("command", unknown, _MACROS)

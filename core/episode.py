@@ -91,6 +91,7 @@ class Stop(StrEnum):
     STEP_LIMIT = "step_limit"
     TOKEN_BUDGET = "token_budget"
     LOOP = "loop"
+    REJECTED = "rejected"  # a server refused what the policy wrote
 
 
 @dataclass

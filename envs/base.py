@@ -23,6 +23,7 @@ from reflectgym.episode import Due, Episode, Step, Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever, tool_text
 from reflectgym.rewards import RewardSettings, Rubric
+from reflectgym.rewards.text import GRADER_VERSION
 from reflectgym.tools.running import Scope
 from reflectgym.tools.shared_state import Watch
 from reflectgym.tools.tool import Tool
@@ -179,13 +180,16 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """All that makes a score on these tasks what it is, the policy aside."""
+        described = self.describe_data()
+        if type(self).grade is TaskFamily.grade:
+            described = {**described, "grader": GRADER_VERSION}
         return {
             "env": self.name,
             "split": self.split,
             "data_fingerprint": fingerprint((task.id, task.question, task.answers) for task in tasks),
             "retriever": self.retriever.name,
             **asdict(self.settings),
-            **(described := self.describe_data()),
+            **described,
             "described": list(described),
             "tools_fingerprint": fingerprint(asdict(tool.spec) for tool in self.shared.values()),
             "tool_retriever": next((index.describe() for index in self._indexes.values()), None),

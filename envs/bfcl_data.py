@@ -9,6 +9,7 @@ from reflectgym.envs.data import read_rows, text_field
 from reflectgym.episode import Need, Task
 from reflectgym.errors import InputError
 from reflectgym.hub import download_files
+from reflectgym.progress import note
 from reflectgym.rewards.bfcl import GoldCall
 
 IRRELEVANCE = "irrelevance"
@@ -36,6 +37,9 @@ def read_bfcl(path: Path) -> list[Task]:
             f"{path} has no BFCL tasks. Their files are named BFCL_v4_CATEGORY.json, "
             f"for one of: {', '.join(CATEGORIES)}."
         )
+    others = [file.name for file in sorted(path.glob("[!.]*.json*")) if file not in files.values()]
+    if others:
+        note(f"These files are of no single-turn category, and are not read: {', '.join(others)}.")
     tasks = []
     for category, file in files.items():
         labels = None if category == IRRELEVANCE else _read_labels(file, category)

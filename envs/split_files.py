@@ -81,7 +81,8 @@ class FolderLayout:
     def _account_for(self, folder: Path, left: list[Path], splits: Collection[str]) -> None:
         """Refuse what may be a split, and name the other data files."""
         only_train = set(splits) == {"train"}
-        refused, others = [], []
+        refused: list[str] = []
+        others: list[str] = []
         for file in left:
             name, suffix = str(file.relative_to(folder)), suffix_of(file)
             words = set(_words(name)) & {*self.split_of_word, *_SPLIT_WORDS}

@@ -102,7 +102,7 @@ class Exam:
             add_best_of(attempts)
         if failed := [episode.error for episodes in later for episode in episodes if episode.error]:
             warn(f"{len(failed)} later attempts failed, so pass@k omits their tasks. The first: {failed[0]}")
-        results = score_episodes(episodes, list(self.env.rubric.weights))
+        results = score_episodes(episodes, list(self.env.rubric.weights), self.env.most_steps)
         results["cut_actions"] = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
         results["protocol"] = {
             **self.env.protocol(self.tasks),
@@ -149,4 +149,6 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: dict[str, Any]) -
     if cut := results["cut_actions"]:
         warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
     if cut := results["stops"].get(Stop.TOKEN_BUDGET):
-        warn(f"{cut} episodes ran out of tokens, which may lower the score. See policy.max_tokens.")
+        warn(
+            f"{cut} episodes ran out of tokens, and count as misses. See policy.max_tokens, or the server's."
+        )

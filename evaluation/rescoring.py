@@ -23,7 +23,7 @@ def rescored(episode: Episode, rubric: Rubric) -> Episode:
     for step in episode.steps:
         so_far.steps.append(replace(step, rewards={}))
         # Only the policy knows that it is out of tokens, and says so after its last step.
-        if step is episode.steps[-1] and episode.stop != Stop.TOKEN_BUDGET:
+        if step is episode.steps[-1] and episode.stop not in (Stop.TOKEN_BUDGET, Stop.REJECTED):
             so_far.stop = episode.stop
         earlier, scores = scores, rubric.scores(so_far)
         so_far.steps[-1].rewards = rubric.change(earlier, scores)

@@ -57,7 +57,7 @@ class AgentPolicy:
                 except (OutOfTokens, ServerOverflow):
                     game.end(Stop.TOKEN_BUDGET)
                 except Rejected:
-                    game.end(Stop.STEP_LIMIT)
+                    game.end(Stop.REJECTED)
                 if not game.episode.stop:
                     game.end(Stop.STEP_LIMIT)  # the method has made all the moves that it allows itself
             episodes[index] = game.episode

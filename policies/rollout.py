@@ -129,3 +129,5 @@ def recording_errors(game: ToolEnv) -> Iterator[None]:
         if isinstance(error, ReflectGymError) and not isinstance(error, ServiceError):
             raise
         game.episode.error = mask_message(f"{type(error).__name__}: {error}")
+    finally:
+        game.close()

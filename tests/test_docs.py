@@ -46,7 +46,7 @@ def commands(page):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return save_random_model(tmp_path_factory.mktemp("model"))
+    return save_random_model(tmp_path_factory.mktemp("smollm2-135m-instruct"))  # for the small budget
 
 
 @pytest.fixture

@@ -56,7 +56,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory, server):
-    model = save_random_model(tmp_path_factory.mktemp("model"))
+    model = save_random_model(tmp_path_factory.mktemp("granite-4.0-350m"))  # for the small budget
     return [
         *(
             f"model={model}",

@@ -17,7 +17,8 @@ from tests.retrievers.tiny import hinted_data, save_tiny_encoder
 def test_the_oracle_and_the_random_policy_bound_the_score(tmp_path, hotpot_data, capsys):
     settings = ["env=hotpotqa", f"env.data={hotpot_data}"]
     best = command("evaluate", tmp_path / "best", *settings, "policy=oracle")
-    assert (best["n"], best["metrics"]["f1"], best["intervals"]["f1"]) == (3, 1, [1, 1])
+    assert (best["n"], best["metrics"]["f1"]) == (3, 1)
+    assert best["intervals"]["f1"] == pytest.approx([0.025 ** (1 / 3), 1])
     assert {tag: list(groups) for tag, groups in best["by"].items()} == {
         "level": ["easy", "hard"],
         "type": ["bridge"],

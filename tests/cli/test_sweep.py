@@ -91,10 +91,11 @@ def test_a_random_sweep_draws_the_same_runs_and_more_with_a_higher_count():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("grid", "bayes", "not one of: grid, random"),
+        ("grid", "annealing", "not one of: grid, random"),
+        ("grid", "bayes", "has no end"),
         ("grid", "random", "has no end"),
-        ("args_no_hyphens", "args", "must end in"),
-        ("{value: off}", "{parameters: {a: {value: 1}}}", "is nested"),
+        ("${args_no_hyphens}", "seed=0", "args_no_hyphens"),
+        ("{value: off}", "{parameters: {a: {value: 1}}}", "no setting env.reflection.a"),
         ("[oracle, random]", "oracle", "not a list"),
         ("[oracle, random]", "[oracle, randon]", "Did you mean random"),
         ("env.hops", "env.hopz", "Did you mean env.hops"),

@@ -31,7 +31,9 @@ class Flaky(ToolEnv):
     def step(self, action):
         task, first_bad = self.episode.task, int(os.environ["FIRST_BAD"])
         once = Path(os.environ.get("ONCE", "."), task.id)
-        if int(task.id) >= first_bad and (self.split == "test" or "</" not in action):
+        if int(task.id) >= first_bad and self.split == os.environ.get("BAD_SPLIT", "test"):
+            if self.split == "train" and "</" in action:
+                return super().step(action)  # the tiny model's vocabulary is made from demonstrations
             if "ONCE" not in os.environ or not once.exists():
                 once.touch()
                 raise KeyError("a bug")
@@ -81,6 +83,7 @@ def test_a_few_lasting_failures_are_counted_in_sight(env, tmp_path, monkeypatch)
 
 def test_rl_does_not_learn_from_the_few_episodes_that_survive(env, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FIRST_BAD", "25")
+    monkeypatch.setenv("BAD_SPLIT", "train")
     small = ["warmup.episodes=0", "train.tasks_per_step=16", "train.group_size=2", "env.max_steps=1"]
     with pytest.raises(SystemExit):
         main(["train", env, *QUICK, *small, "out=run", "wandb.mode=disabled"])

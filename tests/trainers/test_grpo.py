@@ -161,12 +161,16 @@ def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of
     env, steps = world(), iter(range(1000))
     step = type(env).step
 
-    def failing_once(self, action):
+    doomed = []
+
+    def failing_on_every_try(self, action):
         if next(steps) == 3:
+            doomed.append((self.episode.task.id, action))
+        if (self.episode.task.id, action) in doomed:
             raise ServiceError("down")
         return step(self, action)
 
-    monkeypatch.setattr(type(env), "step", failing_once)
+    monkeypatch.setattr(type(env), "step", failing_on_every_try)
     with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
         reinforce(
             random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), AlgoSettings(), 0, tracker
