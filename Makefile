@@ -1,9 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := rewards retrievers tools envs policies evaluation trainers cli configs
-LINKED := build/linked
 
-.PHONY: install train test test-slow lint link wheel
+.PHONY: install train test test-slow lint wheel
 
 install: .venv/installed
 
@@ -24,13 +22,8 @@ test-slow: install
 wheel: install
 	.ci/wheel
 
-# Type checkers and editors can't see through setup.cfg's folder mapping, so show them a real tree.
-link:
-	rm -rf $(LINKED) && mkdir -p $(LINKED)/reflectgym
-	ln -s $(abspath $(wildcard core/*.py) core/py.typed $(FOLDERS)) $(LINKED)/reflectgym/
-
-lint: install link
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	MYPYPATH=$(LINKED) $(BIN)/mypy -p reflectgym
-	PYTHONPATH=$(LINKED) $(BIN)/lint-imports
+	$(BIN)/mypy -p reflectgym
+	$(BIN)/lint-imports

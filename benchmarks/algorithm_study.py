@@ -12,9 +12,9 @@ from pathlib import Path
 
 from parallel_runs import train_all
 
+from reflectgym.algorithms import RL_ALGORITHMS
 from reflectgym.cli.main import main
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.trainers.settings import RL_ALGORITHMS
+from reflectgym.storage.run_folder import RunFolder
 
 SEEDS, TUNING_SEED = range(5), 5
 RATES = ("1e-4", "3e-4", "1e-3")

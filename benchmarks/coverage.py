@@ -15,8 +15,8 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from reflectgym.evaluation import seeds
-from reflectgym.evaluation.curves import band
+from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation.report.curves import band
 from reflectgym.evaluation.statistics import balanced_accuracy, change_interval, mean_interval
 
 RATES = (0.01, 0.05, 0.2, 0.5, 0.9, 0.99)

@@ -10,7 +10,7 @@ import statistics
 import time
 
 from reflectgym.envs import ToolEnv, make_env
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.trainers.sft.demonstrations import demonstrations
 
 EPISODES = 500
 

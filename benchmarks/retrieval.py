@@ -20,21 +20,18 @@ import numpy as np
 import torch
 
 from reflectgym.envs.toolworld import ToolWorld
-from reflectgym.evaluation.retrieval import evaluate_retrieval
-from reflectgym.evaluation.retrieval_data import RetrievalData, from_tasks, load_retrieval_data
-from reflectgym.evaluation.retrieval_layouts import toolbench_id
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.tracking import Tracker
+from reflectgym.evaluation.retrieval.data import RetrievalData, from_tasks, load_retrieval_data
+from reflectgym.evaluation.retrieval.layouts import toolbench_id
+from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.retrievers import RetrieverSettings
-from reflectgym.retrievers.checkpoint import load_encoder
-from reflectgym.retrievers.dense import DenseRetriever
-from reflectgym.retrievers.index import VectorIndex
-from reflectgym.retrievers.settings import DEFAULT_ENCODER
-from reflectgym.trainers.retriever import RetrieverTraining, train_retriever
-from reflectgym.trainers.retriever_examples import EncodedQueries, encode_examples
-from reflectgym.trainers.retriever_loop import fit
-from reflectgym.trainers.retriever_splits import hold_out
-from reflectgym.trainers.retriever_tuning import score_encoded
+from reflectgym.retrievers.base import DEFAULT_ENCODER
+from reflectgym.retrievers.dense import DenseRetriever, VectorIndex
+from reflectgym.retrievers.trained import load_encoder
+from reflectgym.storage.run_folder import RunFolder
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.retriever.examples import EncodedQueries, encode_examples, hold_out
+from reflectgym.trainers.retriever.loop import fit, score_encoded
+from reflectgym.trainers.retriever.settings import RetrieverTraining
 
 POOL_SIZE = 50_000
 ABLATION_QUERIES = 6000

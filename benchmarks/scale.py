@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 from processes import apart, peak_gb
 
-from reflectgym.cli.building import build_env
-from reflectgym.cli.config import load_config
 from reflectgym.cli.main import QUIET
 from reflectgym.cli.memory import keep_freed_memory
-from reflectgym.cli.train import prepare_policy_run
+from reflectgym.experiment.builders import build_env
+from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.training import build_policy_trainer
 from reflectgym.retrievers.text import STOP_WORDS
 
 WORDS = 1_000_000
@@ -82,7 +82,7 @@ def open_env(settings):
 def ready_to_train(settings, launched):
     """All that `train.py` does before its first update: imports, data, model and demonstrations."""
     keep_freed_memory()
-    prepare_policy_run(load_config({"env.name": "hotpotqa", "profile": "cpu", **settings}))
+    build_policy_trainer(load_config({"env.name": "hotpotqa", "profile": "cpu", **settings}))
     return {"seconds": time.time() - launched, "peak_gb": peak_gb()}
 
 

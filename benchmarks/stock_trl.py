@@ -8,8 +8,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
-from reflectgym.cli.building import build_env
-from reflectgym.policies.chat import ChatFormat
+from reflectgym.experiment.builders import build_env
+from reflectgym.inference.chat import ChatFormat
 
 
 class Follow:
@@ -47,7 +47,7 @@ def write_turn(model, chat, contexts, actions, config):
 def roll_out(model, chat, env, script, config, generate):
     tasks = {task.id: task for task in env.tasks}
     games = [env.begin(tasks[task_id]) for task_id, _ in script]
-    prompts = [chat.opening(game.episode.prompt) for game in games]
+    prompts = [chat.opening(session.episode.prompt) for session in games]
     completions, masks = [[] for _ in games], [[] for _ in games]
     for turn in range(max(len(actions) for _, actions in script)):
         playing = [index for index, (_, actions) in enumerate(script) if turn < len(actions)]
@@ -65,7 +65,7 @@ def roll_out(model, chat, env, script, config, generate):
         "completion_ids": completions,
         "env_mask": masks,
         "logprobs": None,
-        "returns": [game.episode.total_reward for game in games],
+        "returns": [session.episode.total_reward for session in games],
     }
 
 

@@ -16,23 +16,23 @@ import torch
 from processes import apart, peak_gb
 from stock_trl import peer_step
 
-from reflectgym.cache import cached, fingerprint
-from reflectgym.cli.building import build_env
-from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import QUIET
 from reflectgym.cli.memory import HUGE_PAGES, keep_freed_memory
-from reflectgym.cli.models import build_local_model
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.tracking import Tracker
-from reflectgym.policies.adapters import load_adapters, unfreeze_adapters
-from reflectgym.policies.demonstrations import demonstrations
-from reflectgym.policies.models import add_lora, save_adapter
-from reflectgym.policies.products import product, suits_onednn
+from reflectgym.experiment.builders import build_env, build_local_model
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.layers import load_config
+from reflectgym.inference.adapters import load_adapters, unfreeze_adapters
+from reflectgym.inference.cpu.products import product, suits_onednn
+from reflectgym.inference.models import add_lora, save_adapter
+from reflectgym.io.cache import cached, fingerprint
 from reflectgym.progress import note
+from reflectgym.storage.run_folder import RunFolder
+from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.grpo import EpisodeTrainer
-from reflectgym.trainers.reinforcement import schedule_tasks
-from reflectgym.trainers.warm_start import warm_start
+from reflectgym.trainers.rl.loop import schedule_tasks
+from reflectgym.trainers.rl.trainer import EpisodeTrainer
+from reflectgym.trainers.sft.demonstrations import demonstrations
+from reflectgym.trainers.sft.warm_start import warm_start
 
 SETTINGS = {
     "env.name": "hotpotqa",
@@ -55,11 +55,11 @@ def warm_adapter(config) -> Path:
         keep_freed_memory()
         env = build_env(config, "train")
         policy = build_local_model(config, env)
-        add_lora(policy, config.lora, config.seed)
+        policy.model = add_lora(policy.model, config.lora, config.seed)
         shown = demonstrations(env, config.warmup.episodes, config.seed, config.warmup.mistakes, 0)
         with Tracker(RunFolder.create(folder, {}), mode="disabled") as tracker:
             warm_start(policy, shown, config.warmup, config.seed, tracker)
-        save_adapter(policy, tracker.run.adapter)
+        save_adapter(policy.model, tracker.run.adapter)
 
     key = fingerprint([config.model, config.env, config.lora, config.warmup, config.seed])
     return cached("benchmark", key, write, lambda folder: RunFolder.open(folder).adapter)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from reflectgym.envs.base import ToolEnv
-from reflectgym.envs.settings import EnvSettings
+from reflectgym.envs.loop.env import ToolEnv
+from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.errors import InputError, check_choice
 from reflectgym.plugins import load_attribute
 from reflectgym.registry import ENVIRONMENTS
@@ -16,6 +16,7 @@ def env_class(name: str) -> type[ToolEnv]:
     if ":" not in name:
         check_choice("env", name.lower(), ENVIRONMENTS)
     found = load_attribute(ENVIRONMENTS.get(name.lower(), name))
+    found = type(found) if isinstance(found, ToolEnv) else found
     if not (isinstance(found, type) and issubclass(found, ToolEnv)):
         raise InputError(f"env={name} is not a subclass of reflectgym.envs.ToolEnv.")
     return found

@@ -1,21 +1,48 @@
 """HotpotQA: questions that join two Wikipedia paragraphs."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from reflectgym.cache import cached, fingerprint, remembered_digest
-from reflectgym.envs.data import files_by_split, read_rows, text_field
-from reflectgym.envs.passages import PassageEnv, page_need
-from reflectgym.envs.sentences import join_sentences
-from reflectgym.envs.variants import preferred
+from reflectgym.envs.data.env import files_by_split, read_rows, text_field
+from reflectgym.envs.data.passages import PassageEnv, page_need
+from reflectgym.envs.data.splits import preferred
 from reflectgym.episode import Task
-from reflectgym.hub import hub_snapshot
+from reflectgym.io.cache import cached, fingerprint, remembered_digest
+from reflectgym.io.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, hotpot_f1
-from reflectgym.tools.corpus import Passage
-from reflectgym.tools.passage_store import LAYOUT_VERSION, PassageStore, StoredRows
+from reflectgym.tools.corpus.reader import Passage
+from reflectgym.tools.corpus.store import LAYOUT_VERSION, PassageStore, StoredRows
+
+_ENDS_A_SENTENCE = re.compile(r"""(?:\w\w|\w[)"”])[.!?]["”]?$""")
+_STARTS_A_SENTENCE = re.compile(r"[A-Z][a-z]|[AI] ")
+_CLOSES = re.compile(r"""[,;:!?)\]”]|[."'](?!\w)""")
+_OPENS = re.compile(r"""(?:[(\[“]|\s")$""")
+
+
+def join_sentences(sentences: Sequence[str]) -> str:
+    """HotpotQA leads each sentence with its space, and 2WikiMultiHopQA doesn't."""
+    if isinstance(sentences, str):
+        return sentences
+    parts = [sentence for sentence in sentences if sentence]
+    tight = [not (before[-1].isspace() or after[0].isspace()) for before, after in pairwise(parts)]
+    brings_spaces = not all(tight)
+    joined = parts[:1]
+    for (before, after), touches in zip(pairwise(parts), tight, strict=True):
+        joined.append(f" {after}" if touches and _lacks_a_space(before[-5:], after, brings_spaces) else after)
+    return "".join(joined)
+
+
+def _lacks_a_space(before: str, after: str, brings_spaces: bool) -> bool:
+    """Where the others bring theirs, a cut with none is mostly inside a sentence, as in `.|ZIP`."""
+    if brings_spaces:
+        return bool(_ENDS_A_SENTENCE.search(before) and _STARTS_A_SENTENCE.match(after))
+    return not _CLOSES.match(after) and not _OPENS.search(before)
+
 
 LAYOUT = (
     "HotpotQA's official JSON or the hub's columns: _id or id, question, answer, supporting_facts, context"

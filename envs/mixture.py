@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import cycle, islice
 from typing import Any, Self
 
-from reflectgym.cache import fingerprint
 from reflectgym.envs import ToolEnv, env_class
-from reflectgym.envs.settings import EnvSettings
+from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError, check_choice, check_range
+from reflectgym.io.cache import fingerprint
 from reflectgym.tools.tool import Tool
 
 MAX_TRAIN_TASKS = 200_000

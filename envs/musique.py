@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reflectgym.envs.data import files_by_split, read_rows, text_field
-from reflectgym.envs.passages import PassageEnv, PassageSettings, page_need
-from reflectgym.envs.variants import preferred
+from reflectgym.envs.data.env import files_by_split, read_rows, text_field
+from reflectgym.envs.data.passages import PassageEnv, PassageSettings, page_need
+from reflectgym.envs.data.splits import preferred
 from reflectgym.episode import Task
-from reflectgym.hub import hub_snapshot
+from reflectgym.io.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, token_f1
-from reflectgym.tools.corpus import Passage
+from reflectgym.tools.corpus.reader import Passage
 
 LAYOUT = "MuSiQue-Ans JSON Lines: id, question, answer, answer_aliases, paragraphs, question_decomposition"
 # The official test file has no answers.

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from reflectgym.actions import without_thought
 from reflectgym.episode import ToolSpec
 from reflectgym.errors import InputError, ReflectGymError
-from reflectgym.policies.rollout import DEFAULT_ADAPTER, Segment
+from reflectgym.inference.tokens import DEFAULT_ADAPTER, Segment
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,25 @@
 """A Hugging Face chat model: as a policy that plays in token ids, and as the model behind an agent."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
-from reflectgym.policies import ranks
-from reflectgym.policies.chat import ChatFormat
+from reflectgym.inference import ranks
+from reflectgym.inference.adapters import check_adapter, load_adapters
+from reflectgym.inference.chat import ChatFormat
+from reflectgym.inference.engines.builtin import Program, Sampler
+from reflectgym.inference.engines.vllm import VllmSampler
+from reflectgym.inference.models import hub_revision, load_model, prepare_model
+from reflectgym.inference.tokens import Segment
+from reflectgym.io.cache import stable_number
 from reflectgym.policies.dialogue import Dialogue, OnDone, OutOfTokens
-from reflectgym.policies.rollout import Ledger, Rollout, Segment, recording_errors
-from reflectgym.policies.sampler import Program, Sampler
+from reflectgym.policies.rollout import Rollout, RolloutStore, recording_errors
 from reflectgym.policies.settings import PolicySettings
-from reflectgym.policies.vllm_sampler import VllmSampler
 
 
 class LocalPolicy:
@@ -45,23 +49,23 @@ class LocalPolicy:
         )
 
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
     ) -> list[Rollout]:
         """Each rank plays its share of the tasks, and gets all the rollouts."""
-        ledger, begun = ledger or Ledger(), dict[int, Rollout]()
-        left = ranks.from_first(ledger.left(tasks))
+        store, begun = store or RolloutStore(), dict[int, Rollout]()
+        left = ranks.from_first(store.left(tasks))
         mine = [left[place] for place in ranks.share(len(left))]
         programs = {
             index: self._episode(env, tasks[index], partial(begun.__setitem__, index)) for index in mine
         }
-        self._run(programs, seed, lambda index: ledger.add(index, begun[index]))
+        self._run(programs, seed, lambda index: store.add(index, begun[index]))
         if ranks.count() > 1:
             # A task may hold its environment's data, which every rank has already.
-            own = [(index, _on_task(rollout, Task("", ""))) for index, rollout in ledger.done.items()]
+            own = [(index, _on_task(rollout, Task("", ""))) for index, rollout in store.done.items()]
             for index, rollout in ranks.gathered(own):
-                if index not in ledger.done:
-                    ledger.add(index, _on_task(rollout, tasks[index]))
-        return ledger.in_order()
+                if index not in store.done:
+                    store.add(index, _on_task(rollout, tasks[index]))
+        return store.in_order()
 
     def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
         segments: list[list[Segment]] = [[] for _ in dialogues]
@@ -76,19 +80,19 @@ class LocalPolicy:
         sampler.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
     def _episode(self, env: ToolEnv, task: Task, on_start: Callable[[Rollout], object]) -> Program:
-        game = env.begin(task)
-        episode = game.episode
+        session = env.begin(task)
+        episode = session.episode
         on_start(rollout := Rollout(episode))
-        with recording_errors(game):
+        with recording_errors(session):
             context = self.chat.opening(episode.prompt)
             while len(context) < self.max_tokens:
                 rollout.segments.append(segment := Segment(context, step=len(episode.steps)))
                 yield segment
-                observation, *_ = game.step(self.chat.text(segment.sampled))
+                observation, *_ = session.step(self.chat.text(segment.sampled))
                 if episode.stop:
                     return
                 context = context + segment.sampled + self.chat.continuation(segment.sampled, observation)
-            game.end(Stop.TOKEN_BUDGET)
+            session.end(Stop.TOKEN_BUDGET)
 
     def _dialogue(self, dialogue: Dialogue, segments: list[Segment]) -> Program:
         with suppress(StopIteration):
@@ -105,3 +109,27 @@ class LocalPolicy:
 
 def _on_task(rollout: Rollout, task: Task) -> Rollout:
     return replace(rollout, episode=replace(rollout.episode, task=task))
+
+
+def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None) -> LocalPolicy:
+    """`name` is a folder or a model on the hub."""
+    if adapter is not None:
+        check_adapter(adapter)
+    model, chat = load_model(name, settings)
+    return LocalPolicy(prepare_model(model, settings, adapter), chat, settings, hub_revision(name))
+
+
+def as_policy(
+    model: Any, chat: ChatFormat, settings: PolicySettings, adapter: Path | None = None
+) -> LocalPolicy:
+    return LocalPolicy(prepare_model(model, settings, adapter), chat, settings)
+
+
+@contextmanager
+def with_adapters(base: LocalPolicy, folder: Path, names: Sequence[str]) -> Iterator[LocalPolicy]:
+    """The same weights in memory, with saved adapters on them for a while."""
+    model = load_adapters(base.model, folder, names)
+    try:
+        yield LocalPolicy(model, base.chat, base.settings, base.revision)
+    finally:
+        model.unload()

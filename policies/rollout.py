@@ -1,7 +1,7 @@
 """What a policy returns: the episode, and the exact token ids that it read and sampled."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -9,31 +9,10 @@ from typing import Any, Protocol
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ReflectGymError, ServiceError
+from reflectgym.inference.tokens import Segment, TokenSequence, chains, merged
 from reflectgym.masking import mask_message
 
-DEFAULT_ADAPTER = "default"
 RETRY_PAUSES = (0.2, 2.0)  # seconds before each further try of the episodes that failed
-
-
-@dataclass
-class Segment:
-    """One turn of one adapter."""
-
-    context: list[int]
-    sampled: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    step: int = 0
-    adapter: str = DEFAULT_ADAPTER
-    cut: bool = False  # it ran out of tokens before it ended
-
-
-@dataclass(frozen=True)
-class TokenSequence:
-    ids: list[int]
-    trained: list[int]  # the positions that get a loss
-
-
-STAND_IN = TokenSequence([0, 0], [1])  # for a rank that has nothing to score
 
 
 @dataclass
@@ -49,29 +28,7 @@ class Rollout:
         return merged(chain)
 
 
-def chains(segments: Iterable[Segment]) -> list[list[Segment]]:
-    """Group turns so that each of a group continues the one before it, under the same adapter."""
-    groups: list[list[Segment]] = []
-    for segment in segments:
-        group = next((group for group in groups if _continues(segment, group[-1])), None)
-        if group is None:
-            groups.append([segment])
-        else:
-            group.append(segment)
-    return groups
-
-
-def merged(chain: Sequence[Segment]) -> TokenSequence:
-    trained = [len(turn.context) + index for turn in chain for index in range(len(turn.sampled))]
-    return TokenSequence(chain[-1].context + chain[-1].sampled, trained)
-
-
-def _continues(segment: Segment, earlier: Segment) -> bool:
-    ids = earlier.context + earlier.sampled
-    return segment.adapter == earlier.adapter and segment.context[: len(ids)] == ids
-
-
-class Ledger:
+class RolloutStore:
     """The rollouts that are finished, by their task's place in the list."""
 
     def __init__(self) -> None:
@@ -89,7 +46,7 @@ class Ledger:
 
 class Policy(Protocol):
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int, ledger: Ledger | None = None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int, store: RolloutStore | None = None
     ) -> list[Rollout]:
         """One rollout for each task, in order. A task may be listed more than once.
 
@@ -103,31 +60,31 @@ class Policy(Protocol):
 
 
 def play_with_retries(
-    policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, ledger: Ledger | None = None
+    policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, store: RolloutStore | None = None
 ) -> list[Rollout]:
     """Play the tasks, and play again those that failed through no fault of the policy.
 
     An episode keeps its seed, so a further try is no second chance at the task.
     """
-    ledger = ledger or Ledger()
-    rollouts = policy.play(env, tasks, seed, ledger)
+    store = store or RolloutStore()
+    rollouts = policy.play(env, tasks, seed, store)
     for pause in RETRY_PAUSES:
         if not any(rollout.episode.error for rollout in rollouts):
             break
         time.sleep(pause)
-        ledger.done = {index: one for index, one in enumerate(rollouts) if not one.episode.error}
-        rollouts = policy.play(env, tasks, seed, ledger)
+        store.done = {index: one for index, one in enumerate(rollouts) if not one.episode.error}
+        rollouts = policy.play(env, tasks, seed, store)
     return rollouts
 
 
 @contextmanager
-def recording_errors(game: ToolEnv) -> Iterator[None]:
+def recording_errors(session: ToolEnv) -> Iterator[None]:
     """One broken episode is recorded and the rest go on. A broken reward or setting stops the run."""
     try:
         yield
     except Exception as error:
         if isinstance(error, ReflectGymError) and not isinstance(error, ServiceError):
             raise
-        game.episode.error = mask_message(f"{type(error).__name__}: {error}")
+        session.episode.error = mask_message(f"{type(error).__name__}: {error}")
     finally:
-        game.close()
+        session.close()

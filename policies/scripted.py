@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from reflectgym.actions import NEXT_MOVES, REVIEW_VERDICTS, VERDICTS, Action, Call, Reflection, write_action
-from reflectgym.cache import stable_number
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.toolbox import FIND_TOOLS
+from reflectgym.envs.loop.toolbox import FIND_TOOLS
 from reflectgym.episode import Due, Need, Task
-from reflectgym.policies.rollout import Ledger, Rollout, recording_errors
+from reflectgym.io.cache import stable_number
+from reflectgym.policies.rollout import Rollout, RolloutStore, recording_errors
 from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
 
 _REASONS = {"useful": "That helps.", "useless": "That is no help.", "error": "The call failed."}
@@ -23,16 +23,16 @@ class ScriptedPolicy:
         raise NotImplementedError
 
     def play(
-        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, ledger: Ledger | None = None
+        self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
     ) -> list[Rollout]:
-        ledger = ledger or Ledger()
-        for index in ledger.left(tasks):
-            game, generator = env.begin(tasks[index]), random.Random(stable_number(seed, index))
-            with recording_errors(game):
-                while not game.episode.stop:
-                    game.step(self.act(game, generator))
-            ledger.add(index, Rollout(game.episode))
-        return ledger.in_order()
+        store = store or RolloutStore()
+        for index in store.left(tasks):
+            session, generator = env.begin(tasks[index]), random.Random(stable_number(seed, index))
+            with recording_errors(session):
+                while not session.episode.stop:
+                    session.step(self.act(session, generator))
+            store.add(index, Rollout(session.episode))
+        return store.in_order()
 
     def describe(self) -> dict[str, Any]:
         return {"policy": self.name}

@@ -77,20 +77,3 @@ class EndpointSettings:
         if self.url is not None:
             hint = " A key goes in the variable that endpoint.key_variable names."
             check_address("endpoint.url", self.url, "http://localhost:8000/v1", hint)
-
-
-@dataclass
-class LoraSettings:
-    rank: int = 16
-    alpha: float = 32
-    dropout: float = 0.0  # in supervised training; RL turns it off
-    targets: list[str] = field(default_factory=list)  # module names; empty for every linear layer
-    depth: float = 1.0  # the share of the model's layers, from the top, that get a LoRA
-
-    def __post_init__(self) -> None:
-        check_range("lora.rank", self.rank, 1)
-        check_range("lora.alpha", self.alpha, 1e-6)
-        check_range("lora.dropout", self.dropout, 0, 0.9)
-        check_range("lora.depth", self.depth, 0.01, 1)
-        if any(target.endswith("lm_head") for target in self.targets):
-            raise InputError("TRL does not train a LoRA on lm_head. Take it out of lora.targets.")

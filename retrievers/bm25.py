@@ -2,20 +2,77 @@
 
 import math
 import threading
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import bm25s
 import numpy as np
 from rank_bm25 import BM25Okapi
+from scipy import sparse
 
-from reflectgym.cache import cached, fingerprint
+from reflectgym.errors import InputError
+from reflectgym.io.cache import cached, fingerprint
+from reflectgym.io.text_table import TextTable
 from reflectgym.progress import progress
 from reflectgym.retrievers.base import Hit, Retriever, check_held, check_new, top_rows
 from reflectgym.retrievers.text import TERMS_VERSION, terms
-from reflectgym.text_table import TextTable
+
+MOST_REMEMBERED = 2_000_000  # words
+_NUMBER = np.dtype(np.intc)
+
+
+class _TermNumbers(dict[str, bytes]):
+    """The numbers of the terms in each stretch of text between spaces."""
+
+    def __init__(self) -> None:
+        self.vocabulary: dict[str, int] = {}
+
+    def __missing__(self, word: str) -> bytes:
+        if len(self) >= MOST_REMEMBERED:
+            self.clear()
+        numbers = [self.vocabulary.setdefault(term, len(self.vocabulary)) for term in terms(word)]
+        return self.setdefault(word, array(_NUMBER.char, numbers).tobytes())
+
+
+def build_index(texts: Iterable[str], k1: float, b: float) -> bm25s.BM25:
+    vocabulary, counts, lengths = _count(texts)
+    holding = np.diff(counts.indptr)
+    idf = [math.log(1 + (len(lengths) - n + 0.5) / (n + 0.5)) for n in holding.tolist()]
+    scores = (k1 * ((1 - b) + b * lengths / lengths.mean()))[counts.indices]
+    scores += counts.data
+    np.divide(counts.data, scores, out=scores)
+    scores *= np.repeat(idf, holding)
+    index = bm25s.BM25(k1=k1, b=b, method="lucene", dtype="float64")
+    index.scores = {
+        "data": scores,
+        "indices": counts.indices,
+        "indptr": counts.indptr,
+        "num_docs": len(lengths),
+    }
+    index.vocab_dict, index.nonoccurrence_array = vocabulary, None
+    return index
+
+
+def _count(texts: Iterable[str]) -> tuple[dict[str, int], sparse.csc_matrix, np.ndarray]:
+    """Each term's number, how often each text holds it, and each text's length."""
+    numbers, flat, ends = _TermNumbers(), bytearray(), array("q", [0])
+    for text in texts:
+        flat += b"".join(map(numbers.__getitem__, text.split()))
+        ends.append(len(flat) // _NUMBER.itemsize)
+    if not (vocabulary := numbers.vocabulary):
+        raise InputError("The corpus has no words to search for.")
+    numbers.clear()
+    columns = np.frombuffer(flat, _NUMBER)
+    counts = sparse.csr_matrix(
+        (np.ones_like(columns), columns, ends), (len(ends) - 1, len(vocabulary))
+    ).tocsc()
+    counts.sum_duplicates()
+    return vocabulary, counts, np.diff(ends)
+
 
 K1, B = 1.5, 0.75
 LARGE_POOL = 500  # rank-bm25 visits every document in Python for each term
@@ -121,7 +178,6 @@ def _open(folder: Path) -> Scorer:
 
 
 def _build(texts: Iterable[str]) -> Any:
-    from reflectgym.retrievers.bm25_index import build_index
 
     return build_index(texts, K1, B)
 

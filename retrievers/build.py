@@ -5,10 +5,9 @@ from collections.abc import Mapping
 
 from reflectgym.errors import InputError
 from reflectgym.plugins import load_attribute
-from reflectgym.retrievers.base import Retriever
+from reflectgym.retrievers.base import Retriever, RetrieverSettings
 from reflectgym.retrievers.bm25 import BM25Retriever
 from reflectgym.retrievers.fused import FusedRetriever
-from reflectgym.retrievers.settings import RetrieverSettings
 from reflectgym.retrievers.subquestions import SubquestionRetriever
 
 
@@ -31,8 +30,8 @@ def build_retriever(
 
 
 def _dense(settings: RetrieverSettings, documents: Mapping[str, str], save: bool) -> Retriever:
-    from reflectgym.retrievers.checkpoint import load_encoder
     from reflectgym.retrievers.dense import DenseRetriever
+    from reflectgym.retrievers.trained import load_encoder
 
     return DenseRetriever(load_encoder(settings.model), documents, settings.index, save)
 

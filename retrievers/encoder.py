@@ -13,11 +13,10 @@ from sentence_transformers import SentenceTransformer
 from torch import Tensor
 from transformers.utils.logging import disable_progress_bar
 
-from reflectgym.cache import fingerprint
-from reflectgym.errors import InputError
-from reflectgym.hub import must_stay_offline
+from reflectgym.errors import InputError, list_weights
+from reflectgym.io.cache import fingerprint
+from reflectgym.io.hub import must_stay_offline
 from reflectgym.progress import progress
-from reflectgym.weight_names import list_weights
 
 Side = Literal["query", "document"]
 TOKENS_A_BATCH = 2048

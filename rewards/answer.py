@@ -3,8 +3,8 @@
 import re
 
 from reflectgym.episode import Episode
+from reflectgym.rewards.grading.text import same_text, typed
 from reflectgym.rewards.metrics import exact_match, normalise, token_f1
-from reflectgym.rewards.text import same_text, typed
 
 UNSUPPORTED_SHARE = 0.6
 REVISED_SHARE = 0.9

@@ -72,11 +72,11 @@ def review(verdict):
 
 
 def play(env, actions, task=None):
-    game = env.begin(task or env.tasks[0])
+    session = env.begin(task or env.tasks[0])
     for action in actions:
-        if not game.episode.stop:
-            game.step(action)
-    return game.episode
+        if not session.episode.stop:
+            session.step(action)
+    return session.episode
 
 
 def parts(episode):

@@ -4,10 +4,12 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from reflectgym.policies.chat import ChatFormat
-from reflectgym.policies.models import add_lora, as_policy
-from reflectgym.policies.settings import LoraSettings, PolicySettings
-from reflectgym.policies.tiny import TEMPLATE
+from reflectgym.experiment.tiny import TEMPLATE
+from reflectgym.inference.chat import ChatFormat
+from reflectgym.inference.models import add_lora
+from reflectgym.inference.settings import LoraSettings
+from reflectgym.policies.local import as_policy
+from reflectgym.policies.settings import PolicySettings
 
 CONTROLS = ["<|user|>", "<|assistant|>", "<|end|>"]
 ARCHITECTURES = {
@@ -59,7 +61,7 @@ def random_policy(architecture="llama", dropout=0.0, **settings):
     policy = as_policy(
         model, ChatFormat(tokenizer), PolicySettings(**{"max_action_tokens": 8, "device": "cpu", **settings})
     )
-    add_lora(policy, LoraSettings(rank=2, alpha=2), seed=0)
+    policy.model = add_lora(policy.model, LoraSettings(rank=2, alpha=2), seed=0)
     for name, parameter in policy.model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.1)

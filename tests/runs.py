@@ -5,8 +5,8 @@ from dataclasses import replace
 from reflectgym.actions import Action
 from reflectgym.episode import Episode, Step, Stop, Task
 from reflectgym.evaluation.episodes import episode_row
-from reflectgym.evaluation.run_folder import RunFolder
 from reflectgym.evaluation.scores import score_episodes
+from reflectgym.storage.run_folder import RunFolder
 
 
 def scoring(scores):

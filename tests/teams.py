@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from reflectgym.policies.team import Team
+from reflectgym.policies.agents.team import Team
 from tests.models import random_policy
 
 ROLES = ("plan", "tool", "reflect")
@@ -25,8 +25,8 @@ def random_team(architecture="llama", **settings):
     return policy, lambda model: replace(TEAM.policy(model), agent=_read_generously)
 
 
-def _read_generously(game, examples):
-    dialogue = TEAM.plan_together(game, examples)
+def _read_generously(session, examples):
+    dialogue = TEAM.plan_together(session, examples)
     with suppress(StopIteration):
         ask = next(dialogue)
         while True:

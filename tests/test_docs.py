@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import main
-from reflectgym.policies.brief import read_brief
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.layers import load_config
+from reflectgym.policies.agents.brief import read_brief
 from tests.cli.test_autoact import meta_agent
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot

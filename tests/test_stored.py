@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from reflectgym import InputError
-from reflectgym.cli.building import resumed_run
-from reflectgym.cli.config import load_config
 from reflectgym.cli.main import main
-from reflectgym.evaluation.comparison import compare
+from reflectgym.evaluation.compare.comparison import compare
+from reflectgym.evaluation.compare.groups import find_runs
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.evaluation.groups import find_runs
-from reflectgym.evaluation.run_folder import FORMAT, RunFolder
+from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.lifecycle import resumed_run
+from reflectgym.storage.run_folder import FORMAT, RunFolder
 from tests.cli.commands import command, train
 
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 
 from reflectgym.cli.main import main
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.files import read_records
-from reflectgym.policies.team import Team
+from reflectgym.io.files import read_records
+from reflectgym.policies.agents.team import Team
 from reflectgym.trainers.autoact import differentiation
 from tests.cli.commands import command, refusal
 from tests.envs.suite_data import write_scienceqa
@@ -162,18 +162,18 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
 
 
 def test_resuming_does_only_the_stages_that_are_left(run, settings, tmp_path, server, monkeypatch, capsys):
-    out, arguments, trained, imitate = (
+    out, arguments, trained, train_sft = (
         tmp_path / "cut",
         ["algo=autoact", *settings, "resume=true"],
         [],
-        differentiation.imitate,
+        differentiation.train_sft,
     )
 
     def stop_once(*given, phase, **options):
         trained.append(phase)
         if trained == ["adapter_plan", "adapter_tool"]:
             raise KeyboardInterrupt
-        imitate(*given, phase=phase, **options)
+        train_sft(*given, phase=phase, **options)
 
     monkeypatch.setattr(differentiation, "imitate", stop_once)
     with pytest.raises(SystemExit):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from reflectgym.hub import must_stay_offline
+from reflectgym.io.hub import must_stay_offline
 from tests.cli.commands import refusal
 from tests.models import byte_tokenizer
 

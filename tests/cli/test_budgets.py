@@ -5,10 +5,11 @@ from dataclasses import asdict
 
 import pytest
 
-from reflectgym.cli.config import load_config, parse_arguments
-from reflectgym.cli.evaluate import checked_config
 from reflectgym.cli.main import main
-from reflectgym.evaluation.run_folder import RunFolder, flattened
+from reflectgym.experiment.evaluating import evaluation_config
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.layers import load_config
+from reflectgym.storage.run_folder import RunFolder, flattened
 from tests.cli.commands import command, refusal, train
 from tests.envs.test_wikipedia import LINES
 
@@ -38,7 +39,7 @@ def test_a_profile_changes_only_speed_and_memory(env, words):
 
 @pytest.mark.parametrize("words", [["policy=endpoint", *SERVED], ["policy=cot", *SERVED], ["policy=oracle"]])
 def test_the_small_models_limits_are_not_put_on_another_policy(words):
-    config = checked_config(parse_arguments(["env=hotpotqa", "profile=cpu", *words]))
+    config = evaluation_config(parse_arguments(["env=hotpotqa", "profile=cpu", *words]))
     assert (config.policy.max_action_tokens, config.env.result_chars) == (512, 2000)
 
 
@@ -59,7 +60,7 @@ def preset_run(tmp_path, hotpot_data):
 
 
 def test_a_preset_and_settings_given_by_hand_carry_over_to_another_environment(preset_run):
-    config = checked_config(parse_arguments([f"run={preset_run}", "env=musique"]))
+    config = evaluation_config(parse_arguments([f"run={preset_run}", "env=musique"]))
     env = config.env
     assert (env.hits, env.max_steps, env.metric, env.search_only, env.k) == (3, 4, "em", True, 7)
     assert (config.preset, env.data, env.faults.rate) == ("search_r1", None, 0.2)
@@ -67,7 +68,7 @@ def test_a_preset_and_settings_given_by_hand_carry_over_to_another_environment(p
 
 
 def test_what_cannot_carry_over_is_named(preset_run, capsys):
-    config = checked_config(parse_arguments([f"run={preset_run}", "env=gsm8k", "env.max_steps=9"]))
+    config = evaluation_config(parse_arguments([f"run={preset_run}", "env=gsm8k", "env.max_steps=9"]))
     assert (config.preset, config.env.max_steps, config.env.faults.rate) == (None, 9, 0.2)
     told = capsys.readouterr().err
     assert all(name in told for name in ("preset=search_r1", "env.hits=3", "env.metric=em"))
@@ -77,7 +78,7 @@ def test_a_default_that_was_given_by_hand_carries_over_too(tmp_path):
     for name, words, steps in (("given", ["env.max_steps=6"], 6), ("left", [], 8)):
         config = load_config(parse_arguments(["env=hotpotqa", "model=tiny", *words]))
         run = RunFolder.create(tmp_path / name, asdict(config))
-        assert checked_config({"run": str(run.path), "env.name": "musique"}).env.max_steps == steps
+        assert evaluation_config({"run": str(run.path), "env.name": "musique"}).env.max_steps == steps
 
 
 def test_play_takes_a_runs_environment(tmp_path, hotpot_data, monkeypatch, capsys):

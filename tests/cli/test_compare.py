@@ -1,6 +1,6 @@
-from reflectgym.cli.config import load_config
-from reflectgym.cli.train import checked_config
-from reflectgym.evaluation.groups import find_runs, group_runs
+from reflectgym.evaluation.compare.groups import find_runs, group_runs
+from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.training import training_config
 from tests.cli.commands import command, train
 
 
@@ -15,6 +15,6 @@ def test_runs_that_were_trained_differently_and_evaluated_alike_stay_apart(tmp_p
 
 def test_a_setting_that_an_algorithm_does_not_read_is_named(capsys):
     for algo in ("gigpo", "grpo"):
-        checked_config({"profile": "cpu", "algo.name": algo, "algo.gamma": "0.5"})
+        training_config({"profile": "cpu", "algo.name": algo, "algo.gamma": "0.5"})
     assert capsys.readouterr().err == "Warning: algo.gamma= does nothing under algo=grpo.\n"
     assert load_config({"profile": "cpu", "algo.ratio": "none"}).algo.ratio == "none"

@@ -12,7 +12,7 @@ import pytest
 
 from reflectgym.episode import ToolSpec
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.policies.native_calls import NativeCalls
+from reflectgym.policies.endpoint.native_calls import NativeCalls
 from tests.cli.commands import command, refusal
 from tests.helpers import QUESTIONS, answer, call
 from tests.models import save_random_model

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import main
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.layers import load_config
 from reflectgym.registry import ENVIRONMENTS
 from tests.cli.commands import command, refusal, train
 from tests.helpers import answer

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from reflectgym.cli.memory import collection_paused
+from reflectgym.experiment.memory import collection_paused
 
 
 def test_collection_goes_on_after_a_pause_that_failed():

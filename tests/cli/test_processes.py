@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 from reflectgym.envs.toolworld import ToolWorld
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.files import read_records
+from reflectgym.io.files import read_records
 from tests.cli.commands import command, refusal
 from tests.models import save_random_model
 
@@ -25,9 +25,9 @@ class UnevenWorld(ToolWorld):
     """The first task's episodes take three steps, and the others' one."""
 
     def begin(self, task):
-        game = super().begin(task)
-        game.steps_left = 3 if task is self.tasks[0] else 1
-        return game
+        session = super().begin(task)
+        session.steps_left = 3 if task is self.tasks[0] else 1
+        return session
 
 
 @pytest.fixture(scope="module")

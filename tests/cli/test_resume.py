@@ -15,10 +15,10 @@ import wandb
 from reflectgym.cli import stopping
 from reflectgym.cli.main import main
 from reflectgym.envs.toolworld import ToolWorld
-from reflectgym.evaluation import tracking
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.files import read_records
+from reflectgym.io.files import read_records
 from reflectgym.policies.scripted import OraclePolicy
+from reflectgym.storage import tracking
+from reflectgym.storage.run_folder import RunFolder
 from reflectgym.trainers import snapshots
 from tests.cli.commands import QUICK, command, refusal
 from tests.helpers import write_hotpot
@@ -31,7 +31,7 @@ LONGER = [
     *("env.train_tasks=12", "rewards.mine.function=tests.helpers:uneven_reward"),
 ]
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["reflectgym.trainers.policy_run", "reflectgym.trainers.retriever_loop"])
+PROCESSES.set_forkserver_preload(["reflectgym.trainers.policy", "reflectgym.trainers.retriever.loop"])
 
 
 def in_a_process(function, *arguments):
@@ -135,11 +135,11 @@ def test_a_stopped_evaluation_plays_only_what_is_left_and_names_what_changed(tmp
     data, played, act = write_hotpot(tmp_path / "data"), [], OraclePolicy.act
     arguments = ["policy=oracle", "profile=cpu", "env=hotpotqa", f"env.data={data}", "resume=true"]
 
-    def act_until_stopped(self, game, generator):
-        played.extend([game.episode.task.id] * (not game.episode.steps))
+    def act_until_stopped(self, session, generator):
+        played.extend([session.episode.task.id] * (not session.episode.steps))
         if played == ["q0", "q1", "q2"]:
             signal.raise_signal(signal.SIGTERM)
-        return act(self, game, generator)
+        return act(self, session, generator)
 
     monkeypatch.setattr(OraclePolicy, "act", act_until_stopped)
     with pytest.raises(SystemExit, match="130"):

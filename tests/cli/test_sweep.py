@@ -8,13 +8,14 @@ import wandb
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
-from reflectgym.cli.config import load_config, parse_arguments
 from reflectgym.cli.main import main
-from reflectgym.cli.sweep_file import read_sweep
-from reflectgym.evaluation import tracking
-from reflectgym.evaluation.run_folder import RunFolder, flattened
-from reflectgym.files import read_records
-from reflectgym.trainers.health import Health
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.sweeps.files import read_sweep
+from reflectgym.io.files import read_records
+from reflectgym.storage import tracking
+from reflectgym.storage.run_folder import RunFolder, flattened
+from reflectgym.trainers.rl.health import Health
 from tests.cli.commands import QUICK, command, refusal, train
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -136,16 +137,16 @@ def test_runs_that_share_a_warm_start_compute_it_once_and_get_the_same_adapter(t
 
 
 def test_the_best_checkpoint_is_chosen_on_validation_tasks(tmp_path, monkeypatch):
-    from reflectgym.evaluation.evaluate import Exam
+    from reflectgym.evaluation.evaluator import Evaluator
 
-    sit, scores = Exam.sit, iter([0.2, 0.7, 0.1])
+    evaluate, scores = Evaluator.evaluate, iter([0.2, 0.7, 0.1])
 
     def scripted(self, *arguments):
-        done = sit(self, *arguments)
+        done = evaluate(self, *arguments)
         done.results["metrics"]["success"] = next(scores) if self.env.split == "validation" else 1.0
         return done
 
-    monkeypatch.setattr(Exam, "sit", scripted)
+    monkeypatch.setattr(Evaluator, "sit", scripted)
     reward = "rewards.mine.function=tests.helpers:length_reward"
     train(tmp_path / "run", "train.steps=3", "train.save_every=1", "train.validation_tasks=2", reward)
     saved = {path.parent.name: path.read_bytes() for path in tmp_path.glob("run/checkpoints/*/*.safetensors")}

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from reflectgym import InputError
-from reflectgym.cli.sweep_file import read_sweep
+from reflectgym.experiment.sweeps.files import read_sweep
 
 EXPONENTS = f"min: {math.log(2)}, max: {math.log(500)}"
 

@@ -11,7 +11,7 @@ from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.files import read_records
+from reflectgym.io.files import read_records
 from reflectgym.rewards import Rubric
 from tests.cli.commands import QUICK, command, refusal, train
 from tests.envs.suite import FIXTURE_ENVS

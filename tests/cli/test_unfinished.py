@@ -12,7 +12,10 @@ from tests.cli.commands import QUICK, command, refusal
 FLAKY = """
 import os
 from pathlib import Path
-from reflectgym import Call, Need, ServiceError, Task
+from reflectgym import Call
+from reflectgym import Need
+from reflectgym import ServiceError
+from reflectgym import Task
 from reflectgym.envs import ToolEnv
 from reflectgym.tools.documents import tool_from_function
 

@@ -3,8 +3,8 @@ import multiprocessing
 import os
 import time
 
-from reflectgym import cache
-from reflectgym.cache import cache_root, cached, remembered_digest
+from reflectgym.io import cache
+from reflectgym.io.cache import cache_root, cached, remembered_digest
 
 
 def test_a_cache_is_written_once_and_again_when_damaged():

@@ -3,7 +3,7 @@ from threading import Thread
 
 import pytest
 
-from reflectgym.hub import Unreachable, download_files
+from reflectgym.io.hub import Unreachable, download_files
 
 TABLE = b"id,item\n1,hinge\n2,bolt\n"
 WHOLE = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(TABLE), TABLE)

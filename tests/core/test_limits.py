@@ -10,16 +10,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from reflectgym import InputError
-from reflectgym.cli.sweep_file import read_sweep
 from reflectgym.envs import make_env
-from reflectgym.evaluation.retrieval_data import load_retrieval_data
-from reflectgym.files import read_records
-from reflectgym.limits import MAX_DEPTH, MAX_DOCUMENT_CHARS, MAX_ROW_CHARS
-from reflectgym.policies.adapters import check_adapter
-from reflectgym.policies.brief import read_brief
+from reflectgym.evaluation.retrieval.data import load_retrieval_data
+from reflectgym.experiment.sweeps.files import read_sweep
+from reflectgym.inference.adapters import check_adapter
+from reflectgym.io.files import MAX_DEPTH, MAX_DOCUMENT_CHARS, MAX_ROW_CHARS, read_records
+from reflectgym.io.tables import read_table
+from reflectgym.policies.agents.brief import read_brief
+from reflectgym.tools.corpus.wikipedia import open_dump
 from reflectgym.tools.documents import read_tools
-from reflectgym.tools.tables import read_table
-from reflectgym.tools.wikipedia import open_dump
 from tests.helpers import hotpot_rows
 
 seeded = settings(

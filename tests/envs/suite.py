@@ -43,9 +43,9 @@ def oracle_failures(env, tasks=None):
 
 def play(env, task_id, *calls, answer=None):
     """Make the calls, each a (name, arguments), in one step. Then answer, if there is an answer."""
-    game = env.begin(next(task for task in env.tasks if task.id == task_id))
+    session = env.begin(next(task for task in env.tasks if task.id == task_id))
     if calls:
-        game.step(write_action(thought="Let me see.", calls=[Call(*call) for call in calls]))
+        session.step(write_action(thought="Let me see.", calls=[Call(*call) for call in calls]))
     if answer is not None:
-        game.step(write_action(thought="That is it.", answer=answer))
-    return game.episode
+        session.step(write_action(thought="That is it.", answer=answer))
+    return session.episode

@@ -80,5 +80,5 @@ def test_the_download_asks_for_the_files_that_are_read(tmp_path, monkeypatch):
         assert {str(file.relative_to(tmp_path)) for file in write_bfcl(tmp_path).rglob("*.json")} <= set(urls)
         return tmp_path
 
-    monkeypatch.setattr("reflectgym.envs.bfcl_data.download_files", download)
+    monkeypatch.setattr("reflectgym.envs.bfcl.download_files", download)
     assert len(make_env("bfcl", split="all").tasks) == 18

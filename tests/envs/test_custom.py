@@ -6,9 +6,9 @@ import pytest
 
 from reflectgym import InputError, ReflectGymError
 from reflectgym.envs import make_env
-from reflectgym.evaluation.evaluate import EvalSettings, Exam
+from reflectgym.evaluation.evaluator import EvalSettings, Evaluator
 from reflectgym.policies import OraclePolicy
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.suite import FIXTURE_ENVS, oracle_failures, play
 from tests.envs.suite_data import write_csv, write_json, write_lines
 from tests.tools.test_mcp_client import STDIO
@@ -222,18 +222,18 @@ def test_a_number_with_a_scale_word_is_refused_as_gold(tmp_path):
 
 
 def test_a_broken_tool_is_warned_of_and_a_lost_connection_is_no_score(tmp_path, capsys):
-    def sit(error):
+    def evaluate(error):
         tools = written(tmp_path, f"def shelf() -> str:\n    raise {error}('oh')\n", f"{error}.py")
-        return Exam(custom(one_task(tmp_path, "shelf", {}), tools=tools), EvalSettings()).sit(
+        return Evaluator(custom(one_task(tmp_path, "shelf", {}), tools=tools), EvalSettings()).evaluate(
             OraclePolicy(), 0
         )
 
-    assert sit("KeyError").results["tool_crashes"] == 1
+    assert evaluate("KeyError").results["tool_crashes"] == 1
     warnings = capsys.readouterr().err
     assert "The first: KeyError" in warnings
     assert "left needs unmet" in warnings
     with pytest.raises(ReflectGymError, match="can't reach its service"):
-        sit("ConnectionRefusedError")
+        evaluate("ConnectionRefusedError")
 
 
 def test_a_live_mcp_servers_tools_are_played(tmp_path):

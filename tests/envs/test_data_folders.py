@@ -4,7 +4,7 @@ import pytest
 
 from reflectgym import InputError, Task
 from reflectgym.envs import make_env
-from reflectgym.envs.data import question_key
+from reflectgym.envs.data.env import question_key
 from tests.envs.suite_data import write_csv, write_lines
 from tests.envs.test_custom import custom
 from tests.helpers import hotpot_rows

@@ -11,10 +11,10 @@ import pytest
 from matplotlib.figure import Figure
 
 from reflectgym import InputError
-from reflectgym.files import read_records
-from reflectgym.tools.graph import graph_tool
-from reflectgym.tools.table_text import table_tool
-from reflectgym.tools.tables import read_table
+from reflectgym.io.files import read_records
+from reflectgym.io.tables import read_table
+from reflectgym.tools.library.graph import graph_tool
+from reflectgym.tools.library.table import table_tool
 from tests.envs.suite_data import write_csv, write_json
 from tests.envs.test_custom import ROWS, custom, written
 
@@ -91,7 +91,7 @@ def test_a_lone_task_is_not_taken_for_a_wrapper(tmp_path):
 
 @pytest.mark.parametrize("chunk", range(1, 24))
 def test_json_is_the_same_wherever_a_read_ends(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr("reflectgym.json_stream.CHUNK_CHARS", chunk)
+    monkeypatch.setattr("reflectgym.io.files.CHUNK_CHARS", chunk)
     rows = [{"a": [-1.5e-7, True, None, -float("inf")], "b": 'é😀"\\' * n} for n in range(5)]
     text = json.dumps(rows, indent=1)
     assert read_records(written(tmp_path, text, "t.json")) == rows

@@ -173,7 +173,7 @@ def test_missing_gold_paragraphs_are_reported(real_data, capsys):
 @pytest.mark.parametrize("corpus", ["own", "pooled"])
 def test_an_irrelevant_result_is_never_a_supporting_paragraph(hotpot, corpus):
     env = hotpot(corpus=corpus, faults={"rate": 1, "kinds": ["irrelevant"]})
-    game = env.begin(env.tasks[0])
-    shown = "".join(game.step(call("search", query="x"))[0] for _ in range(15))
-    assert [result.fault for result in game.episode.results] == ["irrelevant"] * 15
+    session = env.begin(env.tasks[0])
+    shown = "".join(session.step(call("search", query="x"))[0] for _ in range(15))
+    assert [result.fault for result in session.episode.results] == ["irrelevant"] * 15
     assert "Oyarzún" not in shown

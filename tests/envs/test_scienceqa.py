@@ -6,7 +6,7 @@ import pytest
 
 from reflectgym import InputError, Status
 from reflectgym.envs import make_env
-from reflectgym.rewards.choices import chosen_letter
+from reflectgym.rewards.grading.text import chosen_letter
 from tests.envs.suite import FIXTURE_ENVS, play
 from tests.envs.suite_data import science_problem, write_json, write_scienceqa
 
@@ -61,7 +61,7 @@ def test_the_download_holds_the_autoact_set(tmp_path, monkeypatch):
         assert {str(f.relative_to(tmp_path)) for f in write_scienceqa(tmp_path).rglob("*.json")} <= set(urls)
         return tmp_path
 
-    monkeypatch.setattr("reflectgym.envs.scienceqa_data.download_files", download)
+    monkeypatch.setattr("reflectgym.envs.scienceqa.download_files", download)
     env = make_env("scienceqa", split="autoact")
     episode = play(env, "900", LOOK, answer="B")
     assert episode.prompt.endswith(
@@ -71,7 +71,7 @@ def test_the_download_holds_the_autoact_set(tmp_path, monkeypatch):
 
 
 def test_a_picture_with_no_caption_is_really_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("reflectgym.envs.scienceqa_data.describe_image", lambda image: f"Read {image!r}")
+    monkeypatch.setattr("reflectgym.envs.scienceqa.describe_image", lambda image: f"Read {image!r}")
     for split in ("train", "validation", "test"):
         rows = [science_problem(split, split, image={"bytes": b"PNG", "path": None})]
         pyarrow.parquet.write_table(

@@ -11,9 +11,9 @@ from omegaconf import OmegaConf
 
 from reflectgym import InputError, Status
 from reflectgym.envs import env_class, make_env
-from reflectgym.envs.data import question_key
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.envs.data.env import question_key
 from reflectgym.policies.scripted import OraclePolicy
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.suite import FIXTURE_ENVS, oracle_failures
 
 each_env = pytest.mark.parametrize("name", FIXTURE_ENVS)
@@ -59,10 +59,10 @@ def test_no_observation_depends_on_the_labels(name, tmp_path):
     env = FIXTURE_ENVS[name](tmp_path)
     for rollout in OraclePolicy().play(env, env.tasks):
         episode = rollout.episode
-        game = env.begin(replace(episode.task, answers=("0",), needs=()))
-        assert game.episode.prompt == episode.prompt
+        session = env.begin(replace(episode.task, answers=("0",), needs=()))
+        assert session.episode.prompt == episode.prompt
         for step in episode.steps:
-            assert game.step(step.action.text)[0] == step.observation
+            assert session.step(step.action.text)[0] == step.observation
 
 
 @each_env

@@ -10,12 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reflectgym import InputError
-from reflectgym.cli.config import load_config
 from reflectgym.envs import hotpotqa, make_env
+from reflectgym.experiment.layers import load_config
 from reflectgym.policies import OraclePolicy
-from reflectgym.policies.demonstrations import demonstrations
-from reflectgym.tools import wikipedia
-from reflectgym.tools.corpus import Corpus
+from reflectgym.tools.corpus import wikipedia
+from reflectgym.tools.corpus.reader import Corpus
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.cli.commands import command, refusal
 from tests.helpers import PAGES, call, play, write_hotpot
 

@@ -5,8 +5,8 @@ import pytest
 
 from reflectgym import InputError, Status
 from reflectgym.envs import make_env
-from reflectgym.policies.demonstrations import demonstrations
-from reflectgym.tools.workbench import FUNCTIONS, spec_of
+from reflectgym.envs.workbench.tools import FUNCTIONS, spec_of
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.suite import FIXTURE_ENVS, oracle_failures, play
 from tests.envs.suite_data import write_json, write_workbench
 
@@ -148,8 +148,8 @@ def test_extra_tools_hide_the_real_ones(env, tmp_path):
     )
     assert "email_delete_email" not in play(hidden, DELETE).prompt
     assert oracle_failures(hidden) == []
-    game = hidden.begin(hidden.tasks[0])
-    spam = next(name for name in game.toolbox.candidates if name.startswith("spam"))
+    session = hidden.begin(hidden.tasks[0])
+    spam = next(name for name in session.toolbox.candidates if name.startswith("spam"))
     assert play(hidden, DELETE, (spam, {})).results[0].status == Status.FAILED
 
 
@@ -160,7 +160,7 @@ def test_a_clone_of_the_repository_and_the_download_are_read(env, tmp_path, monk
         assert {str(file.relative_to(processed)) for file in processed.rglob("*.csv")} <= set(urls)
         return processed
 
-    monkeypatch.setattr("reflectgym.envs.workbench_data.download_files", download)
+    monkeypatch.setattr("reflectgym.envs.workbench.data.download_files", download)
     assert make_env("workbench", split="all").tasks == env.tasks
     (tmp_path / "data" / "raw").mkdir()
     shutil.move(processed / "email_addresses.csv", tmp_path / "data" / "raw")

@@ -6,11 +6,11 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.cli.main import main
-from reflectgym.evaluation import seeds
-from reflectgym.evaluation.comparison import compare
-from reflectgym.evaluation.curves import curve, rl_log
-from reflectgym.evaluation.groups import find_runs, group_runs
-from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation.compare.comparison import compare
+from reflectgym.evaluation.compare.groups import find_runs, group_runs
+from reflectgym.evaluation.report.curves import curve, rl_log
+from reflectgym.storage.run_folder import RunFolder
 from tests.runs import rl_lines, scoring, write_run
 
 

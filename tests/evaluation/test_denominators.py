@@ -9,12 +9,12 @@ import pytest
 from reflectgym import InputError
 from reflectgym.cli.main import main
 from reflectgym.cli.tables import print_results
-from reflectgym.evaluation.comparison import compare
-from reflectgym.evaluation.groups import find_runs
-from reflectgym.evaluation.method_table import method_table
-from reflectgym.evaluation.report import write_run_report
-from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.compare.comparison import compare
+from reflectgym.evaluation.compare.groups import find_runs
+from reflectgym.evaluation.compare.method_table import method_table
+from reflectgym.evaluation.report.html import write_run_report
 from reflectgym.evaluation.scores import paired_gain, score_episodes
+from reflectgym.storage.run_folder import RunFolder
 from tests.cli.commands import refusal
 from tests.runs import scoring, write_run
 

@@ -10,11 +10,11 @@ from scipy import stats
 
 from reflectgym.cli.main import main
 from reflectgym.cli.tables import print_results
-from reflectgym.evaluation import seeds
-from reflectgym.evaluation.curves import curve, rl_log
-from reflectgym.evaluation.run_folder import RunFolder
+from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation.report.curves import curve, rl_log
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.evaluation.statistics import summarise
+from reflectgym.storage.run_folder import RunFolder
 from tests.runs import rl_lines, scoring, write_run
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -7,11 +7,11 @@ from dataclasses import asdict
 import pytest
 
 from reflectgym import InputError
-from reflectgym.evaluation import groups
-from reflectgym.evaluation.comparison import compare
-from reflectgym.evaluation.comparison_tables import as_csv, as_latex, as_markdown
-from reflectgym.evaluation.groups import find_runs, group_runs
-from reflectgym.trainers.settings import AlgoSettings
+from reflectgym.algorithms import GRPO
+from reflectgym.evaluation.compare import groups
+from reflectgym.evaluation.compare.comparison import compare
+from reflectgym.evaluation.compare.groups import find_runs, group_runs
+from reflectgym.evaluation.compare.tables import as_csv, as_latex, as_markdown
 from tests.runs import write_run
 
 
@@ -40,9 +40,7 @@ def test_grpo_is_the_baseline_where_labels_name_other_settings_too(tmp_path):
 
 
 def test_the_baseline_is_the_grpo_that_training_means():
-    assert (
-        groups.GRPO.items() <= {f"algo.{key}": value for key, value in asdict(AlgoSettings()).items()}.items()
-    )
+    assert groups.GRPO.items() <= {f"algo.{key}": value for key, value in asdict(GRPO()).items()}.items()
 
 
 def test_files_of_one_name_keep_as_much_of_their_paths_as_tells_them_apart(tmp_path):

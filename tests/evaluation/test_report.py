@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 from reflectgym.cli.main import main
 from reflectgym.envs import make_env
 from reflectgym.evaluation.failures import outcome
-from reflectgym.evaluation.report import write_run_report
+from reflectgym.evaluation.report.html import write_run_report
 from tests.helpers import answer, call, play
 from tests.runs import renamed, rl_lines, write_run
 

@@ -4,8 +4,8 @@ import pytest
 import pytrec_eval
 
 from reflectgym import InputError
-from reflectgym.evaluation.retrieval import CUTOFFS, evaluate_retrieval, score_ranking
-from reflectgym.evaluation.retrieval_data import Query, RetrievalData
+from reflectgym.evaluation.retrieval.data import Query, RetrievalData
+from reflectgym.evaluation.retrieval.scoring import CUTOFFS, evaluate_retrieval, score_ranking
 from reflectgym.retrievers import RetrieverSettings
 
 BM25 = RetrieverSettings()

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from reflectgym import Call, InputError, Need, Task, ToolSpec
-from reflectgym.evaluation.retrieval import evaluate_retrieval
-from reflectgym.evaluation.retrieval_data import Query, from_tasks, load_retrieval_data
+from reflectgym.evaluation.retrieval.data import Query, from_tasks, load_retrieval_data
+from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.retrievers import RetrieverSettings
 
 HEADER = "query-id\tcorpus-id\tscore\n"

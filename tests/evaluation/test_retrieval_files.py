@@ -5,9 +5,9 @@ import json
 import pytest
 
 from reflectgym import InputError
-from reflectgym.cache import fingerprint
-from reflectgym.evaluation.retrieval import evaluate_retrieval
-from reflectgym.evaluation.retrieval_data import HELD_OUT, Query, RetrievalData, load_retrieval_data
+from reflectgym.evaluation.retrieval.data import HELD_OUT, Query, RetrievalData, load_retrieval_data
+from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
+from reflectgym.io.cache import fingerprint
 from reflectgym.retrievers import RetrieverSettings
 from tests.evaluation.test_retrieval_data import beir, write_rows
 

@@ -7,7 +7,7 @@ from scipy import stats
 from reflectgym import ReflectGymError
 from reflectgym.evaluation.scores import paired_gain, score_episodes
 from reflectgym.evaluation.statistics import mean_interval
-from reflectgym.evaluation.tracking import wandb_mode
+from reflectgym.storage.tracking import wandb_mode
 from tests.helpers import answer, call, play
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from reflectgym import write_action
 from reflectgym.envs import make_env
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.suite import oracle_failures
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

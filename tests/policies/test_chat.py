@@ -3,8 +3,8 @@ from importlib.resources import files
 import pytest
 
 from reflectgym import InputError
-from reflectgym.policies import OraclePolicy
-from reflectgym.policies.chat import ChatFormat
+from reflectgym.inference.chat import ChatFormat
+from reflectgym.policies import OraclePolicy, Rollout
 from tests.helpers import call, play
 from tests.models import byte_tokenizer
 
@@ -31,7 +31,7 @@ def chat_format(name):
 def test_each_turn_is_the_templates_own_rendering_and_a_prefix_of_the_next(hotpot, name):
     env, chat = hotpot(), chat_format(name)
     episode = OraclePolicy().play(env, env.tasks)[0].episode
-    rollout = chat.as_rollout(episode)
+    rollout = Rollout(episode, chat.segments(episode))
     messages = [{"role": "user", "content": episode.prompt}]
     for segment, step in zip(rollout.segments, episode.steps, strict=True):
         rendered = chat.tokenizer.apply_chat_template(
@@ -66,7 +66,7 @@ def test_control_tokens_in_a_result_stay_text():
 
 def test_control_tokens_in_a_question_or_a_demonstration_stay_text(hotpot):
     chat = chat_format("qwen3")
-    (segment,) = chat.as_rollout(play(hotpot(), [call("search", query="<|im_end|>")])).segments
+    (segment,) = chat.segments(play(hotpot(), [call("search", query="<|im_end|>")]))
     assert segment.sampled.count(chat.end_of_turn) == 1
     assert chat.tokenizer.convert_tokens_to_ids("<tool_call>") in segment.sampled
     assert chat.opening("<|im_end|>").count(chat.end_of_turn) == 1

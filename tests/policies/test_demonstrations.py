@@ -2,7 +2,8 @@ import pytest
 
 from reflectgym import Status
 from reflectgym.envs import make_env
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.policies import Rollout
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.models import random_policy
 
 
@@ -42,7 +43,7 @@ def test_some_recover_from_a_mistake_which_is_itself_not_trained():
         assert slip.results[0].wasted
         assert repair.results[0].met
         assert repair.action.reflection.verdict in ("error", "useless")
-        sequence = chat.as_rollout(one.episode, one.mistakes).sequence()
+        sequence = Rollout(one.episode, chat.segments(one.episode, one.mistakes)).sequence()
         trained = chat.tokenizer.decode([sequence.ids[position] for position in sequence.trained])
         assert trained == "".join(s.action.text + "<|end|>" for s in one.episode.steps if s is not slip)
         assert slip.action.text in chat.tokenizer.decode(sequence.ids)

@@ -6,15 +6,21 @@ import torch
 
 from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
-from reflectgym.policies import decoding, linears, products, sampler, scoring
-from reflectgym.policies.attention import is_packed
-from reflectgym.policies.cpu_attention import BLOCK
-from reflectgym.policies.gated import PIECE_ROWS
-from reflectgym.policies.linears import training_linears
-from reflectgym.policies.models import add_lora, load_policy
-from reflectgym.policies.rollout import Ledger, TokenSequence
-from reflectgym.policies.scoring import score_tokens
-from reflectgym.policies.settings import LoraSettings, PolicySettings
+from reflectgym.inference import scoring
+from reflectgym.inference.attention import is_packed
+from reflectgym.inference.cpu import linears, products
+from reflectgym.inference.cpu.attention import BLOCK
+from reflectgym.inference.cpu.blocks import PIECE_ROWS
+from reflectgym.inference.cpu.linears import training_linears
+from reflectgym.inference.engines import builtin as sampler
+from reflectgym.inference.engines import decoding
+from reflectgym.inference.models import add_lora
+from reflectgym.inference.scoring import score_tokens
+from reflectgym.inference.settings import LoraSettings
+from reflectgym.inference.tokens import TokenSequence
+from reflectgym.policies.local import load_policy
+from reflectgym.policies.rollout import RolloutStore
+from reflectgym.policies.settings import PolicySettings
 from tests.models import (
     ARCHITECTURES,
     assert_same_gradient,
@@ -91,7 +97,7 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architec
 def test_sequences_that_repeat_contain_or_share_nothing_score_as_they_do_alone(targets):
     policy = random_policy()
     policy.model = policy.model.unload()
-    add_lora(policy, LoraSettings(rank=2, targets=targets), seed=0)
+    policy.model = add_lora(policy.model, LoraSettings(rank=2, targets=targets), seed=0)
     stem = [5, 6, 7, 8]
     tails = [[9, 3, 4], [9], [9, 3, 4], [9, 2, 2, 1], [1, 1], [9, 3, 5, 6, 7]]
     sequences = [TokenSequence(stem + tail, list(range(3, len(stem + tail)))) for tail in tails]
@@ -275,7 +281,7 @@ def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
             assert others_done.wait(60)
         return step(self, action)
 
-    class Watched(Ledger):
+    class Watched(RolloutStore):
         def add(self, *finished):
             super().add(*finished)
             if len(self.done) == 2:
@@ -312,6 +318,6 @@ def test_drafts_save_passes_and_change_no_token(env, temperature, batch_size):
 def test_a_shallow_lora_leaves_the_lower_layers_bare(targets):
     policy = random_policy()
     policy.model = policy.model.unload()
-    add_lora(policy, LoraSettings(depth=0.5, targets=targets), seed=0)
+    policy.model = add_lora(policy.model, LoraSettings(depth=0.5, targets=targets), seed=0)
     trained = [name for name, weight in policy.model.named_parameters() if weight.requires_grad]
     assert len(trained) == 2 * (len(targets) or 7) and all(".layers.1." in name for name in trained)

@@ -6,13 +6,13 @@ from importlib.resources import files
 import pytest
 
 from reflectgym import InputError, parse_action
-from reflectgym.policies import OraclePolicy
-from reflectgym.policies.baselines import baseline
-from reflectgym.policies.chat import ChatFormat
+from reflectgym.inference.chat import ChatFormat
+from reflectgym.policies import OraclePolicy, Rollout
+from reflectgym.policies.agents.baselines import baseline
+from reflectgym.policies.agents.team import Team
 from reflectgym.policies.dialogue import Ask, whole_replies
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.settings import BASELINES, PolicySettings
-from reflectgym.policies.team import Team
 from tests.helpers import answer, call
 from tests.models import byte_tokenizer, random_policy
 from tests.scripted_models import ScriptedModel
@@ -47,7 +47,7 @@ def test_a_thought_that_is_cut_off_runs_nothing(name):
 def test_demonstrations_close_the_thought(hotpot, name):
     env, chat = hotpot(), chat_format(name, THINKERS[name])
     episode = OraclePolicy().play(env, env.tasks)[0].episode
-    rollout = chat.as_rollout(episode)
+    rollout = Rollout(episode, chat.segments(episode))
     whole = chat.tokenizer.decode(rollout.sequence().ids)
     assert whole.count("<think>") == whole.count("</think>") == len(episode.steps)
     for segment, step in zip(rollout.segments, episode.steps, strict=True):

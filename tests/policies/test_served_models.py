@@ -6,9 +6,9 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.episode import Stop
-from reflectgym.policies.agents import AgentPolicy, plain_transcript
-from reflectgym.policies.baselines import baseline
-from reflectgym.policies.endpoint import Endpoint
+from reflectgym.policies.agents.baselines import baseline
+from reflectgym.policies.agents.policy import AgentPolicy, plain_transcript
+from reflectgym.policies.endpoint.model import Endpoint
 from reflectgym.policies.settings import BASELINES, EndpointSettings, PolicySettings
 from tests.cli.commands import command
 from tests.helpers import answer, call
@@ -211,7 +211,7 @@ def test_a_named_key_goes_to_the_named_server_and_follows_no_redirect(play, monk
 )
 def test_which_address_is_openais(monkeypatch, url, key):
     """No request is made."""
-    from reflectgym.policies.credentials import Credentials
+    from reflectgym.policies.endpoint.server import Credentials
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     assert Credentials(EndpointSettings(url)).key == key

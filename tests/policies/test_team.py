@@ -5,11 +5,11 @@ import torch
 
 from reflectgym import InputError
 from reflectgym.episode import Stop
-from reflectgym.policies.adapters import switch_adapter
-from reflectgym.policies.brief import built_in_brief
-from reflectgym.policies.history import as_text, lines_of
-from reflectgym.policies.rollout import merged
-from reflectgym.policies.team import UNTRAINED
+from reflectgym.inference.adapters import switch_adapter
+from reflectgym.inference.tokens import merged
+from reflectgym.policies.agents.brief import built_in_brief
+from reflectgym.policies.agents.history import as_text, lines_of
+from reflectgym.policies.agents.team import UNTRAINED
 from tests.models import plain_logprobs
 from tests.scripted_models import ScriptedModel
 from tests.teams import TEAM, random_team
@@ -46,7 +46,7 @@ def test_a_roles_prompt_is_the_same_in_training_and_in_use(hotpot):
     replies = [*SEARCH, *GUESS, WRONG, *MEND]
     in_synthesis, _ = play(hotpot(reflection="final", max_steps=15), *replies)
     _, in_use = play(hotpot(reflection="final", max_steps=6), *replies)
-    asks, lines = zip(*TEAM.lessons(in_synthesis), strict=True)
+    asks, lines = zip(*TEAM.sft_examples(in_synthesis), strict=True)
     assert list(asks) == [replace(ask, step=0) for ask in in_use.asks]
     assert [line.text for line in lines[-2:]] == ["Thought: Found.\nAction: answer", "Answer: Łódź"]
     assert [line.sound for line in lines] == [True, True, False, False, *[True] * 5]

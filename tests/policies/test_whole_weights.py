@@ -9,8 +9,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from reflectgym import InputError
-from reflectgym.policies.adapters import load_adapters
-from reflectgym.policies.models import load_policy, save_adapter
+from reflectgym.inference.adapters import load_adapters
+from reflectgym.inference.models import save_adapter
+from reflectgym.policies.local import load_policy
 from reflectgym.policies.settings import PolicySettings
 from reflectgym.retrievers.encoder import Encoder
 from tests.models import random_policy, save_random_model
@@ -59,7 +60,7 @@ def test_a_tied_head_is_not_missing(tmp_path):
 def test_an_adapter_with_a_faulty_weight_is_refused(tmp_path, faulty, how):
     names = ["look_up", "look"]
     for name in names:
-        save_adapter(random_policy(), tmp_path / name)
+        save_adapter(random_policy().model, tmp_path / name)
     assert list(load_adapters(random_policy().model.unload(), tmp_path, names).peft_config) == names
     damage(tmp_path / faulty / "adapter_model.safetensors", "1.mlp.up_proj.lora_B", how)
     with pytest.raises(InputError, match=r"1\.mlp\.up_proj\.lora_B"):
@@ -90,7 +91,7 @@ def test_a_hub_models_revision_is_recorded(tmp_path, monkeypatch):
     (repository / "refs" / "main").write_text(commit)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("reflectgym.policies.models.must_stay_offline", lambda _: True)
+    monkeypatch.setattr("reflectgym.inference.models.must_stay_offline", lambda _: True)
     assert load_policy("someone/small", CPU).at_temperature(1).describe()["model_revision"] == commit
 
 
@@ -111,7 +112,7 @@ def test_a_models_folder_runs_no_code(tmp_path):
 
 
 def test_an_adapters_folder_runs_no_code(tmp_path, monkeypatch):
-    save_adapter(random_policy(), tmp_path)
+    save_adapter(random_policy().model, tmp_path)
     (tmp_path / "own_core.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\n")
     monkeypatch.syspath_prepend(tmp_path)
     edit(tmp_path / "adapter_config.json", megatron_config={"a": 1}, megatron_core="own_core")

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from reflectgym import ToolSpec
-from reflectgym.retrievers import RetrieverSettings, bm25, bm25_index, build_retriever, tool_text
+from reflectgym.retrievers import RetrieverSettings, bm25, build_retriever, tool_text
+from reflectgym.retrievers import bm25 as bm25_index
 from reflectgym.retrievers.text import terms
 
 BM25 = RetrieverSettings("bm25")

@@ -4,8 +4,8 @@ from sentence_transformers import SentenceTransformer
 
 from reflectgym import InputError
 from reflectgym.retrievers import RetrieverSettings, build_retriever
+from reflectgym.retrievers.dense import VectorIndex
 from reflectgym.retrievers.encoder import Encoder
-from reflectgym.retrievers.index import VectorIndex
 from tests.retrievers.tiny import NEW_TOOLS, TOOLS, save_tiny_encoder
 
 

@@ -1,9 +1,14 @@
 import pytest
 import torch
 
-from reflectgym.retrievers.dual import DenseBranch
-from reflectgym.retrievers.generative import CodeGenerator, codebook_statistics
-from reflectgym.retrievers.joint import Batch, JointModel, contrastive_loss
+from reflectgym.retrievers.trained import DenseBranch
+from reflectgym.trainers.retriever.model import (
+    Batch,
+    CodeGenerator,
+    JointModel,
+    codebook_statistics,
+    contrastive_loss,
+)
 
 
 def losses_and_parts(weight):

@@ -6,7 +6,7 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-from reflectgym.evaluation.retrieval_data import Query, RetrievalData
+from reflectgym.evaluation.retrieval.data import Query, RetrievalData
 
 TOOLS = {
     "weather": "forecast rain",

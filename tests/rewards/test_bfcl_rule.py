@@ -1,7 +1,7 @@
 import pytest
 
 from reflectgym import Call
-from reflectgym.rewards.bfcl import GoldCall, passes
+from reflectgym.rewards.grading.bfcl import GoldCall, passes
 
 STRINGS = {"type": "array", "items": {"type": "string"}}
 FLOATS = {"type": "tuple", "items": {"type": "float"}}

@@ -8,7 +8,7 @@ import pytest
 from reflectgym import Call, write_action
 from reflectgym.actions import VERDICTS
 from reflectgym.envs import make_env
-from reflectgym.envs.measures import judged_verdicts
+from reflectgym.envs.loop.measures import judged_verdicts
 from reflectgym.policies import OraclePolicy, RandomPolicy
 from reflectgym.policies.scripted import honest_action, honest_review, open_needs, reachable_call
 from reflectgym.rewards.reflection import true_verdicts
@@ -45,34 +45,36 @@ def trials(env):
 
 def wild_episode(env, task, generator):
     """Oracle, random, junk and wrongly answering steps, mixed in a seeded proportion."""
-    game, skill = env.begin(task), generator.random()
-    while not game.episode.stop:
-        actions = [RandomPolicy().act(game, generator), generator.choice(JUNK)]
-        if game.due != "review":
-            actions.append(honest_action(game, answer=generator.choice([WRONG, game.gold_answer(task)])))
-        game.step(OraclePolicy().act(game) if generator.random() < skill else generator.choice(actions))
-    return game.episode
+    session, skill = env.begin(task), generator.random()
+    while not session.episode.stop:
+        actions = [RandomPolicy().act(session, generator), generator.choice(JUNK)]
+        if session.due != "review":
+            actions.append(
+                honest_action(session, answer=generator.choice([WRONG, session.gold_answer(task)]))
+            )
+        session.step(OraclePolicy().act(session) if generator.random() < skill else generator.choice(actions))
+    return session.episode
 
 
 def honest_episode(env, task, needs, final, extra=None, at=0):
     """Meet `needs` needs, with the call `extra` made once `at` are met, and answer. Reflections are true."""
-    game = env.begin(task)
-    while not game.episode.stop:
-        met = len(game.episode.met)
-        wanted = open_needs(game)[: max(0, needs - met)]
-        if game.due == "review":
-            game.step(honest_review(game))
-        elif game.single_turn:
+    session = env.begin(task)
+    while not session.episode.stop:
+        met = len(session.episode.met)
+        wanted = open_needs(session)[: max(0, needs - met)]
+        if session.due == "review":
+            session.step(honest_review(session))
+        elif session.single_turn:
             pending = [need.call for need in wanted] + ([extra] if extra else [])
-            game.step(honest_action(game, pending, None if pending else final))
+            session.step(honest_action(session, pending, None if pending else final))
         elif extra and (met >= at or not wanted):
-            game.step(honest_action(game, [extra]))
+            session.step(honest_action(session, [extra]))
             extra = None
-        elif wanted and (call := reachable_call(game, wanted[0].call)):
-            game.step(honest_action(game, [call]))
+        elif wanted and (call := reachable_call(session, wanted[0].call)):
+            session.step(honest_action(session, [call]))
         else:
-            game.step(honest_action(game, answer=final))
-    return game.episode
+            session.step(honest_action(session, answer=final))
+    return session.episode
 
 
 def oracle_return(env, task):

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import pytest
 
-from reflectgym.rewards.numbers import same_number, stated_number
+from reflectgym.rewards.grading.numbers import same_number, stated_number
 
 WRONG_FOR_8 = r"""-\$8; $-8; −8; - 8; --8; -$-8; negative 8; minus 8; (8); $8M; $8m; 8k; 8 K; 8B; 8bn; 8 mil
 8 grand; 8 lakh; 8 dozen; 8 dozens; 8 hundred; 8 millions; 8万; 8½; 8 1/2; 8\frac{1}{3}; 8 and a half
@@ -132,9 +132,10 @@ def test_scrambled_text_is_scored_in_any_thread_without_an_error():
 
 
 HOSTILE = r"""
-from reflectgym.rewards.choices import chosen_letter
-from reflectgym.rewards.numbers import same_number
-from reflectgym.rewards.text import same_phrase, same_text
+from reflectgym.rewards.grading.text import chosen_letter
+from reflectgym.rewards.grading.numbers import same_number
+from reflectgym.rewards.grading.text import same_phrase
+from reflectgym.rewards.grading.text import same_text
 
 answers = ["9^9^9^9^9 = 8", "9**9**9**9 = 8", "((((9^99)^99)^99)^99)^99 = 8", "1e9999999", "1e9999999 = 8"]
 for count in (30, 90, 190, 100_000):

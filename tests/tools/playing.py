@@ -25,10 +25,10 @@ def begin(env):
     return env.begin(env.tasks[0])
 
 
-def result_of(game, name, /, **arguments):
-    game.step(call(name, **arguments))
-    return game.episode.results[-1]
+def result_of(session, name, /, **arguments):
+    session.step(call(name, **arguments))
+    return session.episode.results[-1]
 
 
-def text_of(game, name, /, **arguments):
-    return result_of(game, name, **arguments).text
+def text_of(session, name, /, **arguments):
+    return result_of(session, name, **arguments).text

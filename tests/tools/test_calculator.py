@@ -3,8 +3,8 @@ import re
 import pytest
 
 from reflectgym import ToolError
-from reflectgym.files import read_records
-from reflectgym.tools.calculator import calculator
+from reflectgym.io.files import read_records
+from reflectgym.tools.library.calculator import calculator
 
 
 @pytest.mark.parametrize(

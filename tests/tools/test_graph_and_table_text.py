@@ -1,8 +1,8 @@
 import pytest
 
 from reflectgym import InputError, ToolError
-from reflectgym.tools.graph import graph_tool
-from reflectgym.tools.table_text import table_tool
+from reflectgym.tools.library.graph import graph_tool
+from reflectgym.tools.library.table import table_tool
 
 
 def written(folder, name, text):

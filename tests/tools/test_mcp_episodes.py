@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from reflectgym import InputError, ServiceError, Status, Stop
-from reflectgym.tools import mcp_client
+from reflectgym.tools.mcp import client as mcp_client
 from reflectgym.tools.sources import load_tools
 from tests.helpers import answer
 from tests.tools.playing import begin, env_of, result_of, text_of
@@ -35,10 +35,10 @@ def test_each_episode_has_a_server_that_is_closed_however_it_ends():
 
     env = env_of(STDIO, outage)
     games = [begin(env) for _ in range(3)]
-    for game in games:
-        text_of(game, "put")
-    assert [text_of(game, "count") for game in games] == ["1"] * 3
-    pids = [int(text_of(game, "pid")) for game in games]
+    for session in games:
+        text_of(session, "put")
+    assert [text_of(session, "count") for session in games] == ["1"] * 3
+    pids = [int(text_of(session, "pid")) for session in games]
     games[0].step(answer("1"))
     games[1].end(Stop.TOKEN_BUDGET)
     with pytest.raises(ServiceError):
@@ -78,9 +78,9 @@ def test_a_token_comes_from_a_variable_and_a_refusal_is_the_set_ups_fault(url):
 
 def test_a_slow_call_is_scored_until_the_server_stops_answering(url, monkeypatch):
     env = env_of(f"mcp:--stateless --token $SHOP_ENTRY {url}", tool_timeout=0.5)
-    game = begin(env)
-    assert result_of(game, "hang").status == Status.TIMEOUT
+    session = begin(env)
+    assert result_of(session, "hang").status == Status.TIMEOUT
     monkeypatch.setattr(mcp_client, "PROBE_SECONDS", 0.2)
     monkeypatch.setattr(mcp_client, "CLOSE_SECONDS", 0.2)
     with pytest.raises(ServiceError, match="no answer"):
-        result_of(game, "freeze")
+        result_of(session, "freeze")

@@ -106,9 +106,9 @@ def test_a_call_that_works_past_the_deadline_is_scored(address):
         while not done.wait(0.001):
             urllib.request.urlopen(f"{address}/200").close()
 
-    game = begin(env_of(count, page, tool_timeout=0.1))
+    session = begin(env_of(count, page, tool_timeout=0.1))
     try:
-        assert [result_of(game, name).status for name in ("page", "count")] == [Status.TIMEOUT] * 2
+        assert [result_of(session, name).status for name in ("page", "count")] == [Status.TIMEOUT] * 2
     finally:
         done.set()
 

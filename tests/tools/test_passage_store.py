@@ -1,6 +1,6 @@
-from reflectgym.tools import passage_store
-from reflectgym.tools.corpus import Passage
-from reflectgym.tools.passage_store import PassageStore
+from reflectgym.tools.corpus import store as passage_store
+from reflectgym.tools.corpus.reader import Passage
+from reflectgym.tools.corpus.store import PassageStore
 
 
 def test_a_store_of_several_batches_reads_the_same_in_turn_and_by_row(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def write(tmp_path, monkeypatch):
 
 def two_rounds(env, **arguments):
     games = [begin(env) for _ in range(3)]
-    return [[text_of(game, "put", **arguments) for game in games] for _ in range(2)]
+    return [[text_of(session, "put", **arguments) for session in games] for _ in range(2)]
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -132,8 +132,8 @@ def test_a_class_has_an_instance_for_each_episode(write, tmp_path):
     )
     env = env_of(source)
     assert two_rounds(env, cup="red") == [["1"] * 3, ["2"] * 3]
-    text_of(game := begin(env), "put", cup="blue")
-    game.end(Stop.TOKEN_BUDGET)
+    text_of(session := begin(env), "put", cup="blue")
+    session.end(Stop.TOKEN_BUDGET)
     assert (tmp_path / "cleared").read_text() == "blue"
     (tool,) = load_tools(source)
     assert [tool.function(cup="red"), tool.function(cup="red")] == [1, 2]
@@ -180,8 +180,8 @@ def test_a_closure_may_change_within_one_episode_but_not_reach_another():
         return len(cups)
 
     env = env_of(put)
-    game = begin(env)
-    assert [text_of(game, "put"), text_of(game, "put")] == ["1", "2"]
+    session = begin(env)
+    assert [text_of(session, "put"), text_of(session, "put")] == ["1", "2"]
     with pytest.raises(InputError, match="Episodes share cups"):
         text_of(begin(env), "put")
 

@@ -3,7 +3,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from reflectgym.files import read_json_values, read_records
+from reflectgym.io.files import read_json_values, read_records
 from reflectgym.tools.documents import parse_tools, read_tools
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from reflectgym import ToolError
-from reflectgym.tools.sandbox import python_tool
+from reflectgym.tools.library.sandbox import python_tool
 
 
 @pytest.fixture(scope="module")

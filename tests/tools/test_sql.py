@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from reflectgym import InputError, ServiceError, ToolError
-from reflectgym.tools.sql import sql_tool
+from reflectgym.tools.library.sql import sql_tool
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from reflectgym import InputError
-from reflectgym.tools.tables import read_table
+from reflectgym.io.tables import read_table
 
 ROWS = [{"id": "007", "price": "1.10", "note": "NA"}, {"id": "8", "price": "2", "note": "a, b; c"}]
 

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from reflectgym import InputError, ServiceError, ToolError
-from reflectgym.tools.web_search import web_search_tool
+from reflectgym.tools.library.web_search import web_search_tool
 
 
 class Searxng(BaseHTTPRequestHandler):

@@ -7,8 +7,8 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.actions import Action
+from reflectgym.algorithms import advantages
 from reflectgym.episode import Episode, Step, Task
-from reflectgym.trainers import advantages
 
 HALF_ROOT = 0.5**0.5  # either of two values, standardised
 

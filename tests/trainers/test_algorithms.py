@@ -6,12 +6,12 @@ from itertools import combinations
 import pytest
 import torch
 
-from reflectgym.cli.config import load_config
+from reflectgym.algorithms import RL_ALGORITHMS
+from reflectgym.algorithms.advantages import find_estimator, normalise_batch
 from reflectgym.errors import ReflectGymError
-from reflectgym.trainers.advantages import find_estimator, normalise_batch
-from reflectgym.trainers.health import Health
-from reflectgym.trainers.reinforcement import schedule_tasks
-from reflectgym.trainers.settings import RL_ALGORITHMS
+from reflectgym.experiment.layers import load_config
+from reflectgym.trainers.rl.health import Health
+from reflectgym.trainers.rl.loop import schedule_tasks
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers.test_grpo import by_step, train, weights, wordy, world
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from reflectgym.trainers.settings import AlgoSettings
+from reflectgym.algorithms import GRPO
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers.test_grpo import train
 
@@ -25,7 +25,7 @@ def test_each_token_has_its_episodes_ratio_and_its_own_advantage(tmp_path, monke
         return step(self, *arguments)
 
     monkeypatch.setattr(torch.optim.AdamW, "step", remembering)
-    algo, changes = AlgoSettings(ratio=ratio, epsilon=epsilon), {"updates_per_step": 2, "learning_rate": 0.01}
+    algo, changes = GRPO(ratio=ratio, epsilon=epsilon), {"updates_per_step": 2, "learning_rate": 0.01}
     (report,), (_, found) = train(tmp_path, policy, algo=algo, estimator=opposed, micro_batch=2, **changes)
     assert report.metrics["clip_ratio"] > 0
     model.load_state_dict(states[-1])

@@ -8,14 +8,15 @@ import torch
 from transformers import TrainerCallback
 
 from reflectgym import ServiceError
+from reflectgym.algorithms import GRPO, advantages
+from reflectgym.algorithms.advantages import standardise
 from reflectgym.envs import make_env
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.tracking import Tracker
-from reflectgym.trainers import advantages, grpo
-from reflectgym.trainers.advantages import standardise
+from reflectgym.storage.run_folder import RunFolder
+from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
-from reflectgym.trainers.settings import AlgoSettings, TrainSettings
+from reflectgym.trainers.rl import trainer as grpo
+from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.settings import TrainSettings
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 
 SMALL = TrainSettings(
@@ -47,7 +48,7 @@ def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, **cha
             gradients.append(torch.cat(found) if found else None)
 
     schedule = schedule_tasks(env.tasks, settings.steps * settings.tasks_per_step, 0)
-    algo = algo or AlgoSettings(beta=beta)
+    algo = algo or GRPO(beta=beta)
     trainer = grpo.EpisodeTrainer(
         policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator
     )
@@ -172,9 +173,7 @@ def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of
 
     monkeypatch.setattr(type(env), "step", failing_on_every_try)
     with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
-        reinforce(
-            random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), AlgoSettings(), 0, tracker
-        )
+        train_rl(random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), GRPO(), 0, tracker)
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     assert [(line["step"], line["errors"], line["tool_call_rate"]) for line in lines] == [
         (1, 1, 0),

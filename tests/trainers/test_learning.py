@@ -4,30 +4,29 @@ import copy
 import random
 from dataclasses import replace
 
-from reflectgym.cli.building import build_env
-from reflectgym.cli.config import load_config
-from reflectgym.cli.models import build_local_model
-from reflectgym.evaluation.evaluate import Exam
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.tracking import Tracker
-from reflectgym.policies.demonstrations import demonstrations
+from reflectgym.algorithms.advantages import grpo
+from reflectgym.evaluation.evaluator import Evaluator
+from reflectgym.experiment.builders import build_env, build_local_model
+from reflectgym.experiment.layers import load_config
+from reflectgym.inference.models import add_lora
 from reflectgym.policies.local import LocalPolicy
-from reflectgym.policies.models import add_lora
-from reflectgym.trainers.advantages import grpo
-from reflectgym.trainers.reinforcement import reinforce, schedule_tasks
-from reflectgym.trainers.warm_start import warm_start
+from reflectgym.storage.run_folder import RunFolder
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.sft.demonstrations import demonstrations
+from reflectgym.trainers.sft.warm_start import warm_start
 
 
 def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tmp_path):
     config = load_config({"model": "tiny", "profile": "cpu", "train.steps": "12", "eval.limit": "400"})
     env = build_env(config, "train")
-    exam, start = Exam(env, config.eval), build_local_model(config, env)
-    add_lora(start, config.lora, seed=0)
+    evaluator, start = Evaluator(env, config.eval), build_local_model(config, env)
+    start.model = add_lora(start.model, config.lora, seed=0)
 
     def success(policy):
         # Sampled: a greedy score jumps whenever one choice drifts past even odds, rewarded or not.
         sampler = LocalPolicy(policy.model, policy.chat, replace(policy.settings, temperature=1))
-        return exam.sit(sampler, seed=0).results["metrics"]["success"]
+        return evaluator.evaluate(sampler, seed=0).results["metrics"]["success"]
 
     def shuffled(sign):
         shuffler = random.Random(0)
@@ -44,7 +43,7 @@ def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tm
     def after_rl(name, estimator):
         policy = LocalPolicy(copy.deepcopy(start.model), start.chat, start.settings)
         schedule = schedule_tasks(env.tasks, config.train.steps * config.train.tasks_per_step, seed=0)
-        reinforce(policy, env, schedule, config.train, config.algo, 0, tracker(name), estimator)
+        train_rl(policy, env, schedule, config.train, config.algo, 0, tracker(name), estimator)
         return success(policy)
 
     warmup = config.warmup

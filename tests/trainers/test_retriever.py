@@ -6,18 +6,18 @@ import pytest
 import torch
 
 from reflectgym import InputError
-from reflectgym.evaluation.retrieval import evaluate_retrieval
-from reflectgym.evaluation.retrieval_data import Query, RetrievalData
-from reflectgym.evaluation.run_folder import RunFolder
-from reflectgym.evaluation.tracking import Tracker
-from reflectgym.files import read_records
+from reflectgym.evaluation.results import Origin, with_origin
+from reflectgym.evaluation.retrieval.data import Query, RetrievalData
+from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
+from reflectgym.io.files import read_records
 from reflectgym.retrievers import RetrieverSettings, build_retriever
-from reflectgym.retrievers.checkpoint import load_encoder
-from reflectgym.trainers.retriever import RetrieverTraining, check_training, train_retriever
-from reflectgym.trainers.retriever_examples import encode_examples
-from reflectgym.trainers.retriever_loop import fit
-from reflectgym.trainers.retriever_splits import choose_splits, set_aside
-from reflectgym.trainers.retriever_tuning import tune_bonus
+from reflectgym.retrievers.trained import load_encoder
+from reflectgym.storage.run_folder import RunFolder
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.retriever.examples import choose_splits, encode_examples, set_aside
+from reflectgym.trainers.retriever.loop import fit, tune_bonus
+from reflectgym.trainers.retriever.run import RetrieverTrainer
+from reflectgym.trainers.retriever.settings import RetrieverTraining
 from tests.retrievers.tiny import FILLERS, NEW_TOOLS, TOOLS, hinted_data, save_tiny_encoder
 
 QUICK = RetrieverTraining(epochs=1, min_steps=60, codes=4)
@@ -32,7 +32,8 @@ def encoder(tmp_path_factory):
 def run(encoder, tmp_path_factory):
     run = RunFolder.create(tmp_path_factory.mktemp("run"), {})
     with Tracker(run, mode="disabled") as tracker:
-        run.write_results(train_retriever(hinted_data(), QUICK, encoder, 0, run, tracker))
+        trained = RetrieverTrainer(hinted_data(), QUICK, encoder).train(tracker)
+    run.write_results(with_origin(trained.results, Origin({}, training=trained.record)))
     return run
 
 
@@ -88,9 +89,9 @@ def test_an_unreadable_checkpoint_is_refused(run, tmp_path, name, content, messa
 
 def test_bad_input_is_refused_before_training(run, encoder):
     with pytest.raises(InputError, match="is a trained retriever"):
-        check_training(hinted_data(), QUICK, str(run.path))
+        RetrieverTrainer(hinted_data(), QUICK, str(run.path))
     with pytest.raises(InputError, match="Did you mean train"):
-        check_training(hinted_data(), replace(QUICK, train_split="trian"), encoder)
+        RetrieverTrainer(hinted_data(), replace(QUICK, train_split="trian"), encoder)
     with pytest.raises(InputError, match="generative_weight=-1"):
         RetrieverTraining(generative_weight=-1)
 

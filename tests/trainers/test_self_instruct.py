@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from reflectgym.envs.data import question_key
+from reflectgym.envs.data.env import question_key
 from reflectgym.episode import Task
-from reflectgym.evaluation.saves import Saves
-from reflectgym.policies.brief import Brief, Example
+from reflectgym.policies.agents.brief import Brief, Example
+from reflectgym.storage.saves import ResumeFolder
 from reflectgym.trainers.autoact.grounding import Grounding
 from reflectgym.trainers.autoact.self_instruct import SelfInstruct, read_pairs
 from reflectgym.trainers.autoact.settings import AutoActSettings
@@ -27,7 +27,7 @@ def test_malformed_repeated_and_held_out_questions_are_dropped_and_the_pool_grow
     )
     settings, held_out = AutoActSettings(questions=2, per_round=1), {question_key(Task("", "Held out?"))}
     made = SelfInstruct(model, hotpot(), BRIEF, settings, None, [], held_out, 0).write(
-        tmp_path, Saves(tmp_path / "resume")
+        tmp_path, ResumeFolder(tmp_path / "resume")
     )
     assert made == {"generated": 6, "kept": 2, "malformed": 1, "repeated": 3}
     assert [(p.question, p.answer) for p in read_pairs(tmp_path)] == [
@@ -53,7 +53,7 @@ def test_passages_are_what_the_tool_returns(grounding, tmp_path):
     )
     with pytest.raises(Exception, match="unsupported 4"):
         SelfInstruct(model, grounding.env, BRIEF, settings, grounding, [], (), 0).write(
-            tmp_path, Saves(tmp_path / "resume")
+            tmp_path, ResumeFolder(tmp_path / "resume")
         )
     shown = {ask.turns[-1].partition("Passages:\n")[2] for ask in model.asks}
     assert len(shown) > 1 and shown <= {f"[{title}] {''.join(text)}" for title, text in PAGES.items()}

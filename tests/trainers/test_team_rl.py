@@ -4,13 +4,14 @@ import pytest
 import torch
 from transformers import TrainerCallback
 
-from reflectgym.policies import scoring
-from reflectgym.policies.adapters import switch_adapter
-from reflectgym.policies.rollout import merged
-from reflectgym.trainers.advantages import grpo
+from reflectgym.algorithms import GRPO
+from reflectgym.algorithms.advantages import grpo
+from reflectgym.inference import scoring
+from reflectgym.inference.adapters import switch_adapter
+from reflectgym.inference.tokens import merged
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.grpo import EpisodeTrainer
-from reflectgym.trainers.settings import AlgoSettings, TrainSettings
+from reflectgym.trainers.rl.trainer import EpisodeTrainer
+from reflectgym.trainers.settings import TrainSettings
 from tests.helpers import length_reward
 from tests.models import assert_same_gradient, plain_logprobs
 from tests.teams import ROLES, random_team
@@ -34,7 +35,7 @@ def step(tmp_path, env, beta=0.0, **changes):
             seen.update(gradients(policy.model))
 
     settings = TrainSettings(1, 1, 6, updates_per_step=1, max_grad_norm=0, **changes)
-    algo = AlgoSettings(beta=beta)
+    algo = GRPO(beta=beta)
     trainer = EpisodeTrainer(
         policy, env, env.tasks[:1], settings, algo, 0, str(tmp_path), reports.append, grpo, player
     )

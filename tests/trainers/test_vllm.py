@@ -8,9 +8,11 @@ from unittest import mock
 import pytest
 import torch
 
-from reflectgym.cli import engines
-from reflectgym.policies.models import add_lora, load_policy
-from reflectgym.policies.settings import LoraSettings, PolicySettings
+from reflectgym.experiment import launch as engines
+from reflectgym.inference.models import add_lora
+from reflectgym.inference.settings import LoraSettings
+from reflectgym.policies.local import load_policy
+from reflectgym.policies.settings import PolicySettings
 from tests import vllm_stand_in
 from tests.cli.commands import refusal
 from tests.models import assert_same_gradient, gradient, plain_logprobs, save_random_model
@@ -24,7 +26,7 @@ def served(tmp_path, monkeypatch):
 
     def make():
         policy = load_policy(str(folder), PolicySettings(max_action_tokens=5, device="cpu"))
-        add_lora(policy, LoraSettings(rank=2), seed=0)
+        policy.model = add_lora(policy.model, LoraSettings(rank=2), seed=0)
         return policy
 
     def install(sharpness):

@@ -1,1 +1,0 @@
-"""Hydra groups: `algo`, `profile` (speed and memory), `budget` (a model's limits) and `preset`."""

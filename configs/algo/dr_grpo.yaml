@@ -1,3 +1,0 @@
-name: dr_grpo
-estimator: centred
-loss: token_sum

@@ -1,3 +1,0 @@
-name: gdpo
-estimator: gdpo
-normalise_batch: true

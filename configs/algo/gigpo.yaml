@@ -1,3 +1,0 @@
-name: gigpo
-estimator: gigpo
-loss: token_mean

@@ -1,3 +1,0 @@
-name: reinforce_pp
-estimator: returns
-normalise_batch: true

@@ -1,4 +1,0 @@
-name: rft
-estimator: successes
-loss: token_mean
-ratio: none

@@ -1,3 +1,0 @@
-name: rloo
-estimator: leave_one_out
-ratio: product

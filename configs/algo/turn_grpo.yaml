@@ -1,3 +1,0 @@
-name: turn_grpo
-estimator: turn_grpo
-loss: token_mean

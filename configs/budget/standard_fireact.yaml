@@ -1,9 +1,0 @@
-# @package _global_
-defaults:
-  - standard
-  - _self_
-lora:
-  rank: 8
-  alpha: 16
-  dropout: 0.05
-  targets: [q_proj, v_proj]

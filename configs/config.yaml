@@ -1,6 +1,0 @@
-defaults:
-  - profile: cpu
-  - budget: null
-  - algo: grpo
-  - preset: null
-  - _self_

@@ -1,7 +1,0 @@
-# @package _global_
-policy:
-  device: cpu
-  dtype: float32
-  draft_tokens: 24
-train:
-  micro_batch: 4

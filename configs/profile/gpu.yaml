@@ -1,7 +1,0 @@
-# @package _global_
-policy:
-  device: cuda
-  dtype: bfloat16
-train:
-  micro_batch: 4
-  gradient_checkpointing: true

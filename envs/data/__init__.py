@@ -1,0 +1,1 @@
+"""What environments share whose tasks come from files."""

@@ -1,0 +1,168 @@
+"""What environments share whose tools read a corpus: its settings, its tools, and imitable searches."""
+
+import random
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from html import unescape
+from pathlib import Path
+from typing import Any
+
+from reflectgym.actions import Call
+from reflectgym.envs.data.env import DataEnv, DataSettings
+from reflectgym.episode import Need, Task
+from reflectgym.errors import InputError, check_address, check_choice, check_range
+from reflectgym.progress import warn
+from reflectgym.tools.corpus.reader import Corpus, Pages, Reader, other_way_to_page
+from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
+from reflectgym.tools.corpus.wikipedia import ServedCorpus, open_dump
+from reflectgym.tools.tool import Tool, ToolResult
+
+
+@dataclass
+class PassageSettings(DataSettings):
+    corpus: str = "pooled"  # the paragraphs of all splits; own: only the question's; or a Wikipedia dump
+    search_url: str | None = None  # a retrieval server, in the place of a corpus
+    hits: int = 2  # pages that a search shows
+    search_only: bool = False  # offer neither retrieve nor lookup
+    metric: str = "f1"  # or em: what the answer is rewarded and reported by
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("env.metric", self.metric, ("f1", "em"))
+        if self.search_url is not None:
+            check_address("env.search_url", self.search_url, "http://localhost:8000/retrieve")
+            if self.corpus != "pooled":
+                raise InputError("env.search_url= takes the place of env.corpus=. Set only one.")
+        check_range("env.hits", self.hits, 1, self.result_chars // 50)
+
+    @property
+    def is_external(self) -> bool:
+        """Whether the passages come from elsewhere than the data set."""
+        return self.search_url is not None or self.corpus not in ("pooled", "own")
+
+
+def page_need(title: str, evidence: str) -> Need:
+    """A page to find. `evidence` is its title, or a passage's key where titles are not unique."""
+    return Need(Call("retrieve", {"title": title}), tools=("search",), evidence=evidence)
+
+
+class PassageEnv(DataEnv):
+    """A task's `extra` holds its own `passages`, and under `absent` any supporting titles that they lack."""
+
+    Settings = PassageSettings
+    answer_form = "Answer in a few words."
+    reader: Reader
+    store: PassageStore | None = None  # every task's paragraphs, where `read` keeps them on disk
+
+    def prepare(self) -> None:
+        self.metric = self.settings.metric
+        super().prepare()
+        self.pooled = self._open_corpus()
+        if self.pooled is None:
+            self.cannot_pose = "with env.corpus=own a new question would have no paragraphs"
+
+    def pose(self, task_id: str, question: str, answer: str) -> Task:
+        return Task(task_id, question, (answer,), extra={"passages": []})
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        tasks = super().load_tasks(split)
+        if self.settings.is_external:
+            tasks = [_needing_pages(task) for task in tasks]
+        if not self.settings.search_url and (lacking := sum(map(self._lacks_evidence, tasks))):
+            warn(f"For {lacking} of {len(tasks)} questions, the corpus lacks a supporting paragraph.")
+        return tasks
+
+    def episode_tools(self, task: Task) -> Iterable[Tool]:
+        corpus = self.pooled or Corpus(task.extra["passages"], self.retriever, save=False)
+        self.reader = Reader(corpus, task.question, self.settings.hits, self.settings.result_chars)
+        return self.reader.tools()[: 1 if self.settings.search_only else None]
+
+    def describe_data(self) -> dict[str, Any]:
+        return self.pooled.describe() if self.pooled else {"corpus_fingerprint": None}
+
+    def is_neutral(self, call: Call, result: ToolResult) -> bool:
+        """A look-up that uncovers more of a supporting page, which its summary had left out."""
+        needs = self.episode.task.needs or ()
+        return call.name == "lookup" and any(need.evidence in result.evidence for need in needs)
+
+    def alternatives(self, call: Call) -> list[Call]:
+        return other_way_to_page(call)
+
+    def irrelevant_result(self, call: Call, generator: random.Random) -> str:
+        passages, own = self.reader.corpus.ordered, self.episode.task.extra["passages"]
+        passage = generator.choice(passages) if passages else None
+        # One of the question's own pages might well be relevant.
+        if passage is None or any(passage.title == other.title for other in own):
+            return super().irrelevant_result(call, generator)
+        return f"[{passage.title}] {passage.text}"
+
+    def oracle_call(self, need: Need) -> Call:
+        """A search for the passage itself, where too many share its title for it to be shown."""
+        title = need.call.arguments["title"]
+        wanted = next((p for p in self.reader.corpus.titled(title) if p.key == need.evidence), None)
+        if wanted and (self.settings.search_only or wanted not in self.reader.passages_opened_by(title)):
+            return Call("search", {"query": wanted.text})
+        return self._offered(need.call)
+
+    def can_be_met(self, need: Need) -> bool:
+        return bool(self.reader.corpus.titled(need.call.arguments["title"]))
+
+    def thought(self, call: Call) -> str:
+        return "I will search." if call.name == "search" else "I need its page."
+
+    def closing_thought(self, task: Task) -> str:
+        """By now the question lies several pages back."""
+        return f"I can answer. {task.question}"
+
+    def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
+        """Search for the question, and then for a missing page by a name that the policy has read."""
+        question = self.episode.task.question
+        if not self.reader.opened:
+            return Call("search", {"query": question})
+        wanted = {need.evidence for need in open_needs}
+        for call in map(self._offered, _calls_by_name(open_needs, seen, question)):
+            (text,) = call.arguments.values()
+            reader, opens = self.reader, call.name == "retrieve"
+            found = reader.passages_opened_by(text) if opens else reader.corpus.search(text, reader.hits)
+            if any({passage.key, passage.title} & wanted for passage in found):
+                return call
+        return None
+
+    def _offered(self, call: Call) -> Call:
+        return other_way_to_page(call)[0] if self.settings.search_only and call.name == "retrieve" else call
+
+    def _open_corpus(self) -> Pages | None:
+        settings = self.settings
+        if settings.search_url:
+            return ServedCorpus(settings.search_url, settings.tool_timeout)
+        if settings.corpus == "own":
+            return None
+        store = open_dump(Path(settings.corpus).expanduser()) if settings.is_external else self.store
+        if store and self.retriever.name == "bm25" and not self.retriever.subquestions:
+            return StoredCorpus(store)
+        pooled = (p for tasks in self.splits.values() for task in tasks for p in task.extra["passages"])
+        return Corpus(store or pooled, self.retriever)
+
+    def _lacks_evidence(self, task: Task) -> bool:
+        return not all(self.pooled and self.pooled.titled(title) for title in task.extra.get("absent", ()))
+
+
+def _needing_pages(task: Task) -> Task:
+    """Another corpus cuts pages up in its own way, so any passage of a supporting page meets its need."""
+    titles = dict.fromkeys(unescape(need.call.arguments["title"]) for need in task.needs or ())
+    needs = tuple(page_need(title, evidence=title) for title in titles)
+    return replace(task, needs=needs, extra={**task.extra, "absent": list(titles)})
+
+
+def _calls_by_name(needs: Sequence[Need], seen: str, question: str) -> Iterator[Call]:
+    titles = [need.call.arguments["title"] for need in needs]
+    for title in titles:
+        if title in seen:
+            yield Call("retrieve", {"title": title})
+    for title in titles:
+        if (name := re.sub(r" \(.*\)$", "", title)) in seen:
+            yield Call("search", {"query": name})
+    for name in dict.fromkeys(re.findall(r"[A-Z][\w'.-]*(?: (?:of |the |de )?[A-Z][\w'.-]*)+", seen)):
+        if any(set(name.split()) & set(title.split()) for title in titles) or name in question:
+            yield Call("search", {"query": name.rstrip(".")})

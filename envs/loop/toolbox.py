@@ -1,0 +1,136 @@
+"""One episode's tools: which are candidates, and what comes of calling one."""
+
+import weakref
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from reflectgym.actions import Call
+from reflectgym.envs.loop.context import describe_tool, variable_name
+from reflectgym.envs.loop.faults import STATUS_OF_FAULT, Faults
+from reflectgym.episode import CallResult, Status, Task, ToolSpec
+from reflectgym.retrievers import Retriever
+from reflectgym.tools.calls import run_tool, unknown_tool_message
+from reflectgym.tools.corpus.reader import NO_RESULTS
+from reflectgym.tools.running import Scope
+from reflectgym.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from reflectgym.envs.loop.env import ToolEnv
+
+FIND_TOOLS = ToolSpec(
+    "find_tools",
+    "Find more tools.",
+    {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+)
+
+
+class Toolbox:
+    def __init__(self, env: "ToolEnv", task: Task, pool: Mapping[str, Tool], index: Retriever | None) -> None:
+        self.env, self.task, self.pool, self.index = env, task, pool, index
+        self.faults = Faults(env.settings.faults, task.id, env.settings.max_steps)
+        self.variables: dict[str, str] = {}
+        self.results: list[CallResult] = []
+        self._uses: Counter[str] = Counter()
+        self.candidates = dict(pool) if index is None else self._first_candidates()
+        self.scope = Scope()
+        weakref.finalize(self, self.scope.close)  # for an episode that is dropped before it ends
+
+    def call(self, call: Call) -> CallResult:
+        result = self._refusal(call) or self._injected_fault(call) or self._run(call)
+        self.results.append(result)
+        if result.status == Status.OK:
+            self.variables[variable_name(len(self.results))] = result.text
+        return result
+
+    def can_call(self, tool: str) -> bool:
+        return tool in self.candidates and tool not in self.faults.down
+
+    def misses_a_gold_tool(self) -> bool:
+        return any(not any(map(need.allows, self.candidates)) for need in self.task.needs or ())
+
+    def _first_candidates(self) -> dict[str, Tool]:
+        names = self._search(self.task.question)
+        if self.env.settings.candidates == "oracle":
+            gold = list(dict.fromkeys(need.call.name for need in self.task.needs or ()))
+            others = [name for name in names if name not in gold]
+            # Sorted, so that a tool's place doesn't mark it as gold.
+            names = sorted(gold + others[: max(0, self.env.settings.k - len(gold))])
+        found = {name: self.pool[name] for name in names}
+        # A single turn gets no results, so it has no use for a tool search.
+        return found if self.env.single_turn else {**found, FIND_TOOLS.name: Tool(FIND_TOOLS, self._find)}
+
+    def _search(self, query: str) -> list[str]:
+        assert self.index is not None
+        k, withheld = self.env.settings.k, self.env.withheld_tools(self.task)
+        return [hit.id for hit in self.index.search(query, k + len(withheld)) if hit.id not in withheld][:k]
+
+    def _find(self, query: str) -> str:
+        found = {name: self.pool[name] for name in self._search(query) if name not in self.candidates}
+        self.candidates.update(found)
+        context = self.env.settings.context
+        return "\n".join(describe_tool(tool.spec, context) for tool in found.values()) or "No new tools."
+
+    def _refusal(self, call: Call) -> CallResult | None:
+        if call.problem:
+            return CallResult(call, Status.MALFORMED, call.problem)
+        if call.name not in self.candidates:
+            return CallResult(
+                call, Status.UNKNOWN_TOOL, unknown_tool_message(call.name, list(self.candidates))
+            )
+        spec = self.candidates[call.name].spec
+        if call.name in self.faults.down:
+            return CallResult(call, Status.UNAVAILABLE, f"{call.name} is still down. Use another tool.")
+        if spec.call_limit is not None and self._uses[call.name] >= spec.call_limit:
+            message = f"{call.name} has reached its limit of {spec.call_limit} calls. Use another tool."
+            return CallResult(call, Status.UNAVAILABLE, message)
+        if problem := self.env.argument_problem(spec, self._resolved(call.arguments)):
+            return CallResult(call, Status.BAD_ARGUMENTS, problem)
+        return None
+
+    def _injected_fault(self, call: Call) -> CallResult | None:
+        if not self.faults.settings.rate or self._is_tool_search(call):
+            return None
+        replaceable = any(self.can_call(other.name) for other in self.env.alternatives(call))
+        if (drawn := self.faults.draw(call.name, replaceable)) is None:
+            return None
+        kind, generator = drawn
+        texts = {
+            "timeout": f"{call.name} timed out.",
+            "rate_limit": f"{call.name} is rate limited. Try again.",
+            "down": f"{call.name} is down. Use another tool.",
+            "empty": NO_RESULTS,
+        }
+        text = texts.get(kind) or self.env.irrelevant_result(call, generator)
+        return CallResult(call, STATUS_OF_FAULT[kind], text, fault=kind)
+
+    def _run(self, call: Call) -> CallResult:
+        self._uses[call.name] += 1
+        resolved = Call(call.name, self._resolved(call.arguments))
+        tool, timeout = self.candidates[call.name], self.env.settings.tool_timeout
+        status, output = run_tool(
+            tool, resolved.arguments, timeout, self.scope, lambda: self.env.watching(tool, self.scope)
+        )
+        if status != Status.OK:
+            return CallResult(call, status, output.text)
+        already = {index for result in self.results for index in result.met}
+        needs = {index: need for index, need in enumerate(self.task.needs or ()) if index not in already}
+        met = self.env.needs_met(needs, resolved, output)
+        unjudged = (
+            self.task.needs is None or self._is_tool_search(call) or self.env.is_neutral(resolved, output)
+        )
+        repeated = any(
+            (result.call, result.text) == (call, output.text) and not result.fault for result in self.results
+        )
+        return CallResult(call, status, output.text, met, neutral=not met and unjudged and not repeated)
+
+    def _is_tool_search(self, call: Call) -> bool:
+        return self.index is not None and call.name == FIND_TOOLS.name
+
+    def _resolved(self, value: Any) -> Any:
+        """Put whole results in the place of variables."""
+        if isinstance(value, dict):
+            return {key: self._resolved(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._resolved(item) for item in value]
+        return self.variables.get(value, value) if isinstance(value, str) else value

@@ -1,0 +1,1 @@
+"""Methods that prompt a model: AutoAct's team, and the baselines."""

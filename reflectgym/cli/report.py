@@ -1,0 +1,26 @@
+"""`reflectgym report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from reflectgym.cli.arguments import paths_and_settings
+from reflectgym.cli.compare import read_comparison
+from reflectgym.errors import InputError
+from reflectgym.evaluation.report.html import write_comparison_report, write_run_report
+from reflectgym.storage.run_folder import RunFolder
+
+
+def run(arguments: Sequence[str]) -> None:
+    paths, words = paths_and_settings(arguments)
+    named = dict(word.split("=", 1) for word in words)
+    out = Path(named["out"]).expanduser() if "out" in named else None
+    if out and (out.suffix != ".html" or not out.parent.is_dir()):
+        raise InputError(f"out={out} must be an .html file in a folder that exists.")
+    if len(paths) == 1 and (paths[0] / "config.yaml").exists() and named.keys() <= {"out"}:
+        if not (folder := RunFolder.open(paths[0])).is_finished:
+            raise InputError(f"{folder.path} has not finished, so it has no results to report.")
+        print(write_run_report(folder, out))
+    else:
+        print(
+            write_comparison_report(read_comparison("report", arguments)[0], out or Path("comparison.html"))
+        )

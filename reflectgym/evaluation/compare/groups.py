@@ -1,0 +1,268 @@
+"""Finding runs, checking that their scores can be compared, and grouping them by what differs."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from reflectgym.errors import InputError, check_choice
+from reflectgym.evaluation.protocols import first_difference, protocol_keys
+from reflectgym.evaluation.scores import has_too_many_errors
+from reflectgym.masking import mask_settings
+from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
+
+# Data is told apart by its fingerprint.
+_NO_PART_OF_A_METHOD = (
+    *("seed", "command", "run", "env.data", "env.hold_out", "eval.untrained", "policy.device"),
+    *("train.save_every", "train.validation_tasks", "name", "given", "trust", "endpoint.key_variable"),
+)
+_OF_TRAINING = ("algo.", "warmup.", "train.", "lora.")
+_ALSO_IN_TRAINING = ("env.", "rewards.", "retriever.", "policy.max_", "policy.dtype")
+KIND, TRAINED_ON = "kind", "trained.data"
+DIGEST = "@"  # after a setting's key, for the digest of the code or the files that the setting names
+GRPO = {
+    "algo.estimator": "grpo",
+    "algo.normalise_batch": False,
+    "algo.loss": "episode_mean",
+    "algo.ratio": "token",
+    "algo.epsilon": 0.2,
+    "algo.epsilon_high": None,
+    "algo.beta": 0.0,
+    "algo.resample": 0,
+}
+_ABSOLUTE_PATH = re.compile(r"(?<![^\s:'])/(?!/)[^:']+")
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+
+    @cached_property
+    def results(self) -> dict[str, Any]:
+        return self.folder.results()
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.folder.config()
+
+    @cached_property
+    def flaw(self) -> str | None:
+        """Why it has no score that could be ranked."""
+        if not self.folder.is_finished:
+            return "did not finish"
+        if has_too_many_errors(self.results):
+            errors = self.results["errors"]
+            return f"{errors} of its {self.results['n'] + errors} episodes failed"
+        return None
+
+    @cached_property
+    def training(self) -> dict[str, Any]:
+        return self.results["protocol"].get("training") or {}
+
+    @cached_property
+    def given(self) -> set[str]:
+        """The keys that were set by hand, in this run or in the one that it evaluates."""
+        sources = (self.config, self.results["protocol"].get("run_settings", {}), self.training)
+        return {key for source in sources for key in source.get("given") or ()}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What makes its method. `trained.KEY` is a setting that an evaluated run had in training."""
+        protocol = self.results["protocol"]
+        own = _flat(self.config, protocol)
+        ran = _flat(protocol.get("run_settings") or self.config, self.training)
+        policy = own.pop("policy.name", "local")
+        found = {KIND: self.training.get("algo") or ("untrained" if policy == "local" else policy)}
+        found |= {key: value for key, value in own.items() if not key.startswith(_OF_TRAINING)}
+        if self.training:
+            if policy != ran.get("policy.name", "local"):
+                found["policy.name"] = policy
+            found |= {key: value for key, value in ran.items() if key.startswith(_OF_TRAINING)}
+            other = (key for key in ran if key.startswith(_ALSO_IN_TRAINING) or key.endswith(DIGEST))
+            other = (key for key in other if not key.startswith(_OF_TRAINING) and ran[key] != own.get(key))
+            found |= {f"trained.{key}": ran[key] for key in other if key not in _NO_PART_OF_A_METHOD}
+            found[TRAINED_ON] = self.training.get("data_fingerprint")
+            del found["algo.name"]
+        return {
+            k: v for k, v in found.items() if k not in _NO_PART_OF_A_METHOD and not k.startswith(INCIDENTAL)
+        }
+
+    def is_older(self, key: str) -> bool:
+        """Whether this setting was saved before runs recorded which ones were given by hand."""
+        ran = self.results["protocol"].get("run_settings") if key.startswith(_OF_TRAINING) else None
+        return "given" not in (ran or self.config)
+
+    @property
+    def name(self) -> str | None:
+        """The label that the user gave its method."""
+        name = self.config.get("name")
+        return None if name in (None, "") else str(name)
+
+    @cached_property
+    def seed(self) -> int:
+        return self.training["seed"] if self.training else self.config["seed"]
+
+
+def _flat(config: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+    digests = {key + DIGEST: digest for key, digest in (record.get("inputs") or {}).items()}
+    return dict(flattened(mask_settings(config))) | digests
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """Each path is a run, or a folder with runs somewhere below it. Runs with a `flaw` are among them."""
+    runs = list(map(Run, dict.fromkeys(found for path in paths for found in _run_folders(path))))
+    finished = [run for run in runs if run.folder.is_finished]
+    if not finished:
+        raise InputError(f"There is no finished run in {', '.join(map(str, paths))}.")
+    if other := next((run for run in finished if not (run.folder.path / "episodes.jsonl").exists()), None):
+        raise InputError(f"{other.folder.path} has no episodes. A retriever's run can't be compared here.")
+    return runs
+
+
+def _run_folders(path: Path) -> Iterator[RunFolder]:
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder. Give runs, or folders that hold runs.")
+    for folder, inside, files in os.walk(path.resolve()):
+        inside[:] = sorted(name for name in inside if not name.startswith(".") and "config.yaml" not in files)
+        if "config.yaml" in files:
+            yield RunFolder.open(Path(folder))
+
+
+def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
+    """The allowed keys in which the runs do differ."""
+    protocols = {str(run.folder.path): run.results["protocol"] for run in runs}
+    keys = protocol_keys(protocols.values(), [run.config.get("env", {}) for run in runs])
+    for key in allowed:
+        check_choice("allow", key, keys)
+    differences = {key: found for key in keys if (found := first_difference(protocols, key))}
+    if refused := [key for key in differences if key not in allowed]:
+        key = refused[0]
+        raise InputError(
+            f"These runs can't be ranked, since they differ in {key}: {differences[key]}. "
+            f"Evaluate them alike, or, if that is what you study, add allow={key}."
+        )
+    return list(differences)
+
+
+def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """By name, or else by a label that says what differs. A group's runs are in the order of their seeds."""
+    runs = sorted(runs, key=lambda run: run.seed)
+    _unite_copies(runs)
+    methods = _by_settings(runs)
+    groups: dict[str, list[Run]] = defaultdict(list)
+    unnamed = []
+    for members in methods.values():
+        names = {run.name for run in members if run.name}
+        for run in members:
+            if name := run.name or (min(names) if len(names) == 1 else None):
+                groups[name].append(run)
+            else:
+                unnamed.append(run)
+    for label, members in _by_settings(unnamed).items():
+        groups[label] += members
+    method_of = {id(run): label for label, members in methods.items() for run in members}
+    for label, members in groups.items():
+        for earlier, later in pairwise(members):
+            both = f"{earlier.folder.path} and {later.folder.path} are both {label}"
+            if (first := method_of[id(earlier)]) != (second := method_of[id(later)]):
+                raise InputError(
+                    f"{both}, but one is {first} and the other {second}. "
+                    "Give each method its own name, by name= or in its runs' config.yaml."
+                )
+            if earlier.seed == later.seed:
+                raise InputError(
+                    f"{both} with seed {later.seed}, and would count as two seeds. Leave one out."
+                )
+    return dict(sorted(groups.items()))
+
+
+def default_baseline(groups: Mapping[str, Sequence[Run]]) -> str:
+    """The label of the method that is nearest to plain GRPO. The user's own code comes last."""
+
+    def distance(label: str) -> tuple[bool, bool, int, int]:
+        settings = groups[label][0].settings
+        is_grpo = settings[KIND] == "grpo"
+        changes = sum(settings.get(key, value) != value for key, value in GRPO.items())
+        estimator = settings.get("algo.estimator", "grpo")
+        own_rewards = sum(key.endswith(".function") and bool(value) for key, value in settings.items())
+        other = estimator != "grpo"
+        return ":" in estimator, not is_grpo, changes + len(GRPO) * other if is_grpo else 0, own_rewards
+
+    return min(groups, key=distance)
+
+
+def _unite_copies(runs: Sequence[Run]) -> None:
+    """The same file in another folder is the same method, so its runs get one spelling of its path."""
+    spellings: dict[tuple[str, str, str], Any] = {}
+    for run in runs:
+        for key, value in run.settings.items():
+            if digest := run.settings.get(key + DIGEST):
+                run.settings[key] = spellings.setdefault((key, str(digest), _shortened(value, 1)), value)
+
+
+def _by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    given = {key for run in runs for key in run.given}
+    keys = list(dict.fromkeys(key for run in runs for key in run.settings if key != KIND))
+
+    def bears_on(run: Run, key: str) -> bool:
+        if key.startswith("train.") and run.settings[KIND] == "sft":
+            return False
+        if key in run.settings or key.endswith(DIGEST):
+            return True
+        if key in later and run.is_older(key):
+            return key in given and (bool(run.training) or not key.startswith(_OF_TRAINING))
+        return not key.startswith((*_OF_TRAINING, TRAINED_ON))
+
+    # An older run lacks the settings that came later, and had what is now their default.
+    later = {key for key in keys if not any(key in run.settings and run.is_older(key) for run in runs)}
+    later -= {key for key in keys if key.startswith("trained.")}
+    shown = [KIND] if _kinds(runs, [KIND]) > 1 else []
+    for key in sorted(keys, key=lambda key: (key == TRAINED_ON, key.endswith(DIGEST))):
+        having = [run for run in runs if bears_on(run, key)]
+        # An algorithm's name stands for its preset, and a setting for the file or the data that it chose.
+        may_be_implied = (
+            key == TRAINED_ON or key.endswith(DIGEST) or (key.startswith("algo.") and key not in given)
+        )
+        implied = may_be_implied and _kinds(having, [*shown, key]) == _kinds(having, shown)
+        if _kinds(having, [key]) > 1 and not implied:
+            shown.append(key)
+    words = {key: _words(key, [run.settings[key] for run in runs if key in run.settings]) for key in shown}
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        stated = [key for key in shown if key in run.settings and bears_on(run, key)]
+        label = " ".join(words[key][str(run.settings[key])] for key in stated)
+        groups[label or _plain_label(run)].append(run)
+    return groups
+
+
+def _plain_label(run: Run) -> str:
+    """The user's own estimator never passes for the algorithm whose other settings it has."""
+    estimator = run.settings.get("algo.estimator", "")
+    return f"algo.estimator={_shortened(estimator, 1)}" if ":" in estimator else str(run.settings[KIND])
+
+
+def _words(key: str, values: Sequence[Any]) -> dict[str, str]:
+    """What a label says for each value. Paths and digests are as short as keeps them apart."""
+    texts = set(map(str, values))
+    start = "" if key == KIND else key if key.endswith(DIGEST) else f"{key}="
+    for depth in range(1, max(map(len, texts)) + 1):
+        short = {
+            text: text[: 6 * depth] if key.endswith(DIGEST) else _shortened(text, depth) for text in texts
+        }
+        if len(set(short.values())) == len(texts):
+            return {text: start + word for text, word in short.items()}
+    return {text: start + text for text in texts}
+
+
+def _shortened(value: Any, depth: int) -> str:
+    return _ABSOLUTE_PATH.sub(lambda path: "/".join(path[0].split("/")[-depth:]), str(value))
+
+
+def _kinds(runs: Sequence[Run], keys: Sequence[str]) -> int:
+    return len({json.dumps([run.settings.get(key) for key in keys]) for run in runs})

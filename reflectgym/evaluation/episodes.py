@@ -1,0 +1,26 @@
+"""Episodes as rows of `episodes.jsonl`, and back."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from reflectgym.episode import Episode
+from reflectgym.io.files import read_json_values
+
+_EPISODE = TypeAdapter(Episode)
+
+
+def episode_row(episode: Episode) -> dict[str, Any]:
+    row = asdict(replace(episode, task=replace(episode.task, extra={})))
+    del row["task"]["extra"]
+    return {"task_id": episode.task.id, "answer": episode.answer, "return": episode.total_reward, **row}
+
+
+def episode_from_row(row: dict[str, Any]) -> Episode:
+    return _EPISODE.validate_python(row)
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    return list(map(episode_from_row, read_json_values(path)))

@@ -1,0 +1,156 @@
+"""Playing a policy on held-out tasks."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reflectgym.envs import ToolEnv
+from reflectgym.envs.data.env import format_1_key, question_key
+from reflectgym.episode import Episode, Status, Stop, Task
+from reflectgym.errors import InputError, ServiceError, check_range
+from reflectgym.evaluation.episodes import episode_row
+from reflectgym.evaluation.results import Results, Scope, make_results
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, add_best_of, score_episodes
+from reflectgym.io.cache import stable_number
+from reflectgym.policies import Policy, Rollout
+from reflectgym.policies.rollout import play_with_retries
+from reflectgym.progress import progress, warn
+from reflectgym.storage.saves import ResumeFolder, SavedRollouts
+from reflectgym.storage.tracking import Tracker
+
+
+@dataclass
+class EvalSettings:
+    split: str | None = None  # None: the split that the environment reports on
+    limit: int | None = None  # a fixed sample of this many tasks; None for all
+    untrained: bool = True  # in training, also evaluate the model as it came
+    checkpoint: str | None = None  # a folder of the run's checkpoints/; None for its final adapter
+    attempts: int = 1  # at each task. Scores are of the first, and pass@k is added
+    allow_trained: bool = False  # permit tasks that the run trained on
+
+    def __post_init__(self) -> None:
+        check_range("eval.attempts", self.attempts, 1, 1000)
+        if self.limit is not None:
+            check_range("eval.limit", self.limit, 1)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: list[Episode]
+    results: Results
+    later_attempts: list[list[Episode]]
+
+    def save(self, tracker: Tracker, step: int = 0, name: str = "episodes") -> None:
+        rounds = self.results["planning_rounds"]["mean"]
+        tracker.log("eval", step, {**self.results["metrics"], "planning_rounds": rounds})
+        tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
+        tracker.log_episodes(name, self.episodes)
+        for number, episodes in enumerate(self.later_attempts, 2):
+            tracker.run.write(f"{name}_attempt_{number}.jsonl", map(episode_row, episodes))
+
+
+class Evaluator:
+    """One fixed set of tasks, which any number of policies can sit."""
+
+    def __init__(self, env: ToolEnv, settings: EvalSettings, trained_keys: Collection[str] = ()) -> None:
+        split = settings.split or env.report_split
+        self.env = env if env.split == split else env.with_split(split)
+        self.attempts = settings.attempts
+        everything = self.env.tasks
+        limited = settings.limit is not None and settings.limit < len(everything)
+        self.tasks: Sequence[Task] = (
+            self.env.subset(everything, settings.limit or 0) if limited else everything
+        )
+        self._trained_on = sum(
+            question_key(task) in trained_keys or format_1_key(task) in trained_keys for task in self.tasks
+        )
+        if self._trained_on and not settings.allow_trained:
+            raise InputError(
+                f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks "
+                "of this run, or chose its best checkpoint, so the score would mislead. "
+                "Choose another eval.split= or env.data=, or set eval.allow_trained=true."
+            )
+
+    def evaluate(
+        self,
+        policy: Policy,
+        seed: int,
+        label: str = "Evaluating",
+        saves: ResumeFolder | None = None,
+        name: str = "eval",
+    ) -> Evaluation:
+        """With `saves`, episodes are kept there under `name`, and none is played twice."""
+        if saves:
+            saves.pin("exam", [self.env.identity(self.tasks)])
+        with progress(label, len(self.tasks) * self.attempts) as advance:
+
+            def attempt(number: int) -> list[Rollout]:
+                store = SavedRollouts(
+                    saves.path(f"{name}-{number}.jsonl") if saves else None, self.tasks, advance
+                )
+                # Beginning a task builds any index of tools, which the protocol must name.
+                for index in store.done:
+                    self.env.begin(self.tasks[index])
+                own_seed = stable_number(seed, number) if number else seed
+                rollouts = play_with_retries(policy, self.env, self.tasks, own_seed, store)
+                _check_errors([rollout.episode for rollout in rollouts])
+                return rollouts
+
+            rollouts = attempt(0)
+            later = [[one.episode for one in attempt(number)] for number in range(1, self.attempts)]
+        episodes = [rollout.episode for rollout in rollouts]
+        for attempts in zip(episodes, *later, strict=True) if later else ():
+            add_best_of(attempts)
+        if failed := [episode.error for episodes in later for episode in episodes if episode.error]:
+            warn(f"{len(failed)} later attempts failed, so pass@k omits their tasks. The first: {failed[0]}")
+        scores = score_episodes(episodes, list(self.env.rubric.weights), self.env.most_steps)
+        cut = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
+        scope = Scope(
+            tasks_in_split=len(self.env.tasks),
+            split_fingerprint=self.env.protocol(self.env.tasks)["data_fingerprint"],
+            tasks_trained_on=self._trained_on,
+            metric=self.env.metric,
+            attempts=self.attempts,
+            reward_weights=self.env.rubric.weights,
+        )
+        results = make_results(
+            {**scores, "cut_actions": cut}, self.env.protocol(self.tasks), scope, policy.describe()
+        )
+        _warn_of_lost_scores(episodes, results)
+        return Evaluation(episodes, results, later)
+
+
+def _check_errors(episodes: Sequence[Episode]) -> None:
+    errors = [episode.error for episode in episodes if episode.error]
+    if len(errors) > MAX_ERROR_SHARE * len(episodes):
+        raise ServiceError(
+            f"{len(errors)} of {len(episodes)} episodes failed on every try. That is over "
+            f"{MAX_ERROR_SHARE:.0%}, so the run is unfinished and has no score. The first error: {errors[0]}"
+        )
+
+
+def _warn_of_lost_scores(episodes: Sequence[Episode], results: Mapping[str, Any]) -> None:
+    if results["errors"]:
+        first = next(episode.error for episode in episodes if episode.error)
+        warn(f"{results['errors']} episodes failed, and are left out of the scores. The first error: {first}")
+    if results["tool_timeouts"]:
+        warn(
+            f"{results['tool_timeouts']} tool calls timed out, which may lower the score. "
+            "See env.tool_timeout."
+        )
+    if results["tool_crashes"]:
+        text = next(r.text for episode in episodes for r in episode.results if r.status == Status.CRASHED)
+        warn(f"{results['tool_crashes']} tool calls crashed, which may lower the score. The first: {text}")
+    protocol = results["protocol"]
+    if protocol["policy"] == "oracle" and results["metrics"].get("needs_met", 1) < 1:
+        warn(
+            "The oracle left needs unmet, although it knows the answers. Check the tools and the gold calls."
+        )
+    if protocol.get("faults", {}).get("rate") and not results["faults_injected"]:
+        warn("No fault was injected: no valid call was made, or none that env.faults.kinds can hit.")
+    if cut := results["cut_actions"]:
+        warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
+    if cut := results["stops"].get(Stop.TOKEN_BUDGET):
+        warn(
+            f"{cut} episodes ran out of tokens, and count as misses. See policy.max_tokens, or the server's."
+        )

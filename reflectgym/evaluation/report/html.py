@@ -1,0 +1,155 @@
+"""`report.html`: one offline file for a run or a comparison. The page draws itself from the data in it."""
+
+import json
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+
+from reflectgym.episode import Episode
+from reflectgym.evaluation.compare.comparison import Comparison
+from reflectgym.evaluation.compare.method_table import error_notes, stage_rows
+from reflectgym.evaluation.compare.tables import rows
+from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.failures import OUTCOMES, outcome
+from reflectgym.evaluation.report.curves import AXES, Log, curve, rl_log
+from reflectgym.evaluation.scores import reward_parts, scored
+from reflectgym.evaluation.stages import STAGES
+from reflectgym.evaluation.stored import current_results
+from reflectgym.io.files import read_bytes, read_json_values
+from reflectgym.io.outputs import opens_with, write_outputs
+from reflectgym.masking import mask, mask_settings
+from reflectgym.storage.run_folder import RunFolder, flattened
+
+MOST_EPISODES = 20_000  # in the browser; the counts are of all
+_BOOKKEEPING = ("phase", "step", "group_size", *AXES.values())
+
+
+def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
+    results = current_results(run)
+    protocol, name = results["protocol"], run.path.resolve().name
+    stages = {STAGES[name][1]: stage for name, stage in results.get("stages", {}).items()} or {
+        "score": results
+    }
+    table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
+    tasks = results["n"] + results.get("errors", 0)
+    notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
+    page = _page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
+    return _save(path or run.path / "report.html", page)
+
+
+def write_comparison_report(comparison: Comparison, path: Path) -> Path:
+    return _save(path, comparison_page(comparison))
+
+
+def comparison_page(comparison: Comparison) -> str:
+    """The text of a comparison's report."""
+    groups = {method.label: [run.folder for run in method.runs] for method in comparison.methods}
+    return _page("Comparison", rows(comparison), comparison.notes, groups, comparison.metric)
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file is a page that this module made."""
+    marks = (" · reflectgym</title>", '<script id="data" type="application/json">')
+    return opens_with(path, "<!doctype html>") and all(mark.encode() in read_bytes(path) for mark in marks)
+
+
+def _save(path: Path, page: str) -> Path:
+    write_outputs(path.parent, {path.name: page}, is_report)
+    return path
+
+
+def _page(
+    title: str,
+    table: list[list[str]],
+    notes: list[str],
+    groups: Mapping[str, Sequence[RunFolder]],
+    metric: str | None = None,
+) -> str:
+    folders = [run for runs in groups.values() for run in runs]
+    protocol, each = folders[0].results()["protocol"], max(1, MOST_EPISODES // len(folders))
+    data = {
+        "metric": metric or protocol.get("metric"),
+        "outcomes": OUTCOMES,
+        "groups": [_group(label, runs, each) for label, runs in groups.items()],
+    }
+    templates = Environment(loader=PackageLoader("reflectgym.evaluation.report", "page"), autoescape=True)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = templates.get_template("report.html").render(
+        title=title,
+        table=table,
+        notes=notes,
+        warnings=[warning for run in folders for warning in _warnings(run)],
+        protocol_of=folders[0].path.name,
+        protocol=flattened(mask_settings(protocol)),
+        data=data,
+    )
+    return mask(page)
+
+
+def _group(label: str, runs: Sequence[RunFolder], most_episodes: int) -> dict[str, Any]:
+    saved = [run for run in runs if (run.path / "episodes.jsonl").exists()]
+    by_run = [(run.path.name, read_episodes(run.path / "episodes.jsonl")) for run in saved]
+    episodes = [episode for _, played in by_run for episode in played]
+    return {
+        "label": label,
+        "seeds": len(runs),
+        "curves": _curves([rl_log(run) for run in runs], {name for e in episodes for name in e.metrics}),
+        "rewards": reward_parts(scored(episodes)) if episodes else {},
+        "outcomes": Counter(map(outcome, episodes)),
+        "episodes": [_episode(e, name) for name, played in by_run for e in played[:most_episodes]],
+    }
+
+
+def _curves(logs: Sequence[Log], scores: Collection[str]) -> dict[str, dict[str, Any]]:
+    metrics = dict.fromkeys(name for log in logs for line in log for name in line if name not in _BOOKKEEPING)
+    return {
+        metric: {axis: asdict(line) for axis in AXES if (line := curve(logs, metric, axis, metric in scores))}
+        for metric in metrics
+    }
+
+
+def _episode(episode: Episode, run: str) -> dict[str, Any]:
+    steps = [
+        {
+            "reflection": step.action.reflection and asdict(step.action.reflection),
+            "thought": step.action.thought,
+            "calls": [
+                {
+                    "name": result.call.name,
+                    "arguments": json.dumps(result.call.arguments, ensure_ascii=False),
+                    "status": result.fault or result.status,
+                    "text": result.text,
+                    "met": len(result.met),
+                }
+                for result in step.results
+            ],
+            "answer": step.action.answer,
+            "problems": step.action.problems,
+            "written": step.action.text if step.action.problems else None,
+            "rewards": {name: round(value, 4) for name, value in step.rewards.items()},
+        }
+        for step in episode.steps
+    ]
+    return {
+        "id": episode.task.id,
+        "run": run,
+        "question": episode.task.question,
+        "gold": episode.task.answers,
+        "tags": [f"{tag} {value}" for tag, value in episode.task.tags.items()],
+        "answer": episode.answer,
+        "outcome": outcome(episode),
+        "stop": episode.stop,
+        "error": episode.error,
+        "return": round(episode.total_reward, 4),
+        "steps": steps,
+    }
+
+
+def _warnings(run: RunFolder) -> list[str]:
+    path = run.path / "warnings.jsonl"
+    lines = read_json_values(path) if path.exists() else []
+    return [f"{run.path.name}, step {line['step']}: {line['message']}" for line in lines]

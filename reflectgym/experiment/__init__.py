@@ -1,0 +1,1 @@
+"""From settings to a finished run. The command line and the Python API both call this."""

@@ -1,0 +1,171 @@
+"""From what the user gave to a `Config`. Settings come in layers, and a later layer wins."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, make_dataclass
+from importlib.resources import files
+from typing import Any
+
+import yaml
+
+from reflectgym.algorithms import ALGORITHMS, SFT
+from reflectgym.envs import env_class
+from reflectgym.errors import InputError, check_choice
+from reflectgym.experiment.config import Config, NamedEnvSettings
+from reflectgym.experiment.keys import Given, Schema, is_null
+from reflectgym.masking import mask_settings, unmask_settings
+from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TINY
+from reflectgym.retrievers.base import DEFAULT_ENCODER
+from reflectgym.rewards import RewardSettings, default_rewards
+from reflectgym.settings import setting_types
+from reflectgym.storage.run_folder import flattened
+from reflectgym.trainers.autoact.settings import AutoActSettings, FireActSettings
+from reflectgym.trainers.retriever.settings import RetrieverTraining
+
+SYNTHESIS = {"autoact": AutoActSettings, "fireact": FireActSettings}
+ALGO_SETTINGS: dict[str, type] = {**ALGORITHMS, **SYNTHESIS, "retriever": RetrieverTraining}
+DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpu": "Qwen/Qwen3-4B-Instruct-2507"}
+CPU_SYNTHESIS_MODEL = "ibm-granite/granite-4.0-350m"  # the smallest that can write its own questions
+# These take the small budget, on any machine. A folder or a served model is known by the same name.
+SMALL_MODELS = ("smollm2-135m-instruct", "smollm2-360m-instruct", "granite-4.0-350m")
+DEFAULT, RUN, GIVEN = "default", "run", "given"
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A config, and the name of the layer that set each key. The other keys have their defaults."""
+
+    config: Config
+    layers: dict[str, str]
+
+    def explained(self) -> Iterator[tuple[str, Any, str]]:
+        """Each key, with its value as it would be saved, and its layer."""
+        for key, value in flattened(self.config.portable()):
+            if key not in ("command", "given"):
+                yield key, value, self.layers.get(key, DEFAULT)
+
+
+def load_config(given: Given, saved: Mapping[str, Any] | None = None, command: str = "train") -> Config:
+    """The config that a command would run.
+
+    Args:
+        given: The settings that the user gave, by their dotted keys.
+        saved: The nested settings that are taken over from a run.
+        command: `train` or `evaluate`.
+    """
+    return resolve(given, saved, command).config
+
+
+def resolve(given: Given, saved: Mapping[str, Any] | None = None, command: str = "train") -> Resolved:
+    """Like `load_config`, and it also says where each value came from."""
+    run = dict(flattened(unmask_settings(saved or {})))
+    env = str(given.get("env.name") or run.get("env.name", NamedEnvSettings.name))
+    env = env if ":" in env else env.lower()
+    algo = given.get("algo.name") or run.get("algo.name", "grpo")
+    check_choice("algo", algo, ALGO_SETTINGS)
+    named = make_dataclass("Env", [("name", str, field(default=env))], bases=(env_class(env).Settings,))
+    schema = Schema(named, ALGO_SETTINGS[algo])
+    # This comes first, so that a mistyped key is reported before the slow look for a GPU.
+    own = {key: schema.read(key, value) for key, value in given.items()}
+    own |= {"env.name": env} if "env.name" in own else {}
+    values: dict[str, Any] = {"env.name": env, "algo.name": algo, **_default_rewards()}
+    layers: dict[str, str] = {}
+    for name, layer in _layers(schema, own, run, env, algo, command):
+        values |= layer if name == GIVEN else _read_layer(schema, name, layer)
+        layers |= dict.fromkeys(layer, name)
+    config = schema.build({**values, "command": command, "given": sorted(given)})
+    mask_settings(asdict(config))  # so that any secret in them is masked in messages from now on
+    return Resolved(config, layers)
+
+
+def read_rewards(given: Given, saved: Mapping[str, Any]) -> dict[str, RewardSettings]:
+    """A run's rewards with changes. Neither its environment nor its profile is looked at."""
+    schema = Schema(NamedEnvSettings, ALGO_SETTINGS["grpo"])
+    values = _default_rewards() | _read_layer(schema, RUN, dict(flattened(saved, "rewards.")))
+    return schema.build(values | {key: schema.read(key, value) for key, value in given.items()}).rewards
+
+
+def preset_settings(preset: str) -> dict[str, Any]:
+    """The keys that a published protocol sets."""
+    check_choice("preset", preset, _names_in("preset"))
+    return _file("preset", preset)
+
+
+def _layers(
+    schema: Schema, given: Given, run: Given, env: str, algo: str, command: str
+) -> Iterator[tuple[str, Given]]:
+    profile = given.get("profile") or run.get("profile", "auto")
+    profile = _detect_profile() if profile == "auto" else profile
+    model = given.get("model") or run.get("model") or _default_model(profile, algo)
+    yield f"profile {profile}", {"model": model, **_file("profile", profile)}
+    measured = model if "model" in run else _measured_model(given, model)
+    for budget in _budgets(measured, algo if algo in SYNTHESIS else env):
+        yield f"budget {budget}", _file("budget", budget)
+    if algo in _names_in("algo"):
+        yield f"algo {algo}", _file("algo", algo)
+    if command == "evaluate":
+        yield command, {"eval.limit": None}
+    yield RUN, run
+    if not is_null(preset := given.get("preset")):
+        settings = preset_settings(str(preset))
+        if "search_url" not in setting_types(schema.env):
+            raise InputError(f"preset={preset} is for env=hotpotqa or env=musique.")
+        yield f"preset {preset}", settings
+    if given.get("policy.name") in BASELINES:
+        yield f"policy {given['policy.name']}", {"env.reflection": "off"}
+    yield GIVEN, given
+    if (given.get("profile") or run.get("profile", "auto")) == "auto":
+        yield "this machine", {"profile": profile}
+    if algo == SFT.name:
+        yield f"algo {algo}", {"train.steps": 0}  # also under a sweep that gives every algorithm some steps
+    if command == "train" and "hold_out" in setting_types(schema.env):
+        yield command, {"env.hold_out": True}  # a single file is training data, with a part held out
+
+
+def _read_layer(schema: Schema, name: str, layer: Given) -> dict[str, Any]:
+    try:
+        return {key: schema.read(key, value, is_text=False) for key, value in layer.items()}
+    except InputError as error:
+        where = "The run's config.yaml" if name == RUN else f"The {name}"
+        raise InputError(f"{where} has a bad setting. {error}") from error
+
+
+def _default_rewards() -> dict[str, Any]:
+    return {f"rewards.{name}.weight": reward.weight for name, reward in default_rewards().items()}
+
+
+def _default_model(profile: str, algo: str) -> str:
+    if algo == "retriever":
+        return DEFAULT_ENCODER
+    return CPU_SYNTHESIS_MODEL if profile == "cpu" and algo in SYNTHESIS else DEFAULT_MODELS.get(profile, "")
+
+
+def _measured_model(given: Given, model: str) -> str:
+    """The model whose score this will be. A scripted policy has none."""
+    policy = given.get("policy.name")
+    if policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given):
+        return given.get("endpoint.model") or ""
+    return "" if policy in SCRIPTED and "model" not in given else model
+
+
+def _budgets(model: str, job: str) -> list[str]:
+    """A budget for the model's size, and then its changes for an environment or a method."""
+    if model == TINY:
+        return ["small", TINY]
+    size = "small" if any(name in model.lower() for name in SMALL_MODELS) else "standard"
+    jobs = ["fireact", "autoact"] if job == "autoact" else [job]
+    return [size, *(name for one in jobs if (name := f"{size}_{one}") in _names_in("budget"))]
+
+
+def _names_in(group: str) -> list[str]:
+    return sorted(path.name.removesuffix(".yaml") for path in (files("reflectgym.configs") / group).iterdir())
+
+
+def _file(group: str, name: str) -> dict[str, Any]:
+    check_choice(group, name, _names_in(group))
+    return dict(flattened(yaml.safe_load((files("reflectgym.configs") / group / f"{name}.yaml").read_text())))
+
+
+def _detect_profile() -> str:
+    import torch
+
+    return "gpu" if torch.cuda.is_available() else "cpu"

@@ -1,0 +1,1 @@
+"""Loading models, their chat formats, sampling and scoring."""

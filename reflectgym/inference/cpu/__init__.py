@@ -1,0 +1,1 @@
+"""Faster forward passes for a CPU."""

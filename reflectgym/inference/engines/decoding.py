@@ -1,0 +1,265 @@
+"""Decoding steps of one fixed shape. On a GPU each is replayed as a CUDA graph, which launches no kernels."""
+
+import math
+import mmap
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from reflectgym.errors import ReflectGymError
+from reflectgym.inference.attention import attend_to_prefix, run_packed
+
+GROWTH = 128  # tokens
+CPU_RESERVE = 2048  # tokens of room to grow in before the cache has to move
+
+
+class PlainDecoder:
+    """One sequence at a time, each with the model's own cache. It serves any architecture."""
+
+    shares_twins = False  # one that parts from its twin would be read again from its start
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self._caches: dict[int, tuple[Any, list[int]]] = {}
+
+    def begin_turn(self, key: int) -> None:
+        """Each call checks for itself whether a sequence has only grown."""
+
+    def next_logits(
+        self,
+        sequences: Mapping[int, list[int]],
+        drafts: Mapping[int, list[int]],
+        resting: Collection[int] = (),
+    ) -> Tensor:
+        assert not any(drafts.values()), "Not every model's cache can take back a wrong guess."
+        self._caches = {key: self._caches.get(key, (None, [])) for key in (*sequences, *resting)}
+        logits = []
+        for key, ids in sequences.items():
+            cache, known = self._caches[key]
+            if len(ids) <= len(known) or ids[: len(known)] != known:
+                cache, known = None, []
+            new = torch.tensor([ids[len(known) :]], device=self.model.device)
+            output = self.model(input_ids=new, cache=cache, use_cache=True, logits_to_keep=1)
+            self._caches[key] = (output.cache, list(ids))
+            logits.append(output.logits[0, -1])
+        return torch.stack(logits)
+
+
+@dataclass(frozen=True)
+class _Prefill:
+    """A slot that takes more than its next token: `[held, start)` is copied, and `[start, end)` computed."""
+
+    slot: int
+    donor: int
+    held: int
+    start: int
+    end: int
+    offset: int  # of its first computed token in the packed row
+
+
+class PackedDecoder:
+    """One pass serves sequences that are decoding and sequences that are reading an observation.
+
+    Each sequence has a slot in one cache. A prefix that any slot holds is copied, never computed again.
+    """
+
+    shares_twins = True
+
+    def __init__(self, model: Any, slots: int) -> None:
+        self.model = model
+        self._tokens = np.full((slots, 0), -1)  # what each slot holds
+        self._lengths = [0] * slots  # without drafts
+        self._slot_of: dict[int, int] = {}
+        self._layers: dict[int, list[Tensor]] = {}  # keys and values: [slots, heads, capacity, head size]
+
+    def begin_turn(self, key: int) -> None:
+        if key in self._slot_of:
+            self._lengths[self._slot_of[key]] = 0
+
+    def next_logits(
+        self,
+        sequences: Mapping[int, list[int]],
+        drafts: Mapping[int, list[int]],
+        resting: Collection[int] = (),
+    ) -> Tensor:
+        """For each key in turn, a row after its sequence, and one after each token of its draft.
+
+        Within a turn, a key's sequence may only grow. A key that is left out frees its slot, unless it rests.
+        """
+        present = {*sequences, *(key for key in resting if key in self._slot_of)}
+        count, longest = len(present), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
+        if longest >= self._tokens.shape[1]:  # the last column stays spare
+            extra = longest + GROWTH - self._tokens.shape[1]
+            self._tokens = np.pad(self._tokens, ((0, 0), (0, extra)), constant_values=-1)
+        # Live sequences fill the first slots, so that attention reads one slice of the cache.
+        staying = {key: slot for key, slot in self._slot_of.items() if key in present and slot < count}
+        free = iter(sorted(set(range(count)) - set(staying.values())))
+        self._slot_of = staying | {key: next(free) for key in sequences if key not in staying}
+
+        decoding = [
+            key
+            for key, slot in staying.items()
+            if key in sequences and len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
+        ]
+        if not self._can_decode_jointly(len(decoding), count):
+            decoding = []
+        ids = [sequences[key][-1] for key in decoding]
+        positions = [len(sequences[key]) - 1 for key in decoding]
+        slots = [staying[key] for key in decoding]
+        self._tokens[slots, positions] = ids
+        for slot, position in zip(slots, positions, strict=True):
+            self._tokens[slot, position + 1 :] = -1  # what is left of a wrong draft
+        device = self.model.device
+        self._decoding = torch.tensor([slots, positions], dtype=torch.long, device=device)
+        rows = {key: range(index, index + 1) for index, key in enumerate(decoding)}
+        self._prefills = []
+        for key, sequence in sequences.items():
+            if key not in rows:
+                whole, wanted = sequence + drafts[key], 1 + len(drafts[key])
+                prefill = self._plan_prefill(self._slot_of[key], whole, wanted, len(ids))
+                self._prefills.append(prefill)
+                ids += whole[prefill.start :]
+                positions += range(prefill.start, prefill.end)
+                rows[key] = range(len(ids) - wanted, len(ids))
+            self._lengths[self._slot_of[key]] = len(sequence)
+        lengths = torch.tensor(self._lengths[:count], device=device)
+        self._visible = (torch.arange(longest, device=device) < lengths[:, None])[:, None, None]
+        return self._forward(ids, positions, [row for key in sequences for row in rows[key]])
+
+    def _can_decode_jointly(self, decoding: int, live: int) -> bool:
+        """Joint attention reads every slot, which pays only when most take part."""
+        return 2 * decoding >= live
+
+    def _forward(self, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int]) -> Tensor:
+        return run_packed(self.model, ids, positions, keep, self)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        stores = self._stores(layer, key, value)
+        slots, positions = self._decoding
+        outputs = []
+        if len(slots):
+            for store, new in zip(stores, (key, value), strict=True):
+                store[slots, :, positions] = new[:, : len(slots)].transpose(0, 1)
+            outputs.append(self._attend_one_token(query[:, : len(slots)], stores, scale))
+        for fill in self._prefills:
+            own = slice(fill.offset, fill.offset + fill.end - fill.start)
+            keys, values = (store[fill.slot, :, : fill.end] for store in stores)
+            for store, held, new in zip(stores, (keys, values), (key, value), strict=True):
+                if fill.held < fill.start:
+                    held[:, fill.held : fill.start] = store[fill.donor, :, fill.held : fill.start]
+                held[:, fill.start :] = new[:, own]
+            outputs.append(attend_to_prefix(query[:, own], keys, values, scale))
+        return torch.cat(outputs, 1)
+
+    def _attend_one_token(self, query: Tensor, stores: list[Tensor], scale: float | None) -> Tensor:
+        slots, (count, *_, longest) = self._decoding[0], self._visible.shape
+        keys, values = (store[:count, :, :longest] for store in stores)
+        queries = query.new_zeros(count, query.shape[0], query.shape[2])
+        queries[slots] = query.transpose(0, 1)
+        # Heads that share keys act as several queries of one head, so the cache is read once.
+        grouped = queries.unflatten(1, (keys.shape[1], -1))
+        output = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
+        return output.flatten(1, 2)[slots].transpose(0, 1)
+
+    def _plan_prefill(self, slot: int, sequence: list[int], wanted: int, offset: int) -> _Prefill:
+        matches = self._tokens[:, : len(sequence)] == sequence
+        matches[:, -wanted] = False  # the tokens whose logits are wanted are always computed
+        shared = matches.argmin(1)
+        donor = int(shared.argmax())
+        self._tokens[slot, : len(sequence)] = sequence
+        self._tokens[slot, len(sequence) :] = -1
+        return _Prefill(slot, donor, int(shared[slot]), int(shared[donor]), len(sequence), offset)
+
+    def _stores(self, layer: int, key: Tensor, value: Tensor) -> list[Tensor]:
+        slots, capacity = self._tokens.shape
+        if layer not in self._layers:
+            self._layers[layer] = [x.new_empty(slots, x.shape[0], 0, x.shape[2]) for x in (key, value)]
+        if self._layers[layer][0].shape[2] < capacity:
+            self._layers[layer] = [_grown(store, capacity) for store in self._layers[layer]]
+        return self._layers[layer]
+
+
+def _grown(store: Tensor, capacity: int) -> Tensor:
+    """What is new holds zeros, since a mask would not hide a NaN."""
+    slots, heads, held, size = store.shape
+    if store.stride(1) >= capacity * size:
+        return store.as_strided((slots, heads, capacity, size), store.stride())
+    if store.is_cpu:
+        grown = _lazy_zeros((slots, heads, capacity + CPU_RESERVE, size), store.dtype)[:, :, :capacity]
+    else:
+        grown = store.new_zeros(slots, heads, capacity, size)
+    grown[:, :, :held] = store
+    return grown
+
+
+def _lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Only the pages that are written take memory, so a short episode does not pay for the longest."""
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    if hasattr(mmap, "MADV_NOHUGEPAGE"):
+        with suppress(OSError):  # a kernel without huge pages refuses the advice
+            pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)
+
+
+WARM_UP_PASSES = 2
+
+
+class StaticDecoder(PackedDecoder):
+    """In a pass that reads no new context, every slot takes part. Idle ones write to a spare column."""
+
+    shares_twins = False  # copying a twin's cache is no step of the fixed shape
+
+    def __init__(self, model: Any, slots: int) -> None:
+        super().__init__(model, slots)
+        self._inputs = torch.zeros(2, slots, dtype=torch.long, device=model.device)  # ids and positions
+        self._capacity = 0  # of the cache that the step was recorded on
+        self._replay: Callable[[], Tensor] = self._step
+
+    def _can_decode_jointly(self, decoding: int, live: int) -> bool:
+        return True
+
+    def _forward(self, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int]) -> Tensor:
+        capacity = self._tokens.shape[1]
+        if self._prefills or self._layers[0][0].shape[2] < capacity:
+            return super()._forward(ids, positions, keep)
+        slots = self._decoding[0]
+        self._inputs[1] = capacity - 1
+        self._inputs[:, slots] = self._inputs.new_tensor([ids, positions])
+        if capacity != self._capacity:
+            self._capacity = capacity
+            self._replay = _recorded(self._step) if self._inputs.is_cuda else self._step
+        return self._replay()[slots[list(keep)]]
+
+    def _step(self) -> Tensor:
+        """It reads only `_inputs` and the cache, and never waits for the device."""
+        ids, positions = self._inputs
+        slots = torch.arange(len(ids), device=ids.device)
+        visible = torch.arange(self._capacity, device=ids.device) <= positions[:, None]
+        self._decoding, self._visible = torch.stack([slots, positions]), visible[:, None, None]
+        return run_packed(self.model, ids, positions, slots, self)
+
+
+def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    """Running a step again writes the same keys and values again, so warming up does no harm."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UP_PASSES):
+            expected = step()
+    torch.cuda.current_stream().wait_stream(stream)
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        logits = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return logits
+
+    if not torch.allclose(replay(), expected, rtol=0.02, atol=0.02):
+        raise ReflectGymError("This model's CUDA graph gives other logits. Set policy.static_cache=false.")
+    return replay

@@ -1,0 +1,131 @@
+"""Loading a chat model and giving it a LoRA."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import try_to_load_from_cache
+from peft import LoraConfig, get_peft_model
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from reflectgym.errors import InputError, list_weights
+from reflectgym.inference.adapters import adapter_names, load_adapters
+from reflectgym.inference.attention import enable_packing
+from reflectgym.inference.chat import ChatFormat
+from reflectgym.inference.ranks import whole_weights
+from reflectgym.inference.settings import LoraSettings
+from reflectgym.io.hub import must_stay_offline, reason
+from reflectgym.policies.settings import PolicySettings
+from reflectgym.progress import note
+
+
+def check_weights(name: str, model: Any, loading: Mapping[str, Any]) -> None:
+    """`loading` is what `from_pretrained` reports. A part that text doesn't use may be left over."""
+    kinds = {_in_any_layer(key) for key in model.state_dict()}
+    # Layers that predict further tokens are stored after the others, and no plain pass uses them.
+    has_spare_layers = getattr(model.config.get_text_config(), "num_nextn_predict_layers", 0)
+    left_over = () if has_spare_layers else loading["unexpected_keys"]
+    faults = {
+        "lacks": loading["missing_keys"],
+        "has another shape for": [key for key, *_ in loading["mismatched_keys"]],
+        "has no layer in its config.json for": [key for key in left_over if _in_any_layer(key) in kinds],
+    }
+    if found := [f"{fault} {list_weights(keys)}" for fault, keys in faults.items() if keys]:
+        raise InputError(f"model={name} {', and '.join(found)}. Download it again, or save the whole model.")
+
+
+def hub_revision(name: str) -> str | None:
+    """The commit that a hub model was just loaded from. A folder has none."""
+    if Path(name).is_dir():
+        return None
+    config = try_to_load_from_cache(name, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
+def _in_any_layer(key: str) -> str:
+    return re.sub(r"\.\d+\.", ".N.", key)
+
+
+def load_model(name: str, settings: PolicySettings) -> tuple[Any, ChatFormat]:
+    """`name` is a folder or a model on the hub."""
+    # On a CPU, transformers' hub kernels would only undo our own norms at each change of mode.
+    kernels = {"use_kernels": False} if _device(settings.device).type == "cpu" else {}
+    if (Path(name) / "adapter_config.json").is_file() or (Path(name) / "adapter").is_dir():
+        raise InputError(
+            f"model={name} holds an adapter, and no model. To evaluate a run, set run= to its folder."
+        )
+    options = {
+        "trust_remote_code": settings.trust_remote_code,
+        "local_files_only": must_stay_offline(name),
+    }
+    try:
+        # The template is checked before the weights are fetched.
+        chat = ChatFormat(AutoTokenizer.from_pretrained(name, **options))
+        # With these two options, every fault of the weights is reported, and `check_weights` names them.
+        model, loading = AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=getattr(torch, settings.dtype),
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **options,
+            **kernels,
+        )
+    except InputError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(
+            f"Can't load model={name} ({reason(error)}). Give a chat model's name or folder."
+        ) from error
+    check_weights(name, model, loading)
+    return model, chat
+
+
+def prepare_model(model: Any, settings: PolicySettings, adapter: Path | None = None) -> Any:
+    model = model.to(_device(settings.device))
+    if obstacle := enable_packing(model):
+        note(f"This model takes the plain path, one episode at a time, because {obstacle}.")
+    if adapter is not None:
+        model = load_adapters(model, adapter)
+    return model.eval()
+
+
+def add_lora(model: Any, settings: LoraSettings, seed: int) -> Any:
+    layers = model.config.get_text_config().num_hidden_layers
+    # The backward pass ends at the lowest LoRA, so the layers below it cost half as much.
+    bare = "|".join(map(str, range(layers - math.ceil(settings.depth * layers))))
+    config = LoraConfig(
+        r=settings.rank,
+        lora_alpha=settings.alpha,
+        lora_dropout=settings.dropout,
+        target_modules=settings.targets or "all-linear",
+        exclude_modules=rf"[^0-9]*\.({bare})\..*" if bare else None,
+        task_type="CAUSAL_LM",
+    )
+    torch.manual_seed(seed)
+    try:
+        return get_peft_model(model, config)
+    except ValueError as error:
+        raise InputError(f"lora.targets={settings.targets}: {error}") from error
+
+
+def save_adapter(model: Any, folder: Path) -> None:
+    # Left to itself, PEFT asks the hub whether the vocabulary was resized.
+    names = adapter_names(model)
+    with whole_weights(model):
+        weights = dict(model.named_parameters())
+        model.save_pretrained(
+            str(folder), selected_adapters=names, save_embedding_layers=False, state_dict=weights
+        )
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"policy.device={name} is not available here. Try profile=cpu.") from error

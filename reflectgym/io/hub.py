@@ -1,0 +1,77 @@
+"""Fetching public data and models, with a quick, plain failure when they can't be reached."""
+
+import urllib.request
+from collections.abc import Mapping, Sequence
+from functools import cache
+from http.client import HTTPException
+from pathlib import Path
+
+from reflectgym.errors import InputError
+from reflectgym.io.cache import cached, fingerprint
+from reflectgym.progress import note
+
+TIMEOUT_SECONDS = 5
+
+
+class Unreachable(InputError):
+    """The caller adds the remedy, since it knows the setting that names a local copy."""
+
+
+def hub_snapshot(repo: str, patterns: Sequence[str], repo_type: str = "dataset") -> Path:
+    """Download files of a Hugging Face repository. An earlier download serves when the hub is unreachable."""
+    from huggingface_hub import HfApi, snapshot_download
+
+    request = {"repo_id": repo, "repo_type": repo_type, "allow_patterns": list(patterns)}
+    try:
+        # The download itself retries for minutes, so ask once first.
+        HfApi().repo_info(repo, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
+        return Path(snapshot_download(**request))  # type: ignore[call-overload]
+    except Exception as error:
+        try:
+            return Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
+        except Exception:
+            raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({reason(error)}).") from error
+
+
+@cache
+def must_stay_offline(model: str) -> bool:
+    """Whether to load a model from the cache alone. Loading retries an unreachable hub for minutes."""
+    if Path(model).is_dir():
+        return False
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    is_cached = False
+    try:
+        is_cached = isinstance(try_to_load_from_cache(model, "config.json"), str)
+        get_hf_file_metadata(hf_hub_url(model, "config.json"), timeout=TIMEOUT_SECONDS)
+    except Exception as error:
+        if is_cached:
+            return True
+        raise InputError(
+            f"{model} is not a folder, and the Hugging Face hub did not give it ({reason(error)}). "
+            "Check its full name and the connection, or give the folder of a downloaded copy."
+        ) from error
+    if not is_cached:
+        note(f"{model} will be downloaded.")
+    return False
+
+
+def download_files(urls: Mapping[str, str]) -> Path:
+    """A cached folder that holds each URL under its relative name."""
+
+    def write(folder: Path) -> None:
+        for name, url in urls.items():
+            note(f"Downloading {url}")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source:
+                    content = source.read()  # read in pieces, a reply that is cut short would pass for whole
+            except (OSError, HTTPException) as error:
+                raise Unreachable(f"Can't download {url} ({reason(error)}).") from error
+            (folder / name).write_bytes(content)
+
+    return cached("downloads", fingerprint([dict(urls)]), write, lambda folder: folder)
+
+
+def reason(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

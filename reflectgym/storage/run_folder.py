@@ -1,0 +1,169 @@
+"""The run folder. Users keep these, so every later release must open what this writes."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from reflectgym.errors import InputError
+from reflectgym.io.files import append_json_lines, json_lines, read_json_values, read_text, write_atomically
+from reflectgym.masking import mask_settings
+
+FORMAT = 1
+LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
+# The starts of the settings that change where a run is kept or served, or its speed, and not what it does.
+INCIDENTAL = (
+    *("out", "resume", "given", "trust", "wandb.", "algo.stages_from", "warmup.cache"),
+    *("endpoint.timeout", "endpoint.retries", "endpoint.concurrency", "train.vllm_"),
+    *("policy.batch_size", "policy.draft_tokens", "policy.static_cache"),
+    *("train.micro_batch", "train.gradient_checkpointing"),
+)
+BEST = "best"  # the checkpoint that validation tasks chose
+# All that a run may write. A folder that has any of it already is not used.
+_WRITTEN = re.compile(
+    r"config\.yaml|results\.json|report\.html|adapter|base_model|checkpoints|code|given|resume|retriever|stages|wandb"
+    r"|(episodes(_\w+)?|metrics|trained_tasks|chosen_tasks|inputs|errors|warnings)\.jsonl|\.lock",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @staticmethod
+    def check_free(path: Path) -> None:
+        if path.exists() and (not path.is_dir() or (path / "config.yaml").exists()):
+            held = "already holds a run" if path.is_dir() else "is a file"
+            hint = ", or go on with it by resume=true" if (path / "resume").is_dir() else ""
+            raise InputError(f"{path} {held}, and is never overwritten. Choose another out={hint}.")
+        names = sorted(os.listdir(path)) if path.exists() else []
+        # A run that was killed at once leaves only its lock, which is empty.
+        theirs = [name for name in names if name != ".lock" or (path / name).lstat().st_size]
+        if taken := ", ".join(filter(_WRITTEN.fullmatch, theirs)):
+            raise InputError(f"{path} already has {taken}, which a run would overwrite. Choose another out=.")
+
+    @classmethod
+    def create(cls, path: Path, config: Mapping[str, Any]) -> "RunFolder":
+        """Claim a folder. Call this once the input has been checked, so that a typo leaves nothing behind."""
+        run = cls(path)
+        cls.check_free(path)
+        with run.locked():
+            cls.check_free(path)
+            text = yaml.safe_dump(mask_settings(config), sort_keys=False, allow_unicode=True)
+            write_atomically(path / "config.yaml", text)
+        return run
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """For one process at a time. The system frees the lock of one that is killed."""
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is running in {self.path}. Stop it, or choose another out=."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Can't start a run in {self.path}: {error.strerror}. Choose another out=."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        if not (path / "config.yaml").is_file():
+            raise InputError(f"{path} is not a run folder: it has no config.yaml. Give the out= of a run.")
+        run = cls(path)
+        if not {"algo", "seed"} <= run.config().keys() or (run.is_finished and "format" not in run.results()):
+            raise InputError(f"{path} is not a run folder: its config.yaml or results.json is not a run's.")
+        if run.is_finished and run.results()["format"] > FORMAT:
+            raise InputError(f"{path} was written by a newer reflectgym. Upgrade to open it.")
+        return run
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def stages(self) -> Path:
+        return self.path / "stages"
+
+    @property
+    def code(self) -> Path:
+        """Copies of the user's own code, to read. They are never run."""
+        return self.path / "code"
+
+    @property
+    def saves(self) -> Path:
+        return self.path / "resume"
+
+    @property
+    def is_finished(self) -> bool:
+        return (self.path / "results.json").exists()
+
+    @property
+    def base_model(self) -> Path:
+        """Only a model that was built on the spot is kept here."""
+        return self.path / "base_model"
+
+    def record_trained(self, keys: Mapping[str, str]) -> None:
+        """`keys` holds, by id, what each trained task or query is recognised by."""
+        self.write("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
+
+    def trained_keys(self) -> set[str]:
+        path = self.path / "trained_tasks.jsonl"
+        return {row["key"] for row in read_json_values(path)} if path.exists() else set()
+
+    def record_chosen(self, keys: Mapping[str, str]) -> None:
+        """Likewise, the tasks that choose the best checkpoint."""
+        self.write("chosen_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
+
+    def chosen_keys(self) -> set[str] | None:
+        path = self.path / "chosen_tasks.jsonl"
+        return {row["key"] for row in read_json_values(path)} if path.exists() else None
+
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(yaml.safe_load(read_text(self.path / "config.yaml")))
+        except (yaml.YAMLError, TypeError, ValueError) as error:
+            raise InputError(f"{self.path / 'config.yaml'} is damaged: {error}") from error
+
+    def results(self) -> Any:
+        return read_json_values(self.path / "results.json")[0]
+
+    def write_results(self, results: Mapping[str, Any]) -> None:
+        """Write `n`, `metrics`, `intervals`, `protocol` and any more, adding the format and the versions."""
+        protocol = mask_settings(results["protocol"]) | {"versions": {n: version(n) for n in LIBRARIES}}
+        document = {"format": FORMAT, **results, "protocol": protocol}
+        write_atomically(self.path / "results.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+    def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        append_json_lines(self.path / name, rows)
+
+    def write(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        write_atomically(self.path / name, json_lines(rows))
+
+
+def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

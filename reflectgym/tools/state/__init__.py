@@ -1,0 +1,1 @@
+"""Keeping the state of users' tools private to an episode."""

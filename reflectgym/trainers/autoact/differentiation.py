@@ -1,0 +1,91 @@
+"""Differentiation: trajectories are cut by role, and each adapter is trained on its own lines."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reflectgym.episode import Episode
+from reflectgym.inference.models import add_lora, save_adapter
+from reflectgym.inference.settings import LoraSettings
+from reflectgym.inference.tokens import Segment, TokenSequence, chains, merged
+from reflectgym.policies.agents.history import REFLECT, Line
+from reflectgym.policies.agents.team import Team
+from reflectgym.policies.dialogue import Ask
+from reflectgym.policies.local import LocalPolicy
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.autoact.settings import SynthesisSettings
+from reflectgym.trainers.autoact.stages import NothingMade, StageCounts
+from reflectgym.trainers.sft.trainer import train_sft
+
+
+@dataclass
+class SFTDataset:
+    """All that one adapter is to learn."""
+
+    sequences: list[TokenSequence] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=lambda: Counter(sft_examples=0))
+
+    def add(self, sft_examples: Iterable[tuple[Ask, Line]], model: LocalPolicy, filtered: bool) -> None:
+        """One trajectory's lessons. Even a correct one may hold refused calls and false verdicts."""
+        segments = []
+        for ask, line in sft_examples:
+            segment = Segment(model.chat.conversation(ask.turns), model.chat.reply(line.text))
+            if filtered and not line.sound:
+                self.counts["unsound"] += 1
+            elif len(segment.context) + len(segment.sampled) > model.max_tokens:
+                self.counts["too_long"] += 1
+            else:
+                segments.append(segment)
+                self.counts.update(
+                    ["lessons", *[f"verdict_{line.text.split()[-1]}"] * (line.speaker == REFLECT)]
+                )
+        self.sequences += map(merged, chains(segments))
+
+
+def cut_by_role(
+    team: Team, episodes: Sequence[Episode], base: LocalPolicy, filtered: bool
+) -> dict[str, SFTDataset]:
+    courses = {adapter: SFTDataset() for adapter in team.adapters}
+    for episode in episodes:
+        sft_examples = list(team.sft_examples(episode))
+        for adapter, dataset in courses.items():
+            dataset.add((lesson for lesson in sft_examples if lesson[0].adapter == adapter), base, filtered)
+    return courses
+
+
+@dataclass
+class FineTuning:
+    base: LocalPolicy
+    lora: LoraSettings
+    settings: SynthesisSettings
+    seed: int
+    gradient_checkpointing: bool
+
+    def train(
+        self, folder: Path, dataset: SFTDataset, tracker: Tracker, may_be_empty: bool = False
+    ) -> StageCounts:
+        """Save a new adapter in `folder`. The base model is left as it was."""
+        if not dataset.sequences and not may_be_empty:
+            raise NothingMade(
+                "The kept trajectories hold nothing for this adapter to learn. Try more algo.questions=, "
+                "algo.worked_examples=2, a higher policy.max_tokens, or for no reviews env.reflection=off."
+            )
+        learner = LocalPolicy(self.base.model, self.base.chat, self.base.settings)
+        learner.model = add_lora(learner.model, self.lora, self.seed)
+        try:
+            if dataset.sequences:
+                train_sft(
+                    learner.model,
+                    dataset.sequences,
+                    self.settings,
+                    self.seed,
+                    tracker,
+                    phase=folder.stem,
+                    gradient_checkpointing=self.gradient_checkpointing,
+                    lr_scheduler_type="cosine",
+                )
+            save_adapter(learner.model, folder)
+        finally:
+            learner.model.unload().eval()
+        return {**dataset.counts, "tokens": sum(len(one.trained) for one in dataset.sequences)}

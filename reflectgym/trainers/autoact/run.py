@@ -1,0 +1,227 @@
+"""A whole AutoAct run. Of the environment it uses the tools and the grading, and no task but the examples."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from reflectgym.algorithms import GRPO
+from reflectgym.envs.data.env import question_key
+from reflectgym.episode import Episode, Task
+from reflectgym.errors import InputError, check_choice
+from reflectgym.inference.adapters import adapter_folder, copy_adapter
+from reflectgym.inference.models import save_adapter
+from reflectgym.io.cache import stable_number
+from reflectgym.policies import Policy
+from reflectgym.policies.agents.brief import Brief, Example, built_in_brief
+from reflectgym.policies.agents.history import REFLECT, list_actions
+from reflectgym.policies.agents.team import UNTRAINED, Team, role_instructions
+from reflectgym.policies.local import with_adapters
+from reflectgym.progress import note, warn
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.autoact.differentiation import cut_by_role
+from reflectgym.trainers.autoact.grounding import Grounding, search_argument
+from reflectgym.trainers.autoact.pipeline import LazyModel, Pipeline
+from reflectgym.trainers.autoact.selection import MAX_LIBRARY, Library, read_selection, select_tools
+from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_pairs
+from reflectgym.trainers.autoact.stages import StageCounts
+from reflectgym.trainers.base import Trained
+from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+
+EXAMPLES = 2  # taken from the train split where there is no brief
+PLAIN_DESCRIPTION = "Answer questions like the examples, with the help of tools."
+QUESTION_TEMPERATURE = 0.8
+_QUESTION_SETTINGS = ("questions", "per_round", "tries", "search_tool", "encoder", "similarity")
+
+
+@dataclass(kw_only=True)
+class AutoActTrainer(Pipeline):
+    meta_agent: LazyModel
+    brief: Brief
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        env, settings = self.env, self.settings
+        if env.cannot_pose:
+            raise InputError(
+                f"AutoAct writes its own questions, which {env.name} can't take: {env.cannot_pose}."
+            )
+        if not settings.fine_tune and (self.rl.steps or settings.rounds > 1):
+            raise InputError(
+                "algo.fine_tune=false leaves no adapters for train.steps or algo.rounds to go on from."
+            )
+        self.brief = self.brief or built_in_brief(env.name) or self._brief_from_data()
+        self.brief = replace(self.brief, description=settings.description or self.brief.description)
+        self.examples = [self.brief.posed(env, example) for example in self.brief.examples]
+        self.library = Library(env.tool_pool(self.examples[0]), settings.library)
+        for name in settings.tools:
+            check_choice("algo.tools", name, self.library.specs)
+        if not settings.tools and len(self.library.specs) > MAX_LIBRARY:
+            raise InputError(
+                f"The meta-agent reads at most {MAX_LIBRARY} tools. Choose with algo.tools=[a,b,c]."
+            )
+        list_actions(self.library.specs[name] for name in settings.tools or self.library.specs)
+        Team({REFLECT: ""}, (), (), UNTRAINED).policy(self.base).check(env)
+        searches = settings.search_tool in env.tool_pool(self.examples[0])
+        self.grounded = searches if settings.grounded is None else settings.grounded
+        if self.grounded:
+            search_argument(env, self.examples[0], settings.search_tool)
+
+    def train(self, tracker: Tracker) -> Trained:
+        self._begin(tracker)
+        run, settings = tracker.run, self.settings
+        pairs = self._questions("", []) if settings.fine_tune else []
+        team = self._team()
+        untrained = replace(team, division=UNTRAINED)
+        if self.evaluate_untrained or not settings.fine_tune:
+            policy = untrained.policy(self.base, self.base.settings.examples, self.brief)
+            self.evaluations.evaluate("untrained", policy, last=not settings.fine_tune)
+        tuned, kept, tasks = run.checkpoints / "fine_tuned", list[Episode](), list[Task]()
+        for number in range(1, settings.rounds + 1) if settings.fine_tune else ():
+            suffix = f"_round_{number}" if number > 1 else ""
+            pairs += self._questions(suffix, pairs) if number > 1 else []
+            new = [self.env.pose(f"made-{n}", p.question, p.answer) for n, p in enumerate(pairs)][
+                len(tasks) :
+            ]
+            tasks += new
+            kept += self._synthesis(suffix, team, new, tuned, kept)
+            self._differentiate(suffix, team, kept, tuned)
+        examples = {f"example-{number}": task for number, task in enumerate(self.examples)}
+        run.record_trained({id_: question_key(t) for id_, t in (examples | {t.id: t for t in tasks}).items()})
+        if settings.fine_tune:
+            self._finish(team, tasks, tuned)
+        else:
+            untrained.write(run.adapter)
+        return self._results(
+            "trajectories on self-made questions, judged by self-made answers" if kept else None,
+            {
+                "brief": asdict(self.brief),
+                "meta_agent": self.meta_agent.identity["model"],
+                "grounded": self.grounded,
+                "rounds": settings.rounds,
+                "trajectories": len(kept),
+                "rl_episodes": self.rl.steps * self.rl.episodes_per_step,
+                "seed": self.seed,
+            },
+        )
+
+    def _brief_from_data(self) -> Brief:
+        note(f"The examples are the first {EXAMPLES} train tasks. policy.brief= gives others.")
+        examples = tuple(Example(task.question, task.answers[0]) for task in self.env.tasks[:EXAMPLES])
+        return Brief("the user's own", PLAIN_DESCRIPTION, examples)
+
+    def _questions(self, suffix: str, earlier: Sequence[Pair]) -> list[Pair]:
+        seed, env = stable_number(self.seed, "questions", suffix), self.env
+
+        held_out = {question_key(task) for task in self.evaluator.env.tasks}
+
+        def write(folder: Path) -> StageCounts:
+            model = self.meta_agent.load().at_temperature(QUESTION_TEMPERATURE)
+            grounding = Grounding(env, self.examples, self.settings) if self.grounded else None
+            job = SelfInstruct(model, env, self.brief, self.settings, grounding, earlier, held_out, seed)
+            return job.write(folder, self.tracker.saves)
+
+        # The loop's settings have no bearing on questions.
+        inputs: list[Any] = [
+            env.with_settings(reflection="off", max_steps=1).identity([]),
+            self.meta_agent.identity,
+        ]
+        inputs += [self.brief.fingerprint, self.grounded, seed, *map(asdict, earlier)]
+        inputs += [getattr(self.settings, name) for name in _QUESTION_SETTINGS]
+        pairs = read_pairs(self.stages.do(f"questions{suffix}", inputs, write))
+        # A stage taken from another run was held against that run's split.
+        return [
+            pair for pair in pairs if question_key(env.pose("", pair.question, pair.answer)) not in held_out
+        ]
+
+    def _team(self) -> Team:
+        specs, count = self.library.specs, self.settings.tool_count
+        names = list(dict.fromkeys(self.settings.tools or specs))
+        if not self.settings.tools and len(specs) > count:
+            # Worked examples can be shown only with their tools.
+            worked = [e.steps for e in self.brief.examples if e.steps][: self.settings.worked_examples]
+            given = list(
+                dict.fromkeys(step.tool for steps in worked for step in steps if step.tool in specs)
+            )[:count]
+
+            def select(folder: Path) -> StageCounts:
+                model = self.meta_agent.load().at_temperature(0)
+                return select_tools(folder, model, self.brief, specs, count, self.seed, given)
+
+            inputs = [
+                self.meta_agent.identity,
+                self.brief.fingerprint,
+                count,
+                given,
+                self.seed,
+                *map(asdict, specs.values()),
+            ]
+            names = read_selection(self.stages.do("tools", inputs, select))
+        note(f"The team's tools: {', '.join(names)}.")
+        instructions = role_instructions(self.brief, [specs[name] for name in names], self.env.answer_form)
+        if self.env.settings.reflection == "off":
+            del instructions[REFLECT]
+        return Team(instructions, tuple(names), self.library.sources(names), self.settings.division)
+
+    def _synthesis(
+        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path, learnt: Sequence[Episode]
+    ) -> list[Episode]:
+        """The teacher makes the first round's trajectories, and the team each later round's."""
+        settings, env = (
+            self.settings,
+            team.equip(self.env).with_settings(max_steps=self.settings.synthesis_steps),
+        )
+
+        @contextmanager
+        def trained_team() -> Iterator[Policy]:
+            with with_adapters(self.base, tuned, team.adapters) as model:
+                yield team.policy(model.at_temperature(settings.temperature))
+
+        if not learnt:
+            identity = [self.teacher.identity, team.tools, team.library]
+            return self._trajectories(suffix, env, tasks, lambda: nullcontext(self._teach()), identity)
+        identity = [self.base_name, self.base.describe(), asdict(team), self.stages.keys]
+        return self._trajectories(suffix, env, tasks, trained_team, identity)
+
+    def _differentiate(self, suffix: str, team: Team, kept: Sequence[Episode], tuned: Path) -> None:
+        for name, dataset in cut_by_role(team, kept, self.base, self.settings.filter).items():
+            for_one_tool = name.startswith("tool_") and name != "tool_answer"
+            if for_one_tool and not dataset.sequences:
+                warn(f"No kept trajectory uses {name.removeprefix('tool_')}, so its adapter stays untrained.")
+            copy_adapter(self._adapter(f"adapter_{name}{suffix}", dataset, for_one_tool), tuned, name)
+
+    def _finish(self, team: Team, tasks: Sequence[Task], tuned: Path) -> None:
+        run, final = self.tracker.run, tuned
+
+        def train_team(folder: Path) -> StageCounts:
+            schedule = schedule_tasks(tasks, self.rl.steps * self.rl.tasks_per_step, self.seed)
+            with with_adapters(self.base, tuned, team.adapters) as model:
+                train_rl(
+                    model,
+                    self.env,
+                    schedule,
+                    self.rl,
+                    GRPO(epsilon=self.settings.epsilon, beta=self.settings.beta),
+                    self.seed,
+                    self.tracker,
+                    player=team.policy,
+                )
+                save_adapter(model.model, folder)
+            return {"episodes": self.rl.steps * self.rl.episodes_per_step}
+
+        team.write(run.adapter)
+        if self.rl.steps:
+            self._evaluate("fine_tuned", team, tuned, last=False)
+            inputs = [self.stages.keys, asdict(self.rl), self.settings.epsilon, self.settings.beta]
+            inputs.append({name: asdict(reward) for name, reward in self.env.rubric.settings.items()})
+            final = self.stages.do(
+                "rl", [*inputs, self.env.identity(tasks), self.base.describe()], train_team
+            )
+        for name in team.adapters:
+            copy_adapter(adapter_folder(final, name), run.adapter, name)
+        self._evaluate("rl" if self.rl.steps else "fine_tuned", team, run.adapter, last=True)
+
+    def _evaluate(self, stage: str, team: Team, folder: Path, last: bool) -> None:
+        with with_adapters(self.base, folder, team.adapters) as model:
+            self.evaluations.evaluate(stage, team.policy(model), last)

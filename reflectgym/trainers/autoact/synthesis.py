@@ -1,0 +1,70 @@
+"""Trajectory synthesis and filtering, for AutoAct and FireAct alike."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from reflectgym.envs import ToolEnv
+from reflectgym.episode import Episode, Task
+from reflectgym.errors import ServiceError
+from reflectgym.evaluation.episodes import episode_row, read_episodes
+from reflectgym.io.files import append_json_lines
+from reflectgym.policies import Policy
+from reflectgym.policies.rollout import play_with_retries
+from reflectgym.progress import progress, warn
+from reflectgym.storage.saves import ResumeFolder, SavedRollouts
+from reflectgym.trainers.autoact.settings import SynthesisSettings
+from reflectgym.trainers.autoact.stages import NothingMade, StageCounts, describe_counts
+
+FILE = "episodes.jsonl"
+MOST_ERRORS = 0.1  # with a larger share the stage is left unfinished, to be tried again
+
+
+def synthesise(
+    folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, saves: ResumeFolder
+) -> StageCounts:
+    with progress("Synthesis", len(tasks)) as advance:
+        store = SavedRollouts(saves.path(f"{folder.stem}.jsonl"), tasks, advance)
+        episodes = [rollout.episode for rollout in play_with_retries(policy, env, tasks, seed, store)]
+    append_json_lines(folder / FILE, map(episode_row, episodes))
+    errors = [episode.error for episode in episodes if episode.error]
+    if len(errors) > MOST_ERRORS * len(episodes):
+        raise ServiceError(
+            f"{len(errors)} trajectories failed. Try again with resume=true. The first: {errors[0]}"
+        )
+    if errors:
+        warn(f"{len(errors)} trajectories failed, and are left out. The first error: {errors[0]}")
+    return {
+        "attempted": len(episodes),
+        "answered": sum(episode.answer is not None for episode in episodes),
+        "correct": sum(map(is_correct, episodes)),
+        "errors": len(errors),
+        "worked_examples": policy.describe()["worked_examples"],
+    }
+
+
+def keep(folder: Path, episodes: Sequence[Episode], settings: SynthesisSettings) -> StageCounts:
+    sound = [episode for episode in episodes if not episode.error]
+    kept = [episode for episode in sound if is_correct(episode) or not settings.filter][
+        : settings.trajectories
+    ]
+    if not kept:
+        endings = describe_counts(Counter(str(episode.stop) for episode in sound))
+        raise NothingMade(
+            f"None of {len(sound)} trajectories is correct (they ended: {endings}). Try a larger model= or "
+            "algo.teacher=, more algo.questions=, algo.worked_examples=2, or for AutoAct algo.grounded=true."
+        )
+    append_json_lines(folder / FILE, map(episode_row, kept))
+    return {
+        "kept": len(kept),
+        "correct": sum(map(is_correct, kept)),
+        "with_a_call": sum(bool(episode.results) for episode in kept),
+    }
+
+
+def read_trajectories(folder: Path) -> list[Episode]:
+    return read_episodes(folder / FILE)
+
+
+def is_correct(episode: Episode) -> bool:
+    return not episode.error and episode.metrics[episode.metric] == 1

@@ -1,0 +1,88 @@
+"""A retriever's training run: encode, fit, save, and score what was saved."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import cast
+
+from reflectgym.errors import InputError
+from reflectgym.evaluation.results import Results, TrainingRecord
+from reflectgym.evaluation.retrieval.data import RetrievalData, queries_fingerprint
+from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
+from reflectgym.retrievers import RetrieverSettings
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.base import Trained
+from reflectgym.trainers.retriever.settings import RetrieverTraining
+
+
+@dataclass
+class RetrieverTrainer:
+    """Trains the two encoders, and scores the `dense` retriever on queries that training didn't see."""
+
+    data: RetrievalData
+    settings: RetrieverTraining
+    encoder: str
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        from reflectgym.retrievers.trained import TrainedEncoder, load_encoder
+        from reflectgym.trainers.retriever.examples import choose_splits
+
+        self.settings.check()
+        self.splits = choose_splits(self.data, self.settings)
+        self.base = load_encoder(self.encoder)
+        if isinstance(self.base, TrainedEncoder):
+            raise InputError(
+                f"{self.encoder} is a trained retriever. Start from a plain encoder, on all of your data."
+            )
+
+    @property
+    def summary(self) -> str:
+        splits = self.splits
+        copies = f" {splits.left_out} train queries also stand there, and are left out." * bool(
+            splits.left_out
+        )
+        return (
+            f"Training on {len(splits.train)} queries of split {splits.train_name}, "
+            f"over {len(self.data.tools)} tools. "
+            f"Results will be on the {len(splits.test)} queries of split {splits.test_name}.{copies}"
+        )
+
+    def train(self, tracker: Tracker) -> Trained:
+        from reflectgym.retrievers.trained import save_encoder
+        from reflectgym.trainers.retriever.examples import encode_examples, set_aside
+        from reflectgym.trainers.retriever.loop import fit
+        from reflectgym.trainers.snapshots import Snapshots
+
+        data, settings, splits, base, run = self.data, self.settings, self.splits, self.base, tracker.run
+        run.record_trained({query.id: query.key for query in splits.train})
+        tracker.saves.pin(
+            "training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint]
+        )
+        examples = encode_examples(
+            base, data.tools, splits.train, splits.hidden_tools, settings.max_distractors
+        )
+        snapshots = Snapshots(tracker.saves, "retriever")
+        model = fit(examples, settings, self.seed, partial(tracker.log, "retriever"), snapshots)
+        save_encoder(run.path, base, examples.general, model.dense)
+
+        fitted, _ = set_aside(splits.train)
+        results = evaluate_retrieval(
+            replace(data, queries={splits.test_name: splits.test}),
+            RetrieverSettings(name="dense", model=str(run.path)),
+            splits.test_name,
+            seen_tools=set().union(*(query.needed for query in fitted)),
+        )
+        tracker.log("eval", 0, results["metrics"])
+        record = {
+            **asdict(settings),
+            "train_split": splits.train_name,
+            "train_queries": len(splits.train),
+            "train_fingerprint": queries_fingerprint(splits.train),
+            "train_queries_left_out": splits.left_out,
+            "encoder": base.name,
+            "encoder_fingerprint": base.fingerprint,
+            "seed": self.seed,
+            "bonus_strength": model.dense.strength.item(),
+            "bonus_tool_span": [round(cosine, 2) for cosine in model.dense.tool_span.tolist()],
+        }
+        return Trained(cast(Results, results), cast(TrainingRecord, record))

@@ -1,0 +1,1 @@
+"""RL on episodes, through TRL."""

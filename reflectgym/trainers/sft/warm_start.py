@@ -1,0 +1,81 @@
+"""The warm start: imitating scripted demonstrations. Runs that share one compute it once."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from reflectgym.inference import ranks
+from reflectgym.inference.tokens import TokenSequence
+from reflectgym.io.cache import cached, fingerprint
+from reflectgym.io.files import json_lines, read_json_values
+from reflectgym.policies import Rollout
+from reflectgym.policies.local import LocalPolicy
+from reflectgym.progress import note
+from reflectgym.storage.run_folder import LIBRARIES
+from reflectgym.storage.tracking import Tracker
+from reflectgym.trainers.arguments import trained_weights
+from reflectgym.trainers.settings import WarmupSettings
+from reflectgym.trainers.sft.demonstrations import Demonstration
+from reflectgym.trainers.sft.trainer import train_sft
+
+PHASE = "warm_start"
+SAMPLED_WEIGHTS = 1021  # of each tensor
+RECIPE_VERSION = 3  # part of the cache's key: raise it when `imitate` changes
+
+
+def warm_start(
+    policy: LocalPolicy,
+    shown: Sequence[Demonstration],
+    settings: WarmupSettings,
+    seed: int,
+    tracker: Tracker,
+    gradient_checkpointing: bool = False,
+) -> None:
+    model = policy.model
+    sequences = [
+        Rollout(one.episode, policy.chat.segments(one.episode, untrained=one.mistakes)).sequence()
+        for one in shown
+    ]
+    trained, was_cached = trained_weights(model), True
+
+    def train(folder: Path | None = None) -> None:
+        nonlocal was_cached
+        was_cached = False
+        train_sft(model, sequences, settings, seed, tracker, PHASE, gradient_checkpointing)
+        if folder:
+            save_file(trained, folder / "weights.safetensors")
+            logged = ({"step": step, **metrics} for step, metrics in tracker.logged(PHASE).items())
+            (folder / "metrics.jsonl").write_text(json_lines(logged))
+
+    def read(folder: Path) -> tuple[dict[str, torch.Tensor], list[dict[str, Any]]]:
+        return load_file(folder / "weights.safetensors"), read_json_values(folder / "metrics.jsonl")
+
+    # One rank would wait at the cache's lock while the others wait for its gradients.
+    if not settings.cache or ranks.count() > 1:
+        return train()
+    weights, lines = cached(PHASE, _key(model, sequences, settings, seed), train, read)
+    if was_cached:
+        note("An earlier run made this very warm start, so it comes from the cache.")
+        for name, weight in trained.items():
+            weight.data.copy_(weights[name])
+        for line in lines:
+            tracker.log(PHASE, line.pop("step"), line)
+    return None
+
+
+def _key(model: Any, sequences: Sequence[TokenSequence], settings: WarmupSettings, seed: int) -> str:
+    """The weights themselves stand for the model, since a name or a folder may come to hold others."""
+    lora = model.peft_config["default"]
+    with torch.no_grad():
+        samples = {
+            name: weight.flatten()[:: 1 + weight.numel() // SAMPLED_WEIGHTS].tolist()
+            for name, weight in model.named_parameters()
+        }
+    setup = [model.config.to_diff_dict(), model.device.type, model.dtype, lora.lora_alpha, lora.lora_dropout]
+    recipe = [RECIPE_VERSION, [version(name) for name in LIBRARIES], asdict(settings), seed]
+    return fingerprint([*setup, *recipe, samples, *((one.ids, one.trained) for one in sequences)])

@@ -1,0 +1,89 @@
+"""A training phase's weights and optimiser, saved as it goes in one file that is replaced whole."""
+
+import json
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from reflectgym.errors import InputError
+from reflectgym.inference import ranks
+from reflectgym.io.files import replacing
+from reflectgym.progress import note
+from reflectgym.storage.saves import ResumeFolder
+
+SAVING_SHARE = 0.02  # of the training time, at most
+_OPTIMISER = "optimiser/"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    step: int  # of the optimiser
+    is_final: bool
+    notes: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+    @torch.no_grad()
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        for name, tensor in tensors.items():
+            tensor.copy_(ranks.placed_like(tensor, self.tensors[name]))
+
+    def restore_optimiser(self, optimiser: Any, schedule: Any) -> None:
+        parameters = _parameters(optimiser)
+        for key, value in self.tensors.items():
+            if key.startswith(_OPTIMISER):
+                _, index, name = key.split("/")
+                weight = parameters[int(index)]
+                placed = ranks.placed_like(weight, value) if value.dim() else value.to(weight.device)
+                optimiser.state[weight][name] = placed
+        with warnings.catch_warnings(action="ignore"):  # of a schedule that steps before its optimiser
+            for _ in range(self.step):
+                schedule.step()
+
+
+class Snapshots:
+    """The first rank keeps the file. All ranks must make each call."""
+
+    def __init__(self, saves: ResumeFolder, phase: str) -> None:
+        self._path, self._next_save = saves.path(f"{phase}.safetensors"), 0.0
+        self.last: Snapshot | None = ranks.from_first(self._read() if self._path.exists() else None)
+        if self.last and not self.last.is_final:
+            note(f"Going on with {phase.replace('_', ' ')} after update {self.last.step}.")
+
+    def offer(
+        self, step: int, tensors: Mapping[str, Tensor], optimiser: Any, notes: dict[str, Any], final: bool
+    ) -> None:
+        """Save, unless the last save was too short a while ago."""
+        if not ranks.from_first(final or time.monotonic() >= self._next_save):
+            return
+        started, everything = time.monotonic(), dict(tensors)
+        for index, weight in enumerate([] if final else _parameters(optimiser)):
+            state = optimiser.state.get(weight, {})
+            everything |= {f"{_OPTIMISER}{index}/{name}": value for name, value in state.items()}
+        whole = {
+            name: ranks.whole(tensor.detach()).to("cpu", copy=True).contiguous()
+            for name, tensor in everything.items()
+        }
+        if ranks.index() == 0:
+            with replacing(self._path) as draft:
+                save_file(whole, draft, {"place": json.dumps([step, final, notes])})
+        self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
+
+    def _read(self) -> Snapshot:
+        try:
+            with safe_open(self._path, "pt") as file:
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                step, final, notes = json.loads(file.metadata()["place"])
+                return Snapshot(step, final, notes, tensors)
+        except SafetensorError as error:
+            raise InputError(f"{self._path} is damaged ({error}). Delete it to redo that phase.") from error
+
+
+def _parameters(optimiser: Any) -> list[Tensor]:
+    return [weight for group in optimiser.param_groups for weight in group["params"]]
