@@ -15,7 +15,7 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation import seeds
 from reflectgym.evaluation.report.curves import band
 from reflectgym.evaluation.statistics import balanced_accuracy, change_interval, mean_interval
 

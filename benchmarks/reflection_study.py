@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from parallel_runs import train_all
 
-from reflectgym.evaluation.compare.method_table import interval_cell
-from reflectgym.evaluation.compare.seeds import Estimate, difference, estimate, mean
 from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.report.cells import interval_cell
+from reflectgym.evaluation.seeds import Estimate, difference, estimate, mean
 
 SEEDS = range(5)
 COMMON = [

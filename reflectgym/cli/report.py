@@ -1,12 +1,15 @@
 """`reflectgym report`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 
 from reflectgym.cli.arguments import paths_and_settings
-from reflectgym.cli.compare import read_comparison
+from reflectgym.cli.compare import read_arguments
 from reflectgym.errors import InputError
-from reflectgym.evaluation.report.html import write_comparison_report, write_run_report
+from reflectgym.evaluation.compare.api import compare
+from reflectgym.evaluation.compare.files import write_comparison_report
+from reflectgym.evaluation.report.html import write_run_report
 from reflectgym.storage.run_folder import RunFolder
 
 
@@ -21,6 +24,6 @@ def run(arguments: Sequence[str]) -> None:
             raise InputError(f"{folder.path} has not finished, so it has no results to report.")
         print(write_run_report(folder, out))
     else:
-        print(
-            write_comparison_report(read_comparison("report", arguments)[0], out or Path("comparison.html"))
-        )
+        paths, settings = read_arguments("report", arguments)
+        comparison = compare(*paths, **asdict(settings) | {"out": None})
+        print(write_comparison_report(comparison, out or Path("comparison.html")))

@@ -12,9 +12,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from reflectgym.cli.arguments import paths_and_settings
-from reflectgym.cli.compare import print_comparison, save_comparison
+from reflectgym.cli.compare import print_comparison
 from reflectgym.errors import InputError, ReflectGymError, check_range
 from reflectgym.evaluation.compare.comparison import compare
+from reflectgym.evaluation.compare.files import save_comparison
 from reflectgym.evaluation.compare.groups import find_runs
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.evaluating import evaluation_config
@@ -179,6 +180,5 @@ def _summarise(folders: Sequence[Path], out: Path) -> None:
         comparison = compare(find_runs(folders))
     except InputError as error:
         return note(f"The runs are in {out}, and were not compared. {error}")
-    print_comparison(comparison)
     save_comparison(comparison, "episodes", out / "comparison")
-    return print(f"Tables, plots and report.html: {out / 'comparison'}")
+    return print_comparison(comparison, out / "comparison")

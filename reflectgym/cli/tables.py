@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from reflectgym.evaluation.compare.method_table import counted, error_notes, score_cell, stage_rows
+from reflectgym.evaluation.report.cells import counted, error_notes, score_cell, stage_rows
 from reflectgym.evaluation.stages import STAGES
 from reflectgym.evaluation.stored import current_results
 from reflectgym.storage.run_folder import RunFolder

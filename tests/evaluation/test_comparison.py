@@ -6,7 +6,8 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.cli.main import main
-from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation import seeds
+from reflectgym.evaluation.compare import api
 from reflectgym.evaluation.compare.comparison import compare
 from reflectgym.evaluation.compare.groups import find_runs, group_runs
 from reflectgym.evaluation.report.curves import curve, rl_log
@@ -167,3 +168,38 @@ def test_the_command_writes_every_form(tmp_path, capsys):
     assert all(
         (tmp_path / "out" / name).stat().st_size for name in ("curves.png", "scores.pdf", "report.html")
     )
+
+
+def test_python_compares_runs_and_writes_only_where_it_is_told_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    study(tmp_path / "runs", seeds=3, dapo=14, grpo=7)
+    before = set(tmp_path.rglob("*"))
+    comparison = api.compare("runs", tmp_path / "runs/algo=dapo,seed=0", against="dapo", allow="max_steps")
+    assert set(tmp_path.rglob("*")) == before
+    assert "Against dapo" in str(comparison) and "-0.350" in str(comparison)
+    assert str(comparison).endswith(comparison.notes[-1])
+    written = api.compare("runs", out="python")
+    main(["compare", "runs", "out=command"])
+    assert written._repr_markdown_() == (tmp_path / "command/comparison.md").read_text()
+    python, command = (
+        {
+            path.name: path.read_bytes()
+            for path in (tmp_path / out).iterdir()
+            if path.suffix not in (".pdf", ".json")
+        }
+        for out in ("python", "command")
+    )
+    assert python == command
+
+
+@pytest.mark.parametrize(
+    ("runs", "keywords", "message"),
+    [
+        ((), {}, "nothing to compare"),
+        ((["a"],), {}, r"compare\(\*runs\)"),
+        (("a",), {"x": "steps"}, "x=steps"),
+    ],
+)
+def test_python_refuses_what_it_cannot_compare(runs, keywords, message):
+    with pytest.raises(InputError, match=message):
+        api.compare(*runs, **keywords)

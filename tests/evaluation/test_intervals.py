@@ -10,7 +10,7 @@ from scipy import stats
 
 from reflectgym.cli.main import main
 from reflectgym.cli.tables import print_results
-from reflectgym.evaluation.compare import seeds
+from reflectgym.evaluation import seeds
 from reflectgym.evaluation.report.curves import curve, rl_log
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.evaluation.statistics import summarise

@@ -11,7 +11,6 @@ from reflectgym.algorithms import GRPO
 from reflectgym.evaluation.compare import groups
 from reflectgym.evaluation.compare.comparison import compare
 from reflectgym.evaluation.compare.groups import find_runs, group_runs
-from reflectgym.evaluation.compare.tables import as_csv, as_latex, as_markdown
 from tests.runs import write_run
 
 
@@ -64,10 +63,10 @@ def test_a_name_stays_text_in_every_export(tmp_path):
     trained(tmp_path / "a", name="=SUM(1,2)")
     trained(tmp_path / "b", "gigpo", name="[v2] *50%* \\input{x}")
     comparison = compare(find_runs([tmp_path]))
-    rows = list(csv.DictReader(io.StringIO(as_csv(comparison))))
+    rows = list(csv.DictReader(io.StringIO(comparison.as_csv())))
     assert [row["method"] for row in rows] == ["'=SUM(1,2)", "[v2] *50%* \\input{x}"]
-    assert "\n" + r"{}[v2] *50\%* \textbackslash{}input\{x\} &" in as_latex(comparison)
-    assert r"| \[v2\] \*50%\* \\input{x} |" in as_markdown(comparison)
+    assert "\n" + r"{}[v2] *50\%* \textbackslash{}input\{x\} &" in comparison.as_latex()
+    assert r"| \[v2\] \*50%\* \\input{x} |" in comparison.as_markdown()
 
 
 def test_other_code_at_one_path_is_another_method_and_a_moved_file_is_not(tmp_path):

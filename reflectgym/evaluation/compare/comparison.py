@@ -1,17 +1,23 @@
 """What groups of runs show: each method's score, and its difference from one of them."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from reflectgym.errors import InputError, check_choice
-from reflectgym.evaluation.compare import seeds
-from reflectgym.evaluation.compare.groups import KIND, Run, check_protocols, default_baseline, group_runs
-from reflectgym.evaluation.compare.seeds import Estimate, estimate
+from reflectgym.evaluation import seeds
+from reflectgym.evaluation.compare.groups import (
+    KIND,
+    ComparedRun,
+    check_protocols,
+    default_baseline,
+    group_runs,
+)
+from reflectgym.evaluation.compare.tables import Comparison, Method
 from reflectgym.evaluation.protocols import unchecked_inputs
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors
+from reflectgym.evaluation.seeds import estimate
 from reflectgym.io.files import read_json_values
 from reflectgym.progress import warn
 
@@ -21,32 +27,11 @@ LOWER_IS_BETTER = ("wasted_call_rate", "repeated_call_rate", "retrieval_miss", "
 _FINAL, _WARM = "episodes.jsonl", "episodes_warm_start.jsonl"
 
 
-@dataclass(frozen=True)
-class Method:
-    label: str
-    runs: list[Run]
-    mean: Estimate
-    iqm: Estimate
-    gain: Estimate | None  # over each run's own warm start
-    difference: Estimate | None  # from the baseline
-    improvement: Estimate | None
-    verdict: str
-    n: int  # episodes that have the metric, over all its seeds
-    errors: int  # episodes that failed
-
-
-@dataclass(frozen=True)
-class Comparison:
-    metric: str
-    baseline: str
-    methods: list[Method]  # best first
-    notes: list[str]
-    tasks: int
-    left_out: list[str]  # each run that has no score, with the reason
-
-
 def compare(
-    runs: Sequence[Run], metric: str | None = None, against: str | None = None, allow: Collection[str] = ()
+    runs: Sequence[ComparedRun],
+    metric: str | None = None,
+    against: str | None = None,
+    allow: Collection[str] = (),
 ) -> Comparison:
     left_out = [f"{run.folder.path.name} ({run.flaw})" for run in runs if run.flaw]
     if left_out:
@@ -78,7 +63,7 @@ def compare(
 class _Scores:
     """Each run's score on each task. It is NaN where the metric doesn't apply, or its own episode failed."""
 
-    def __init__(self, runs: Sequence[Run], metric: str) -> None:
+    def __init__(self, runs: Sequence[ComparedRun], metric: str) -> None:
         self.sign = -1 if metric in LOWER_IS_BETTER else 1
         self._metric, self._runs = metric, runs
         self._by_file: dict[Path, dict[str, dict[str, float]]] = {}
@@ -99,13 +84,13 @@ class _Scores:
                 f"No episode of {lacking.folder.path} has a {metric}. Choose metric= from: {known}."
             )
 
-    def has(self, run: Run, name: str) -> bool:
+    def has(self, run: ComparedRun, name: str) -> bool:
         return not np.isnan(self.of([run], name)).all()
 
-    def errors(self, runs: Sequence[Run], name: str = _FINAL) -> int:
+    def errors(self, runs: Sequence[ComparedRun], name: str = _FINAL) -> int:
         return sum(len(self._failed[run.folder.path / name].intersection(self.tasks)) for run in runs)
 
-    def has_warm_start(self, run: Run) -> bool:
+    def has_warm_start(self, run: ComparedRun) -> bool:
         errors = self.errors([run], _WARM)
         return self.has(run, _WARM) and not has_too_many_errors(
             {"n": len(self.tasks) - errors, "errors": errors}
@@ -127,14 +112,14 @@ class _Scores:
             )
         return notes
 
-    def of(self, runs: Sequence[Run], name: str = _FINAL) -> np.ndarray:
+    def of(self, runs: Sequence[ComparedRun], name: str = _FINAL) -> np.ndarray:
         files = (self._by_file[run.folder.path / name] for run in runs)
         return np.array(
             [[file.get(task, {}).get(self._metric, np.nan) for task in self.tasks] for file in files]
         )
 
 
-def _method(label: str, runs: list[Run], baseline: list[Run], scores: _Scores) -> Method:
+def _method(label: str, runs: list[ComparedRun], baseline: list[ComparedRun], scores: _Scores) -> Method:
     own, gain, difference, improvement, verdict = scores.of(runs), None, None, None, "baseline"
     if all(map(scores.has_warm_start, runs)):
         gain = estimate(seeds.difference, own, scores.of(runs, _WARM), paired=True)
@@ -150,7 +135,7 @@ def _method(label: str, runs: list[Run], baseline: list[Run], scores: _Scores) -
     return Method(label, runs, *averages, gain, difference, improvement, verdict, *counts)
 
 
-def _cautions(groups: Mapping[str, list[Run]], differing: Sequence[str]) -> list[str]:
+def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str]) -> list[str]:
     fewest, notes = min(map(len, groups.values())), []
     trainings = [run.training for runs in groups.values() for run in runs]
     budgets = sorted({training["rl_episodes"] for training in trainings if training.get("rl_episodes")})

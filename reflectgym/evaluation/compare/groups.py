@@ -40,7 +40,7 @@ _ABSOLUTE_PATH = re.compile(r"(?<![^\s:'])/(?!/)[^:']+")
 
 
 @dataclass
-class Run:
+class ComparedRun:
     folder: RunFolder
 
     @cached_property
@@ -114,9 +114,9 @@ def _flat(config: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any
     return dict(flattened(mask_settings(config))) | digests
 
 
-def find_runs(paths: Sequence[Path]) -> list[Run]:
+def find_runs(paths: Sequence[Path]) -> list[ComparedRun]:
     """Each path is a run, or a folder with runs somewhere below it. Runs with a `flaw` are among them."""
-    runs = list(map(Run, dict.fromkeys(found for path in paths for found in _run_folders(path))))
+    runs = list(map(ComparedRun, dict.fromkeys(found for path in paths for found in _run_folders(path))))
     finished = [run for run in runs if run.folder.is_finished]
     if not finished:
         raise InputError(f"There is no finished run in {', '.join(map(str, paths))}.")
@@ -134,7 +134,7 @@ def _run_folders(path: Path) -> Iterator[RunFolder]:
             yield RunFolder.open(Path(folder))
 
 
-def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
+def check_protocols(runs: Sequence[ComparedRun], allowed: Collection[str]) -> list[str]:
     """The allowed keys in which the runs do differ."""
     protocols = {str(run.folder.path): run.results["protocol"] for run in runs}
     keys = protocol_keys(protocols.values(), [run.config.get("env", {}) for run in runs])
@@ -150,12 +150,12 @@ def check_protocols(runs: Sequence[Run], allowed: Collection[str]) -> list[str]:
     return list(differences)
 
 
-def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
+def group_runs(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
     """By name, or else by a label that says what differs. A group's runs are in the order of their seeds."""
     runs = sorted(runs, key=lambda run: run.seed)
     _unite_copies(runs)
     methods = _by_settings(runs)
-    groups: dict[str, list[Run]] = defaultdict(list)
+    groups: dict[str, list[ComparedRun]] = defaultdict(list)
     unnamed = []
     for members in methods.values():
         names = {run.name for run in members if run.name}
@@ -182,7 +182,7 @@ def group_runs(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return dict(sorted(groups.items()))
 
 
-def default_baseline(groups: Mapping[str, Sequence[Run]]) -> str:
+def default_baseline(groups: Mapping[str, Sequence[ComparedRun]]) -> str:
     """The label of the method that is nearest to plain GRPO. The user's own code comes last."""
 
     def distance(label: str) -> tuple[bool, bool, int, int]:
@@ -197,7 +197,7 @@ def default_baseline(groups: Mapping[str, Sequence[Run]]) -> str:
     return min(groups, key=distance)
 
 
-def _unite_copies(runs: Sequence[Run]) -> None:
+def _unite_copies(runs: Sequence[ComparedRun]) -> None:
     """The same file in another folder is the same method, so its runs get one spelling of its path."""
     spellings: dict[tuple[str, str, str], Any] = {}
     for run in runs:
@@ -206,11 +206,11 @@ def _unite_copies(runs: Sequence[Run]) -> None:
                 run.settings[key] = spellings.setdefault((key, str(digest), _shortened(value, 1)), value)
 
 
-def _by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
+def _by_settings(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
     given = {key for run in runs for key in run.given}
     keys = list(dict.fromkeys(key for run in runs for key in run.settings if key != KIND))
 
-    def bears_on(run: Run, key: str) -> bool:
+    def bears_on(run: ComparedRun, key: str) -> bool:
         if key.startswith("train.") and run.settings[KIND] == "sft":
             return False
         if key in run.settings or key.endswith(DIGEST):
@@ -233,7 +233,7 @@ def _by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
         if _kinds(having, [key]) > 1 and not implied:
             shown.append(key)
     words = {key: _words(key, [run.settings[key] for run in runs if key in run.settings]) for key in shown}
-    groups: dict[str, list[Run]] = defaultdict(list)
+    groups: dict[str, list[ComparedRun]] = defaultdict(list)
     for run in runs:
         stated = [key for key in shown if key in run.settings and bears_on(run, key)]
         label = " ".join(words[key][str(run.settings[key])] for key in stated)
@@ -241,7 +241,7 @@ def _by_settings(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return groups
 
 
-def _plain_label(run: Run) -> str:
+def _plain_label(run: ComparedRun) -> str:
     """The user's own estimator never passes for the algorithm whose other settings it has."""
     estimator = run.settings.get("algo.estimator", "")
     return f"algo.estimator={_shortened(estimator, 1)}" if ":" in estimator else str(run.settings[KIND])
@@ -264,5 +264,5 @@ def _shortened(value: Any, depth: int) -> str:
     return _ABSOLUTE_PATH.sub(lambda path: "/".join(path[0].split("/")[-depth:]), str(value))
 
 
-def _kinds(runs: Sequence[Run], keys: Sequence[str]) -> int:
+def _kinds(runs: Sequence[ComparedRun], keys: Sequence[str]) -> int:
     return len({json.dumps([run.settings.get(key) for key in keys]) for run in runs})

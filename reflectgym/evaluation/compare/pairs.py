@@ -9,7 +9,7 @@ from typing import Any
 
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError
-from reflectgym.evaluation.compare.groups import Run
+from reflectgym.evaluation.compare.groups import ComparedRun
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.policies.agents.history import REFLECT, as_text, lines_of
 from reflectgym.storage.run_folder import RunFolder
@@ -26,7 +26,7 @@ def export_pairs(
         held = "pairs, which may have been rated" if taken == sheet else taken.name
         raise InputError(f"{out} already holds {held}. Choose another out=.")
     for run in runs:
-        if flaw := Run(run).flaw:
+        if flaw := ComparedRun(run).flaw:
             raise InputError(f"{run.path} can't be rated fairly: {flaw}. Finish it, or evaluate it again.")
     played = [read_episodes(run.path / "episodes.jsonl") for run in runs]
     first, second = (

@@ -1,13 +1,17 @@
-"""A comparison as rows of text, Markdown, LaTeX and CSV."""
+"""The outcome of a comparison, and its table as text, Markdown, LaTeX and CSV."""
 
 import csv
 import io
 import re
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
 
-from reflectgym.evaluation.compare.comparison import Comparison
-from reflectgym.evaluation.compare.method_table import interval_cell, markdown_table, markdown_text
-from reflectgym.evaluation.compare.seeds import Estimate
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from reflectgym.evaluation.compare.groups import ComparedRun
+from reflectgym.evaluation.report.cells import interval_cell, markdown_table, markdown_text
+from reflectgym.evaluation.seeds import Estimate
 
 _ESTIMATES = ("mean", "iqm", "gain", "difference", "improvement")
 _COUNTS = ("tasks", "n", "errors", "baseline", "runs_left_out")
@@ -16,56 +20,124 @@ _LATEX |= {'"': r"\texttt{\char34}", "`": r"\`{}", "\n": " ", "\r": " "}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def rows(comparison: Comparison) -> list[list[str]]:
-    """A header and a row for each method. A column that nothing fills is left out."""
-    versus = f"Against {comparison.baseline}"
-    table = [["Method", "Seeds", "Mean", "IQM", "Over warm start", versus, "P(better)", "Verdict"]]
-    table[0] += ["n", "Errors"]
-    for method in comparison.methods:
-        cells = [_cell(getattr(method, name), name in ("gain", "difference")) for name in _ESTIMATES]
-        verdict = method.verdict if len(comparison.methods) > 1 else ""
-        table.append(
-            [method.label, str(len(method.runs)), *cells, verdict, str(method.n), str(method.errors)]
-        )
-    filled = [column for column in zip(*table, strict=True) if any(column[1:])]
-    return [list(row) for row in zip(*filled, strict=True)]
+@dataclass(frozen=True)
+class Method:
+    """One row of a comparison: the runs that differ in their seed alone."""
+
+    label: str
+    """Its `name`, or else the settings that set it apart."""
+    runs: list[ComparedRun]
+    """Its runs, in the order of their seeds."""
+    mean: Estimate
+    """The mean over seeds and tasks."""
+    iqm: Estimate
+    """The interquartile mean of the runs' scores."""
+    gain: Estimate | None
+    """The gain over each run's own warm start, where every run has one."""
+    difference: Estimate | None
+    """Its mean less the baseline's. The baseline has None."""
+    improvement: Estimate | None
+    """The probability that one of its runs beats one of the baseline's."""
+    verdict: str
+    """`better`, `worse`, `can't tell`, `too few seeds` or `baseline`."""
+    n: int
+    """How many episodes have the metric, over all its seeds."""
+    errors: int
+    """How many episodes failed."""
 
 
-def as_markdown(comparison: Comparison) -> str:
-    header, *body = rows(comparison)
-    table = [list(map(markdown_text, header)), *([markdown_text(label), *cells] for label, *cells in body)]
-    notes = markdown_text(" ".join(comparison.notes)).replace("<", r"\<")
-    return f"{markdown_table(table)}\n\n{notes}\n"
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Methods ranked by a metric. It prints as a table with its notes, and renders in a notebook."""
 
+    metric: str
+    """The metric that ranks the methods."""
+    baseline: str
+    """The label of the method that the others are set against."""
+    methods: list[Method]
+    """The methods, with the best first."""
+    notes: list[str]
+    """What a reader of the table must know, such as that there are too few seeds."""
+    tasks: int
+    """How many tasks every run played."""
+    left_out: list[str]
+    """Each run that has no score, with the reason."""
 
-def as_latex(comparison: Comparison) -> str:
-    """It needs the package booktabs."""
-    header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows(comparison))
-    lines = [
-        r"\begin{table}\centering\small",
-        rf"\begin{{tabular}}{{l{'r' * (len(rows(comparison)[0]) - 1)}}}",
-        *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
-        rf"\caption{{{_latex(' '.join(comparison.notes))}}}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    def rows(self) -> list[list[str]]:
+        """A header and a row for each method. A column that nothing fills is left out."""
+        versus = f"Against {self.baseline}"
+        table = [["Method", "Seeds", "Mean", "IQM", "Over warm start", versus, "P(better)", "Verdict"]]
+        table[0] += ["n", "Errors"]
+        for method in self.methods:
+            cells = [_cell(getattr(method, name), name in ("gain", "difference")) for name in _ESTIMATES]
+            verdict = method.verdict if len(self.methods) > 1 else ""
+            table.append(
+                [method.label, str(len(method.runs)), *cells, verdict, str(method.n), str(method.errors)]
+            )
+        filled = [column for column in zip(*table, strict=True) if any(column[1:])]
+        return [list(row) for row in zip(*filled, strict=True)]
 
+    def as_text(self, width: int = 1000) -> str:
+        """The table in aligned columns, and then its notes.
 
-def as_csv(comparison: Comparison) -> str:
-    """Numbers stand in full, each in a cell of its own."""
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    columns = [name + end for name in _ESTIMATES for end in ("", "_low", "_high")]
-    writer.writerow(["method", "metric", "seeds", *columns, "verdict", *_COUNTS])
-    for method in comparison.methods:
-        estimates = (getattr(method, name) for name in _ESTIMATES)
-        numbers = [number for one in estimates for number in (astuple(one) if one else ("", "", ""))]
-        label, metric, baseline, left_out = map(
-            _spreadsheet_text,
-            (method.label, comparison.metric, comparison.baseline, "; ".join(comparison.left_out)),
-        )
-        counts = [comparison.tasks, method.n, method.errors, baseline, left_out]
-        writer.writerow([label, metric, len(method.runs), *numbers, method.verdict, *counts])
-    return text.getvalue()
+        Args:
+            width: The most characters in a line of the table. Cells are folded to fit.
+        """
+        header, *body = self.rows()
+        table = Table(*header, box=box.SIMPLE_HEAD, padding=0)
+        for column in table.columns:
+            column.overflow = "fold"
+        for row in body:
+            table.add_row(*row)
+        text = io.StringIO()
+        Console(
+            file=text, width=width, color_system=None, force_jupyter=False, markup=False, emoji=False
+        ).print(table)
+        return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *self.notes])
+
+    def as_markdown(self) -> str:
+        """The table and its notes, as in `comparison.md`."""
+        header, *body = self.rows()
+        table = [
+            list(map(markdown_text, header)),
+            *([markdown_text(label), *cells] for label, *cells in body),
+        ]
+        notes = markdown_text(" ".join(self.notes)).replace("<", r"\<")
+        return f"{markdown_table(table)}\n\n{notes}\n"
+
+    def as_latex(self) -> str:
+        """The table with its notes as the caption. It needs the LaTeX package booktabs."""
+        rows = self.rows()
+        header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        lines = [
+            r"\begin{table}\centering\small",
+            rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
+            rf"\caption{{{_latex(' '.join(self.notes))}}}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    def as_csv(self) -> str:
+        """The table with each number unrounded, in a cell of its own."""
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        columns = [name + end for name in _ESTIMATES for end in ("", "_low", "_high")]
+        writer.writerow(["method", "metric", "seeds", *columns, "verdict", *_COUNTS])
+        for method in self.methods:
+            estimates = (getattr(method, name) for name in _ESTIMATES)
+            numbers = [number for one in estimates for number in (astuple(one) if one else ("", "", ""))]
+            label, metric, baseline, left_out = map(
+                _spreadsheet_text, (method.label, self.metric, self.baseline, "; ".join(self.left_out))
+            )
+            counts = [self.tasks, method.n, method.errors, baseline, left_out]
+            writer.writerow([label, metric, len(method.runs), *numbers, method.verdict, *counts])
+        return text.getvalue()
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_markdown_(self) -> str:
+        return self.as_markdown()
 
 
 def _cell(estimate: Estimate | None, signed: bool) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reflectgym.evaluation.compare.seeds import student_margins
+from reflectgym.evaluation.seeds import student_margins
 from reflectgym.evaluation.statistics import Interval, share_interval
 from reflectgym.io.files import read_json_values
 from reflectgym.storage.run_folder import RunFolder

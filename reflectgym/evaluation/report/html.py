@@ -10,11 +10,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from reflectgym.episode import Episode
-from reflectgym.evaluation.compare.comparison import Comparison
-from reflectgym.evaluation.compare.method_table import error_notes, stage_rows
-from reflectgym.evaluation.compare.tables import rows
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
+from reflectgym.evaluation.report.cells import error_notes, stage_rows
 from reflectgym.evaluation.report.curves import AXES, Log, curve, rl_log
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.stages import STAGES
@@ -37,18 +35,10 @@ def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
     table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
     tasks = results["n"] + results.get("errors", 0)
     notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
-    page = _page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
-    return _save(path or run.path / "report.html", page)
-
-
-def write_comparison_report(comparison: Comparison, path: Path) -> Path:
-    return _save(path, comparison_page(comparison))
-
-
-def comparison_page(comparison: Comparison) -> str:
-    """The text of a comparison's report."""
-    groups = {method.label: [run.folder for run in method.runs] for method in comparison.methods}
-    return _page("Comparison", rows(comparison), comparison.notes, groups, comparison.metric)
+    page = render_page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
+    path = path or run.path / "report.html"
+    write_outputs(path.parent, {path.name: page}, is_report)
+    return path
 
 
 def is_report(path: Path) -> bool:
@@ -57,12 +47,7 @@ def is_report(path: Path) -> bool:
     return opens_with(path, "<!doctype html>") and all(mark.encode() in read_bytes(path) for mark in marks)
 
 
-def _save(path: Path, page: str) -> Path:
-    write_outputs(path.parent, {path.name: page}, is_report)
-    return path
-
-
-def _page(
+def render_page(
     title: str,
     table: list[list[str]],
     notes: list[str],

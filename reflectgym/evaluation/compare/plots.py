@@ -4,7 +4,7 @@ import io
 
 from matplotlib.figure import Figure
 
-from reflectgym.evaluation.compare.comparison import Comparison
+from reflectgym.evaluation.compare.tables import Comparison
 from reflectgym.evaluation.report.curves import curve, rl_log
 
 _AXIS_LABELS = {"episodes": "Episodes of RL", "tokens": "Sampled tokens", "time": "Seconds of RL"}
