@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 from reflectgym.envs.toolworld import ToolWorld
+from reflectgym.evaluation.results import Origin, with_origin
 from reflectgym.evaluation.retrieval.data import RetrievalData, from_tasks, load_retrieval_data
 from reflectgym.evaluation.retrieval.layouts import toolbench_id
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
@@ -31,6 +32,7 @@ from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.retriever.examples import EncodedQueries, encode_examples, hold_out
 from reflectgym.trainers.retriever.loop import fit, score_encoded
+from reflectgym.trainers.retriever.run import RetrieverTrainer
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 
 POOL_SIZE = 50_000
@@ -43,9 +45,9 @@ def train(data: Path, out: Path) -> dict[str, Any]:
     started, settings = time.monotonic(), RetrieverTraining()
     run = RunFolder.create(out / "run", {"algo": asdict(settings)})
     with Tracker(run, mode="disabled") as tracker:
-        results = train_retriever(
-            load_retrieval_data(data / "toollens"), settings, DEFAULT_ENCODER, 0, run, tracker
-        )
+        trainer = RetrieverTrainer(load_retrieval_data(data / "toollens"), settings, DEFAULT_ENCODER)
+        trained = trainer.train(tracker)
+    results = with_origin(trained.results, Origin({}, training=trained.record))
     run.write_results(results)
     return {"minutes": (time.monotonic() - started) / 60, **headline(results)}
 

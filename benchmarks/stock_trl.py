@@ -46,16 +46,16 @@ def write_turn(model, chat, contexts, actions, config):
 
 def roll_out(model, chat, env, script, config, generate):
     tasks = {task.id: task for task in env.tasks}
-    games = [env.begin(tasks[task_id]) for task_id, _ in script]
-    prompts = [chat.opening(session.episode.prompt) for session in games]
-    completions, masks = [[] for _ in games], [[] for _ in games]
+    sessions = [env.begin(tasks[task_id]) for task_id, _ in script]
+    prompts = [chat.opening(session.episode.prompt) for session in sessions]
+    completions, masks = [[] for _ in sessions], [[] for _ in sessions]
     for turn in range(max(len(actions) for _, actions in script)):
         playing = [index for index, (_, actions) in enumerate(script) if turn < len(actions)]
         written = [script[index][1][turn] for index in playing]
         if generate:
             written = write_turn(model, chat, [prompts[i] + completions[i] for i in playing], written, config)
         for index, action in zip(playing, written, strict=True):
-            observation, *_ = games[index].step(chat.text(action))
+            observation, *_ = sessions[index].step(chat.text(action))
             goes_on = turn + 1 < len(script[index][1])
             between = chat.continuation(action, observation) if goes_on else []
             completions[index] += action + between
@@ -65,7 +65,7 @@ def roll_out(model, chat, env, script, config, generate):
         "completion_ids": completions,
         "env_mask": masks,
         "logprobs": None,
-        "returns": [session.episode.total_reward for session in games],
+        "returns": [session.episode.total_reward for session in sessions],
     }
 
 

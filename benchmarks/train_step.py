@@ -22,7 +22,7 @@ from reflectgym.experiment.builders import build_env, build_local_model
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import load_config
 from reflectgym.inference.adapters import load_adapters, unfreeze_adapters
-from reflectgym.inference.cpu.products import product, suits_onednn
+from reflectgym.inference.cpu.linear import product, suits_onednn
 from reflectgym.inference.models import add_lora, save_adapter
 from reflectgym.io.cache import cached, fingerprint
 from reflectgym.progress import note

@@ -10,10 +10,10 @@ from typing import Any
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import check_adapter, load_adapters
+from reflectgym.inference.adapters import Model, check_adapter, load_adapters
 from reflectgym.inference.chat import ChatFormat
-from reflectgym.inference.engines.builtin import Program, Sampler
-from reflectgym.inference.engines.vllm import VllmSampler
+from reflectgym.inference.engines import Engine, Program
+from reflectgym.inference.engines.builtin import BuiltinEngine
 from reflectgym.inference.models import hub_revision, load_model, prepare_model
 from reflectgym.inference.tokens import Segment
 from reflectgym.io.cache import stable_number
@@ -23,17 +23,39 @@ from reflectgym.policies.settings import PolicySettings
 
 
 class LocalPolicy:
+    """Plays episodes with a chat model in this process.
+
+    Args:
+        model: The model, on its device. `load_policy` and `as_policy` prepare one.
+        chat: The model's chat format.
+        settings: The temperature, the token limits and the batch size.
+        revision: The commit of a model from the hub, which results record.
+        engine: What samples the tokens. By default it is the built-in engine.
+    """
+
     def __init__(
-        self, model: Any, chat: ChatFormat, settings: PolicySettings, revision: str | None = None
+        self,
+        model: Model,
+        chat: ChatFormat,
+        settings: PolicySettings,
+        revision: str | None = None,
+        engine: Engine | None = None,
     ) -> None:
-        """`revision` is the commit of a model from the hub."""
         self.model, self.chat, self.settings, self.revision = model, chat, settings, revision
         chat.add_stop_tokens(model.generation_config.eos_token_id)
         window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.max_tokens: int = min(settings.max_tokens, window or settings.max_tokens)
-        self.engine: VllmSampler | None = None  # samples in the model's place
+        self._engine = engine
+
+    @property
+    def engine(self) -> Engine:
+        """What samples the tokens. The built-in engine is made anew, since training replaces `model`."""
+        return self._engine or BuiltinEngine(
+            self.model, self.settings, self.chat.stop_tokens, self.max_tokens
+        )
 
     def describe(self) -> dict[str, Any]:
+        """The policy's part of a result's protocol."""
         decoding = {
             "temperature": self.settings.temperature,
             "max_action_tokens": self.settings.max_action_tokens,
@@ -44,14 +66,29 @@ class LocalPolicy:
         return {"policy": "local", "decoding": decoding, **revision}
 
     def at_temperature(self, temperature: float) -> "LocalPolicy":
+        """A policy with the same weights, which the built-in engine samples from at this temperature."""
         return LocalPolicy(
             self.model, self.chat, replace(self.settings, temperature=temperature), self.revision
         )
 
+    def with_engine(self, engine: Engine) -> "LocalPolicy":
+        """A policy with the same weights, whose tokens this engine samples."""
+        return LocalPolicy(self.model, self.chat, self.settings, self.revision, engine)
+
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
     ) -> list[Rollout]:
-        """Each rank plays its share of the tasks, and gets all the rollouts."""
+        """Play an episode of each task. Each rank plays its share, and gets all the rollouts.
+
+        Args:
+            env: The environment.
+            tasks: The tasks. One may be listed more than once.
+            seed: The seed of sampling. An episode's own seed comes from this and its place in the list.
+            store: Rollouts that are not played again. Each new one is added as it ends.
+
+        Returns:
+            A rollout for each task, in order.
+        """
         store, begun = store or RolloutStore(), dict[int, Rollout]()
         left = ranks.from_first(store.left(tasks))
         mine = [left[place] for place in ranks.share(len(left))]
@@ -68,16 +105,16 @@ class LocalPolicy:
         return store.in_order()
 
     def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
+        """Answer each dialogue to its end, and then call `on_done` with its index and its segments."""
         segments: list[list[Segment]] = [[] for _ in dialogues]
         programs = dict(enumerate(map(self._dialogue, dialogues, segments)))
         self._run(programs, seed, lambda index: on_done(index, segments[index]))
 
     def _run(self, programs: Mapping[int, Program], seed: int, on_done: Callable[[int], object]) -> None:
-        """A program's randomness comes from its number, whichever others run with it."""
-        sampler = self.engine or Sampler(self.model, self.settings, self.chat.stop_tokens, self.max_tokens)
+        """Run the programs. Each one's seed comes from its number, whichever others run with it."""
         numbers = list(programs)
         seeds = [stable_number(seed, number) for number in numbers]
-        sampler.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
+        self.engine.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
     def _episode(self, env: ToolEnv, task: Task, on_start: Callable[[Rollout], object]) -> Program:
         session = env.begin(task)
@@ -112,7 +149,19 @@ def _on_task(rollout: Rollout, task: Task) -> Rollout:
 
 
 def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None) -> LocalPolicy:
-    """`name` is a folder or a model on the hub."""
+    """Load a chat model as a policy.
+
+    Args:
+        name: A folder, or a model on the hub.
+        settings: How the model is loaded and sampled from.
+        adapter: The folder of a LoRA adapter to load onto it.
+
+    Returns:
+        The policy, with its model on its device.
+
+    Raises:
+        InputError: The model or the adapter can't be loaded whole.
+    """
     if adapter is not None:
         check_adapter(adapter)
     model, chat = load_model(name, settings)
@@ -120,14 +169,25 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
 
 
 def as_policy(
-    model: Any, chat: ChatFormat, settings: PolicySettings, adapter: Path | None = None
+    model: Model, chat: ChatFormat, settings: PolicySettings, adapter: Path | None = None
 ) -> LocalPolicy:
+    """Make a policy of a model that is in memory.
+
+    Args:
+        model: The model. It is moved to its device and switched to packed attention, in place.
+        chat: The model's chat format.
+        settings: How the model is sampled from.
+        adapter: The folder of a LoRA adapter to load onto it.
+
+    Returns:
+        The policy.
+    """
     return LocalPolicy(prepare_model(model, settings, adapter), chat, settings)
 
 
 @contextmanager
 def with_adapters(base: LocalPolicy, folder: Path, names: Sequence[str]) -> Iterator[LocalPolicy]:
-    """The same weights in memory, with saved adapters on them for a while."""
+    """Load saved adapters onto a policy's weights for the length of a `with` block."""
     model = load_adapters(base.model, folder, names)
     try:
         yield LocalPolicy(model, base.chat, base.settings, base.revision)

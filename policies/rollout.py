@@ -17,11 +17,15 @@ RETRY_PAUSES = (0.2, 2.0)  # seconds before each further try of the episodes tha
 
 @dataclass
 class Rollout:
+    """An episode, with the token ids behind its actions."""
+
     episode: Episode
+    """What happened, as text and rewards."""
     segments: list[Segment] = field(default_factory=list)
+    """The model's turns, in order. A scripted policy has none."""
 
     def sequence(self) -> TokenSequence:
-        """For one adapter's turns over a growing transcript. What follows the last action is left out."""
+        """Join one adapter's turns over a growing transcript. What follows the last action is left out."""
         if not self.segments:
             return TokenSequence([], [])
         (chain,) = chains(self.segments)
@@ -35,27 +39,43 @@ class RolloutStore:
         self.done: dict[int, Rollout] = {}
 
     def add(self, index: int, rollout: Rollout) -> None:
+        """Keep the rollout of the task at this index."""
         self.done[index] = rollout
 
     def left(self, tasks: Sequence[Task]) -> list[int]:
+        """The indices of the tasks that have no rollout yet."""
         return [index for index in range(len(tasks)) if index not in self.done]
 
     def in_order(self) -> list[Rollout]:
+        """The rollouts, in the order of their tasks."""
         return [self.done[index] for index in sorted(self.done)]
 
 
 class Policy(Protocol):
+    """Whatever chooses actions."""
+
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int, store: RolloutStore | None = None
     ) -> list[Rollout]:
-        """One rollout for each task, in order. A task may be listed more than once.
+        """Play an episode of each task.
 
-        What the ledger holds is not played again, and each other rollout is added to it as it ends.
+        Args:
+            env: The environment.
+            tasks: The tasks. One may be listed more than once.
+            seed: The seed of the policy's random choices.
+            store: Rollouts that are not played again. Each new one is added as it ends.
+
+        Returns:
+            A rollout for each task, in order.
         """
         ...
 
     def describe(self) -> dict[str, Any]:
-        """The policy's part of a result's protocol."""
+        """Describe the policy.
+
+        Returns:
+            The policy's part of a result's protocol, as JSON values.
+        """
         ...
 
 
@@ -79,7 +99,7 @@ def play_with_retries(
 
 @contextmanager
 def recording_errors(session: ToolEnv) -> Iterator[None]:
-    """One broken episode is recorded and the rest go on. A broken reward or setting stops the run."""
+    """Record an error in its episode, so that the rest go on. A broken reward or setting stops the run."""
     try:
         yield
     except Exception as error:

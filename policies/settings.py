@@ -1,16 +1,23 @@
-"""Settings of policies and their adapters. They live apart so that reading them imports no torch."""
+"""Settings of policies and model servers. They live apart so that reading them imports no torch."""
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from reflectgym.errors import InputError, check_address, check_choice, check_range
+from pydantic import Field
+
+from reflectgym.errors import InputError, check_address
+from reflectgym.inference.settings import InferenceSettings
+from reflectgym.settings import Count, Positive, Section
+
+Scripted = Literal["oracle", "random"]
+Baseline = Literal["cot", "react", "reflexion", "rewoo", "chameleon", "bolaa"]
 
 TINY = "tiny"
 ENDPOINT = "endpoint"
 TEAM = "team"
-SCRIPTED = ("oracle", "random")
-BASELINES = ("cot", "react", "reflexion", "rewoo", "chameleon", "bolaa")
+SCRIPTED: tuple[str, ...] = get_args(Scripted)
+BASELINES: tuple[str, ...] = get_args(Baseline)
 # Fields of a request that `endpoint.extra` may not hold, each with the setting that fills it.
 _OWN_FIELDS = {
     "model": "endpoint.model",
@@ -25,48 +32,52 @@ _OWN_FIELDS = {
 
 
 @dataclass
-class PolicySettings:
-    name: str = "local"
-    temperature: float = 0.0  # in evaluation; 0 is greedy
-    max_action_tokens: int = 256
-    max_tokens: int = 4096  # of a whole episode
-    batch_size: int = 32  # episodes in play at once
-    draft_tokens: int = 0  # the most tokens guessed ahead for one pass to check; it changes only the speed
-    static_cache: bool = False  # decode in steps of one shape, which a GPU replays as CUDA graphs
-    dtype: str = "float32"
-    device: str = "auto"
-    trust_remote_code: bool = False
-    brief: str | None = None  # a file with the task's description and examples; None for the built-in one
-    examples: int = 2  # worked examples in a baseline's prompts
-    trials: int = 2  # of Reflexion
+class _Named:
+    """A dataclass takes the fields of its last base first, so this puts `name` before the model's."""
 
-    def __post_init__(self) -> None:
-        check_choice("policy", self.name, ("local", *SCRIPTED, ENDPOINT, *BASELINES, TEAM))
-        check_choice("policy.dtype", self.dtype, ("float32", "bfloat16"))
-        check_range("policy.temperature", self.temperature, 0, 100)
-        check_range("policy.draft_tokens", self.draft_tokens, 0, 256)
-        check_range("policy.examples", self.examples, 0)
-        for name in ("max_action_tokens", "max_tokens", "batch_size", "trials"):
-            check_range(f"policy.{name}", getattr(self, name), 1)
+    name: Literal["local", Scripted, "endpoint", Baseline, "team"] = "local"
+    """What chooses the actions: a local model, a scripted policy, a server, a baseline or a team."""
 
 
 @dataclass
-class EndpointSettings:
-    url: str | None = None  # such as http://localhost:8000/v1
-    model: str | None = None  # its name on the server
-    key_variable: str | None = None  # the variable that holds the key; OpenAI's host gets OPENAI_API_KEY
-    native_calls: bool = False  # send the tools as `tools`, and earlier calls as `tool_calls`
-    limit_field: str = "max_tokens"  # the server's name for policy.max_action_tokens
-    timeout: float = 120.0  # seconds for a request
-    retries: int = 3
-    concurrency: int = 16
-    extra: dict[str, Any] = field(default_factory=dict)  # more fields of a request, such as reasoning_effort
+class PolicySettings(InferenceSettings, _Named):
+    """Which policy plays, and how its model is loaded and sampled from."""
+
+    brief: str | None = None
+    """A file with the task's description and worked examples. By default it is the built-in one."""
+    examples: Count = 2
+    """How many worked examples a baseline's prompts show."""
+    trials: Positive = 2
+    """How many trials Reflexion gets."""
+
+
+@dataclass
+class EndpointSettings(Section):
+    """An OpenAI-compatible server, and the model on it."""
+
+    section: ClassVar[str] = "endpoint"
+
+    url: str | None = None
+    """The server's address, such as `http://localhost:8000/v1`."""
+    model: str | None = None
+    """The model's name on the server."""
+    key_variable: str | None = None
+    """The environment variable that holds the key. For OpenAI's own host it is `OPENAI_API_KEY`."""
+    native_calls: bool = False
+    """Whether to send the tools as `tools`, and earlier calls as `tool_calls`."""
+    limit_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    """The server's name for `policy.max_action_tokens`."""
+    timeout: Annotated[float, Field(ge=0.001, le=86400)] = 120.0
+    """The most seconds that a request may take."""
+    retries: Annotated[int, Field(ge=0, le=20)] = 3
+    """How often a request is sent again after a time-out, a rate limit or a server error."""
+    concurrency: Annotated[int, Field(ge=1, le=1024)] = 16
+    """How many episodes are in play at once."""
+    extra: dict[str, Any] = field(default_factory=dict)
+    """More fields for each request, such as `reasoning_effort`."""
 
     def __post_init__(self) -> None:
-        check_choice("endpoint.limit_field", self.limit_field, ("max_tokens", "max_completion_tokens"))
-        check_range("endpoint.timeout", self.timeout, 0.001, 86400)
-        check_range("endpoint.retries", self.retries, 0, 20)
-        check_range("endpoint.concurrency", self.concurrency, 1, 1024)
+        super().__post_init__()
         if name := next((name for name in self.extra if name in _OWN_FIELDS), None):
             raise InputError(f"endpoint.extra.{name} can't be set. It follows from {_OWN_FIELDS[name]}=.")
         if "stream" in self.extra:

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from reflectgym.policies import Segment
+from reflectgym.inference.tokens import Segment
 
 
 class ScriptedModel:

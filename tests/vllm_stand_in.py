@@ -95,8 +95,8 @@ def install(patch, folder, sharpness=1.0):
 
 if __name__ == "__main__":
     from reflectgym.cli.main import main
-    from reflectgym.experiment import launch as engines
+    from reflectgym.experiment import launch
 
     install(setattr, next(word for word in sys.argv if word.startswith("model=")).removeprefix("model="))
-    engines.check_vllm_is_there = lambda settings: None
+    launch.check_vllm_is_there = lambda settings: None
     main(["train", *sys.argv[1:]])

@@ -21,6 +21,16 @@ PROBE, PROBE_TOKENS = "What is 1 + 1? Give the number alone.", 2048
 
 
 class Endpoint:
+    """A model behind an OpenAI-compatible server.
+
+    Args:
+        settings: The server and the model's name on it.
+        decoding: The temperature and the most tokens in an action.
+
+    Raises:
+        InputError: The server or the model is not named, the server can't be reached, or it refuses the key.
+    """
+
     def __init__(self, settings: EndpointSettings, decoding: PolicySettings) -> None:
         if not (settings.url and settings.model):
             raise InputError(
@@ -31,7 +41,7 @@ class Endpoint:
         self._probing, self._probed = threading.Lock(), list[bool]()
 
     def describe(self) -> dict[str, Any]:
-        """What was really sent, so call it after playing: a server may refuse a field."""
+        """The model's part of a protocol. Call it after playing, since a server may refuse a field."""
         refused = sorted(self._server.refused)
         decoding = {
             "temperature": None if "temperature" in refused else self.decoding.temperature,
@@ -44,12 +54,13 @@ class Endpoint:
         return {"policy": "endpoint", "model": self.settings.model, "endpoint": server, "decoding": decoding}
 
     def at_temperature(self, temperature: float) -> "Endpoint":
+        """The same server and model, sampled at another temperature."""
         other = copy.copy(self)
         other.decoding = replace(self.decoding, temperature=temperature)
         return other
 
     def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
-        """Its segments have no ids. They say only whether a reply was cut."""
+        """Answer each dialogue to its end. The segments hold no ids, and say only whether a reply was cut."""
         starting, stopped = threading.Lock(), threading.Event()
 
         def talk(index: int) -> list[Segment]:

@@ -1,4 +1,4 @@
-"""Between actions, whose calls are text, and the `tools` and `tool_calls` of the OpenAI protocol."""
+"""Translating between actions, whose calls are text, and the OpenAI protocol's `tools` and `tool_calls`."""
 
 import json
 import re
@@ -13,7 +13,10 @@ NO_REPLY = "(no reply)"  # many servers refuse an earlier turn that is empty
 
 
 class NativeCalls:
-    """With no tools, requests are plain text. Native calls in a reply are read either way."""
+    """Writes requests and reads replies. With no tools, requests are plain text.
+
+    Native calls in a reply are read either way.
+    """
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self.tools = tools
@@ -27,7 +30,7 @@ class NativeCalls:
     def request(
         self, turns: Sequence[str], earlier: Mapping[str, Mapping[str, Any]] | None = None
     ) -> dict[str, Any]:
-        """`earlier` has the server's own message for each action, which says what was reasoning."""
+        """Build a request. `earlier` has the server's message for each action, which shows its reasoning."""
         messages: list[dict[str, Any]] = [{"role": "user", "content": turns[0]}]
         for action, observation in zip(turns[1::2], turns[2::2], strict=True):
             messages += self._exchange(action, (earlier or {}).get(action, {}), observation, len(messages))
@@ -90,14 +93,14 @@ def _text(content: Any) -> str:
 
 
 def _before_calls(action: str) -> str:
-    """A call that the thought drafts is not where the calls begin."""
+    """The text before an action's calls. A call that is drafted inside the thought doesn't count."""
     said = without_thought(action)
     thought = action.rstrip().removesuffix(said) if said != action and action.rstrip().endswith(said) else ""
     return (thought + said.partition("<tool_call")[0]).strip()
 
 
 def _arguments(text: Any) -> Any:
-    """What is no JSON is passed on, for the environment to say so."""
+    """Parse a call's arguments. Invalid JSON is passed on as it is, for the environment to report."""
     try:
         return json.loads(text or "{}")
     except (ValueError, TypeError, RecursionError):

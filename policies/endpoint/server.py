@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible server, and whose failure it is when that fails."""
+"""Requests to an OpenAI-compatible server, and whose fault it is when one fails."""
 
 import json
 import os
@@ -12,11 +12,19 @@ from reflectgym.masking import mask_message, secret_from
 from reflectgym.outages import is_outage
 from reflectgym.plugins import import_extra
 from reflectgym.policies.dialogue import Rejected, ServerOverflow
-from reflectgym.policies.endpoint import refusals
+from reflectgym.policies.endpoint.refusals import (
+    is_out_of_new_tokens,
+    is_overflow,
+    rejects_output,
+    unsupported_fields,
+)
 from reflectgym.policies.settings import EndpointSettings
 from reflectgym.progress import note
 
 OPENAI_KEY = "OPENAI_API_KEY"
+CHECK_SECONDS = 5
+CUT = ("length", "model_length", "model_context_window_exceeded")  # the finish reasons of a cut reply
+SET_UP_STATUSES = (402, 403, 404, 405)
 _PLAIN_HEADERS = {
     *("host", "accept", "accept-encoding", "connection", "user-agent"),
     *("content-type", "content-length"),
@@ -34,7 +42,10 @@ class Credentials:
         self.key = secret_from(self.variable).strip() if self.variable else ""
 
     def sign(self, request: Any) -> None:
-        """A hook for every request and redirect. The client has added headers from the environment."""
+        """Add the key to a request or a redirect, but only if it goes to the server that the user named.
+
+        Headers that the client took from the environment are removed, unless the server is OpenAI's.
+        """
         is_named_server = _origin(str(request.url)) == self._origin
         if not (is_named_server and self._is_openai):
             for name in set(request.headers) - _PLAIN_HEADERS:
@@ -55,16 +66,11 @@ def _origin(url: str) -> tuple[str, str, int]:
     return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
 
-CHECK_SECONDS = 5
-CUT = ("length", "model_length", "model_context_window_exceeded")  # finish reasons
-SET_UP_STATUSES = (402, 403, 404, 405)
-
-
 class Server:
     """A server that all episodes share.
 
-    ServerOverflow and Rejected are the policy's failures. ServiceError is an outage, or a refusal that can't
-    be laid at the policy's door. Any other InputError is a fault of the set-up.
+    `ServerOverflow` and `Rejected` are the policy's failures. `ServiceError` is an outage, or a refusal that
+    is not the policy's fault. Any other `InputError` is a fault of the set-up.
     """
 
     def __init__(self, settings: EndpointSettings) -> None:
@@ -89,7 +95,7 @@ class Server:
     def complete(
         self, request: Mapping[str, Any], sampling: Mapping[str, Any], limit: int
     ) -> tuple[dict[str, Any], bool]:
-        """(the message, whether it was cut). Near its context's end, the model gets the room that's left."""
+        """Return the reply and whether it was cut. Near the context's end, it gets the room that is left."""
         reply, fits, too_many, asked = None, 0, limit + 1, limit
         # Not every server says how much room there is, so it is found by bisection.
         while asked > fits:
@@ -117,10 +123,10 @@ class Server:
             response = self._client.post("/chat/completions", body=body, cast_to=str)
         except self._openai.OpenAIError as error:
             if getattr(error, "status_code", None) in (400, 422):
-                if refusals.is_out_of_new_tokens(_said(error)):
+                if is_out_of_new_tokens(_said(error)):
                     return {}, True
                 optional = fields.keys() - {"max_completion_tokens"}
-                if refused := refusals.unsupported_fields(_said(error), optional):
+                if refused := unsupported_fields(_said(error), optional):
                     self._leave_out(refused)
                     return self._send(request, sampling, limit)
             raise self._failure(error) from None
@@ -130,7 +136,7 @@ class Server:
         try:
             choice = json.loads(body)["choices"][0]
             ending = choice.get("finish_reason") or ""
-            if refusals.rejects_output(ending):
+            if rejects_output(ending):
                 raise Rejected(f"The server ended the reply with {ending}.")
             if ending in ("error", "abort", "insufficient_system_resource"):
                 raise self._outage(f"it ended with {ending}")
@@ -156,9 +162,9 @@ class Server:
         return self._outage(text)
 
     def _of_the_policy(self, text: str) -> Exception | None:
-        if refusals.rejects_output(text):
+        if rejects_output(text):
             return Rejected(f"The server rejected the reply ({self._shown(text)}).")
-        if refusals.is_overflow(text):
+        if is_overflow(text):
             return ServerOverflow(
                 f"A prompt is too long for the server ({self._shown(text)}). Serve a longer context."
             )
@@ -171,7 +177,7 @@ class Server:
                 note(f"The server refuses {name}, so it is not sent. The protocol records that.")
 
     def _check(self) -> None:
-        """Not every server lists its models, so any answer but a refused key will do."""
+        """Check that the server answers. Not all list their models, so only a refused key is an error."""
         try:
             self._client.with_options(timeout=CHECK_SECONDS, max_retries=0).get("/models", cast_to=str)
         except self._openai.APIConnectionError as error:
@@ -190,7 +196,7 @@ class Server:
         return ServiceError(f"A request to {self.settings.url} failed: {self._shown(text)}")
 
     def _shown(self, text: str) -> str:
-        """A server may quote the key, however short, and errors are saved with their episodes."""
+        """Mask and shorten a server's text, which may quote the key and is saved with the episode."""
         key = self._credentials.key
         return " ".join(mask_message(text.replace(key, "[key]") if key else text).split())[:300]
 

@@ -12,39 +12,91 @@ from reflectgym.errors import InputError, check_choice
 from reflectgym.plugins import load_attribute
 
 Advantages = list[list[float]]
+"""A list for each episode, with a number for each of its steps."""
+
 Estimator = Callable[[Sequence[Episode]], Advantages]
+"""A function from the episodes of one task to their advantages."""
 
 # Returns are sums of floats, so equal scores reached by different paths differ in their last digits.
 EQUAL_WITHIN = 1e-9
-SPREAD_FLOOR = 1e-4
+SPREAD_FLOOR = 1e-4  # added to a standard deviation before dividing by it
 
 
 def grpo(group: Sequence[Episode]) -> Advantages:
-    """Each episode's return, standardised within the group."""
+    """Standardise the episodes' returns within the group, as GRPO does.
+
+    Each return, less the group's mean, is divided by the group's sample standard deviation.
+
+    Args:
+        group: The episodes of one task.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     return at_every_step(group, standardise(_returns(group)))
 
 
 def centred(group: Sequence[Episode]) -> Advantages:
+    """Subtract the group's mean from each return, with no scaling, as Dr. GRPO does.
+
+    Args:
+        group: The episodes of one task.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     return at_every_step(group, _centre(_returns(group)))
 
 
 def leave_one_out(group: Sequence[Episode]) -> Advantages:
-    """Each return, less the mean of the others."""
+    """Subtract the mean of the other episodes' returns from each return, as RLOO does.
+
+    Args:
+        group: The episodes of one task.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     scale = len(group) / max(1, len(group) - 1)
     return at_every_step(group, [value * scale for value in _centre(_returns(group))])
 
 
 def returns(group: Sequence[Episode]) -> Advantages:
-    """No baseline of the group's. `algo.normalise_batch` gives one of the whole batch."""
+    """Use each return as it is, as REINFORCE++ does before it standardises the whole step.
+
+    There is no baseline unless `algo.normalise_batch` is on.
+
+    Args:
+        group: The episodes of one task.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     return at_every_step(group, _returns(group))
 
 
 def successes(group: Sequence[Episode]) -> Advantages:
+    """Use each episode's `success` metric, so that training imitates the successful ones.
+
+    Args:
+        group: The episodes of one task.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     return at_every_step(group, [episode.metrics["success"] for episode in group])
 
 
 def gdpo(group: Sequence[Episode], weights: Mapping[str, float]) -> Advantages:
-    """Each reward is standardised apart, and then weighted."""
+    """Standardise each reward on its own within the group, and then weight and sum them, as GDPO does.
+
+    Args:
+        group: The episodes of one task.
+        weights: Each reward's weight, by its name.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     totals = [0.0] * len(group)
     for name, weight in weights.items():
         scores = [sum(step.rewards.get(name, 0) for step in e.steps) / (weight or 1) for e in group]
@@ -53,11 +105,22 @@ def gdpo(group: Sequence[Episode], weights: Mapping[str, float]) -> Advantages:
 
 
 def gigpo(group: Sequence[Episode], gamma: float) -> Advantages:
-    """GRPO's, plus the return to come, standardised among the steps that follow the same observation."""
+    """Add a step's own advantage to its episode's GRPO advantage, as GiGPO does.
+
+    A step's own is its discounted return to come, standardised among the group's steps that follow the
+    same tool results. First steps are compared with each other.
+
+    Args:
+        group: The episodes of one task.
+        gamma: The discount from step to step.
+
+    Returns:
+        For each episode, an advantage of each step's own.
+    """
     advantages, to_come = grpo(group), [_returns_to_come(episode, gamma) for episode in group]
     anchored: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
     for index, episode in enumerate(group):
-        # A result stands for its observation, which also counts the steps left.
+        # Steps are matched by their results, since an observation also says how many steps are left.
         seen = [tuple(result.text for result in step.results) or step.observation for step in episode.steps]
         for step, anchor in enumerate([None, *seen[:-1]]):
             anchored[anchor].append((index, step))
@@ -69,9 +132,17 @@ def gigpo(group: Sequence[Episode], gamma: float) -> Advantages:
 
 
 def turn_credit(group: Sequence[Episode], gamma: float) -> Advantages:
-    """The return to come, less its mean over the other episodes that reached the same step.
+    """Give each step its discounted return to come, less the mean of the other episodes' at that step.
 
     The baseline never depends on the episode's own choices, so stopping early or late biases nothing.
+    It is 0 at a step that no other episode reached.
+
+    Args:
+        group: The episodes of one task.
+        gamma: The discount from step to step.
+
+    Returns:
+        For each episode, an advantage of each step's own.
     """
     to_come = [_returns_to_come(episode, gamma) for episode in group]
 
@@ -83,7 +154,15 @@ def turn_credit(group: Sequence[Episode], gamma: float) -> Advantages:
 
 
 def turn_grpo(group: Sequence[Episode], gamma: float) -> Advantages:
-    """`turn_credit`, in units of the group's own spread."""
+    """Divide `turn_credit` by its root mean square over the group's steps.
+
+    Args:
+        group: The episodes of one task.
+        gamma: The discount from step to step.
+
+    Returns:
+        For each episode, an advantage of each step's own.
+    """
     credits = turn_credit(group, gamma)
     spread = fmean(value**2 for steps in credits for value in steps) ** 0.5
     return [[value / (spread + SPREAD_FLOOR) for value in steps] for steps in credits]
@@ -96,7 +175,19 @@ ESTIMATORS: dict[str, Callable[..., Advantages]] = {
 
 
 def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Estimator:
-    """A built-in one, or `package.module:function`. It is given `gamma` and `weights` if it names them."""
+    """Find an estimator by its name.
+
+    Args:
+        name: A built-in estimator's name, `file.py:function` or `package.module:function`.
+        gamma: The discount, which is passed on if the function has a parameter `gamma`.
+        weights: The rewards' weights, which are passed on if it has a parameter `weights`.
+
+    Returns:
+        A function of a group alone.
+
+    Raises:
+        InputError: There is no such estimator, or it can't be called with a list of episodes.
+    """
     if ":" not in name:
         check_choice("algo.estimator", name, ESTIMATORS)
     function = ESTIMATORS.get(name) or load_attribute(name)
@@ -112,22 +203,47 @@ def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Est
 
 
 def takes_gamma(name: str) -> bool:
+    """Whether the estimator of this name reads `algo.gamma`."""
     return "gamma" in inspect.signature(find_estimator(name, 1, {})).parameters
 
 
 def normalise_batch(batch: Advantages) -> Advantages:
-    """Standardised over all of a step's episodes, whatever their task."""
+    """Standardise advantages over all of a step's episodes, whatever their task.
+
+    Args:
+        batch: The advantages of every episode. Each episode counts once, with the mean of its steps.
+
+    Returns:
+        The standardised advantages, in the same shape.
+    """
     means = [fmean(steps) for steps in batch]
     centre, spread = fmean(means), stdev(means) if len(means) > 1 else 0
     return [[_snapped(value - centre) / (spread + SPREAD_FLOOR) for value in steps] for steps in batch]
 
 
 def standardise(values: Sequence[float]) -> list[float]:
+    """Subtract the mean, and divide by the sample standard deviation plus 1e-4.
+
+    Args:
+        values: One or more numbers.
+
+    Returns:
+        The standardised numbers. They are exactly 0 if the values differ only by rounding.
+    """
     spread = stdev(values) if len(values) > 1 else 0
     return [value / (spread + SPREAD_FLOOR) for value in _centre(values)]
 
 
 def at_every_step(group: Sequence[Episode], values: Sequence[float]) -> Advantages:
+    """Give each step its episode's value.
+
+    Args:
+        group: The episodes of one task.
+        values: A number for each episode.
+
+    Returns:
+        For each episode, the same advantage at every step.
+    """
     return [[value] * len(episode.steps) for episode, value in zip(group, values, strict=True)]
 
 

@@ -17,7 +17,7 @@ class GRPO(Section):
     section: ClassVar[str] = "algo"
 
     name: str = "grpo"
-    """What `algo=` calls it."""
+    """What `algo=` calls it. It belongs to the class, and can't be changed."""
     estimator: str = "grpo"
     """The estimator of advantages: a built-in one's name, or `file.py:function`."""
     gamma: Share = 0.95
@@ -39,6 +39,11 @@ class GRPO(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # The name only labels results. With another one, they would be filed under the wrong algorithm.
+        if self.name != self.__dataclass_fields__["name"].default:
+            other = ALGORITHMS.get(self.name)
+            remedy = f"Use {other.__name__}(), or label" if other else "Label"
+            raise InputError(f"{type(self).__name__} is not {self.name}. {remedy} the run with name=.")
         if self.ratio == "product" and (self.beta or self.loss != "episode_mean"):
             raise InputError("algo.ratio=product, as in RLOO, takes algo.loss=episode_mean and no algo.beta.")
 
@@ -147,4 +152,7 @@ ALGORITHMS: dict[str, type[GRPO]] = {
     kind.name: kind
     for kind in (GRPO, DrGRPO, DAPO, GSPO, CISPO, RLOO, ReinforcePP, GDPO, GiGPO, TurnGRPO, RFT, SFT)
 }
+"""Every built-in algorithm's class, by its name."""
+
 RL_ALGORITHMS = tuple(name for name in ALGORITHMS if name not in (RFT.name, SFT.name))
+"""The names of those that are not supervised training."""

@@ -1,30 +1,35 @@
-"""Several LoRA adapters on one base model."""
+"""Loading, switching and copying the LoRA adapters of one base model."""
 
 import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from peft import PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
+from transformers import PreTrainedModel
 
 from reflectgym.errors import InputError, list_weights
 from reflectgym.inference.ranks import whole_weights
 from reflectgym.inference.tokens import DEFAULT_ADAPTER
 from reflectgym.io.hub import reason
 
-REFERENCE = "ref_"
+Model: TypeAlias = PreTrainedModel | PeftModel
+"""A causal language model, with or without adapters."""
+
+REFERENCE = "ref_"  # starts the name of an adapter's frozen copy
 
 
-def adapter_names(model: Any) -> list[str]:
+def adapter_names(model: Model) -> list[str]:
+    """The names of the model's adapters, without their frozen copies."""
     return [name for name in getattr(model, "peft_config", ()) if not name.startswith(REFERENCE)]
 
 
-def switch_adapter(model: Any, name: str) -> None:
-    """PEFT's own `set_adapter` would also freeze the others, and so drop their gradients."""
+def switch_adapter(model: Model, name: str) -> None:
+    """Make one adapter active. PEFT's `set_adapter` would also freeze the others."""
     model = getattr(model, "module", model)
     if name not in getattr(model, "peft_config", [DEFAULT_ADAPTER]):
         raise InputError(
@@ -35,7 +40,20 @@ def switch_adapter(model: Any, name: str) -> None:
             layer._active_adapter = [name]
 
 
-def load_adapters(model: Any, folder: Path, names: Iterable[str] = (DEFAULT_ADAPTER,)) -> Any:
+def load_adapters(model: Model, folder: Path, names: Iterable[str] = (DEFAULT_ADAPTER,)) -> Model:
+    """Load saved adapters onto a model.
+
+    Args:
+        model: The base model, which may have other adapters already.
+        folder: Where the adapters were saved.
+        names: The adapters to load.
+
+    Returns:
+        The model with the adapters, in evaluation mode.
+
+    Raises:
+        InputError: An adapter is missing, is damaged, or is for another model.
+    """
     for name in names:
         path = adapter_folder(folder, name)
         check_adapter(path)
@@ -54,8 +72,8 @@ def load_adapters(model: Any, folder: Path, names: Iterable[str] = (DEFAULT_ADAP
     return model.eval()
 
 
-def _add_adapter(model: Any, path: Path, name: str) -> None:
-    """PEFT's own check would miss the weights of every adapter whose name holds this one's."""
+def _add_adapter(model: Model, path: Path, name: str) -> None:
+    """Load one more adapter. PEFT's own check confuses it with any adapter whose name contains its name."""
     loading = model.load_adapter(str(path), name, strict_adapter_check="ignore")
     missing = [key for key in loading.missing_keys if name in key.split(".")]
     if faulty := [*missing, *loading.unexpected_keys]:
@@ -63,23 +81,25 @@ def _add_adapter(model: Any, path: Path, name: str) -> None:
 
 
 def adapter_folder(folder: Path, name: str) -> Path:
-    """As PEFT lays them out: the default adapter in the folder, and each other in a subfolder."""
+    """Where PEFT saves an adapter: the default one in the folder, and each other in a subfolder."""
     return folder if name == DEFAULT_ADAPTER else folder / name
 
 
 def copy_adapter(source: Path, folder: Path, name: str) -> None:
+    """Copy a saved adapter into a folder of adapters, under a name."""
     adapter_folder(folder, name).mkdir(parents=True, exist_ok=True)
     for file in source.glob("adapter_*"):
         shutil.copy(file, adapter_folder(folder, name))
 
 
 def check_adapter(path: Path) -> None:
+    """Raise an `InputError` unless the folder holds an adapter."""
     if not (path / "adapter_model.safetensors").is_file():
         raise InputError(f"{path} holds no adapter. Did the run finish, or reach that checkpoint?")
 
 
-def add_references(model: Any) -> None:
-    """A frozen copy of each adapter as it is now, for a KL term."""
+def add_references(model: Model) -> None:
+    """Add a frozen copy of each adapter as it is now, for the KL term."""
     for name in adapter_names(model):
         model.add_adapter(REFERENCE + name, model.peft_config[name])
         with whole_weights(model), torch.no_grad():
@@ -89,6 +109,7 @@ def add_references(model: Any) -> None:
                     weight.copy_(weights[original])
 
 
-def unfreeze_adapters(model: Any) -> None:
+def unfreeze_adapters(model: Model) -> None:
+    """Make the adapters trainable, and freeze everything else."""
     model.requires_grad_(False)
     model.set_requires_grad(adapter_names(model))

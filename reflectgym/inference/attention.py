@@ -15,23 +15,28 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from reflectgym.inference.adapters import Model
+
 IMPLEMENTATION = "reflectgym_sdpa"
-MOST_KEPT_QUERIES = 96  # masks for more are too large to keep, and cost little beside their attention
+MOST_KEPT_QUERIES = 96  # a mask for more queries is too large to cache, and cheap beside its attention
 
 Numbers = Sequence[int] | Tensor
 
 
 class Layout(Protocol):
+    """Says which tokens of a packed row attend to which."""
+
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Each tensor, and the result, is [heads, tokens, head size]."""
+        """Compute one layer's attention. Each tensor, and the result, is [heads, tokens, head size]."""
         ...
 
 
-def is_packed(model: Any) -> bool:
+def is_packed(model: Model) -> bool:
+    """Whether `enable_packing` has switched the model to packed attention."""
     return model.config._attn_implementation == IMPLEMENTATION
 
 
-def enable_packing(model: Any) -> str | None:
+def enable_packing(model: Model) -> str | None:
     """Switch a model to packed attention, or return why that would not be exact."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
@@ -54,8 +59,8 @@ def enable_packing(model: Any) -> str | None:
     return None
 
 
-def run_packed(model: Any, ids: Numbers, positions: Numbers, keep: Numbers, layout: Layout) -> Tensor:
-    """The logits at the indices `keep`, as [len(keep), vocabulary]."""
+def run_packed(model: Model, ids: Numbers, positions: Numbers, keep: Numbers, layout: Layout) -> Tensor:
+    """Run one packed row, and return the logits at the indices `keep`, as [len(keep), vocabulary]."""
     device = next(model.parameters()).device
     return model(
         input_ids=torch.as_tensor(ids, device=device)[None],
@@ -108,7 +113,7 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: Any,
+    mask: Tensor | None,
     layout: Layout | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:

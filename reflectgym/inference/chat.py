@@ -6,19 +6,23 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 from reflectgym.actions import END_THINK, TAG_NAMES, THINK, closes_a_thought
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError
 from reflectgym.inference.tokens import Segment
 
-KEPT_TEXTS = 20_000  # a group shares its prompt, and demonstrations are measured before they are shown
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# Encodings are cached, because a group shares its prompt and each demonstration is encoded twice.
+KEPT_TEXTS = 20_000
 _MARKS = ("FIRSTOBSERVATION", "FIRSTACTION", "NEXTOBSERVATION")
 _GRAMMAR_TAGS = {f"<{slash}{name}>" for name in TAG_NAMES for slash in ("", "/")}
 TEMPLATE_DATE = datetime(2024, 7, 26)  # for templates that tell the date; it is Llama's own default
 _DATE_CODES = [*(f"%{code}" for code in "aAbBdeFHIjmMpSTyY"), "%-d", "%-m"]
-# A template can be given no function, so a macro takes the place of transformers' clock.
+# A template can't be passed a function, so a macro replaces transformers' strftime_now.
 _FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format"
     + "".join(f" | replace('{code}', '{TEMPLATE_DATE.strftime(code)}')" for code in _DATE_CODES)
@@ -38,13 +42,20 @@ _THOUGHT_MARKS = {
 
 
 class ChatFormat:
-    """Observations take the user's role, which every template has.
+    """Turns a transcript into token ids, and sampled ids into text.
 
-    The template is rendered once, around marks, to learn the text between turns. Turns are then joined in
-    ids, so each is a prefix of the next even where the template would rewrite earlier ones.
+    The template is rendered once, around markers, to learn the text between turns. Turns are then joined in
+    ids, so each is a prefix of the next even where the template would rewrite earlier ones. Observations
+    take the user's role, which every template has.
+
+    Args:
+        tokenizer: A tokenizer with a chat template.
+
+    Raises:
+        InputError: The template is missing, or its turns can't be told apart.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase") -> None:
         self.tokenizer = tokenizer
         self._ids = lru_cache(KEPT_TEXTS)(
             lambda text: array("i", tokenizer.encode(text, add_special_tokens=False))
@@ -93,10 +104,11 @@ class ChatFormat:
         self._in_actions = _any_of(controls.keys() - _GRAMMAR_TAGS)
 
     def add_stop_tokens(self, ids: int | Sequence[int] | None) -> None:
-        """A config's default may name a token of plain text, which ends nothing."""
+        """Let these ids end a turn too. Ids of plain text, which a config's default may name, are ignored."""
         self.stop_tokens |= self._controls.intersection([ids] if isinstance(ids, int) else ids or ())
 
     def opening(self, prompt: str) -> list[int]:
+        """The ids of the first prompt, up to where the model's reply begins."""
         return self._encode(self._before_first, prompt, self._after_first, self._in_actions)
 
     def continuation(self, sampled: list[int], observation: str) -> list[int]:
@@ -113,7 +125,7 @@ class ChatFormat:
         return [*self._encode("", text, "", self._in_actions), self.end_of_turn]
 
     def conversation(self, turns: Sequence[str]) -> list[int]:
-        """The ids of turns that are the user's and the assistant's by turns, up to the next reply."""
+        """The ids of alternating user and assistant turns, up to where the next reply begins."""
         if self._opens_thought:
             return self._conversation_without_thoughts(turns)
         ids = self.opening(turns[0])
@@ -122,7 +134,7 @@ class ChatFormat:
         return ids
 
     def text(self, sampled: list[int]) -> str:
-        """It starts with <think> if the template opened that, so a thought that is cut off stays one."""
+        """Decode a turn. If the template opened <think>, so does the text, so a cut thought stays one."""
         ids = sampled[:-1] if sampled[-1] in self.stop_tokens else sampled
         text = self.tokenizer.decode(ids, skip_special_tokens=False, clean_up_tokenization_spaces=False)
         text = self._thought_marks.sub(lambda mark: _THOUGHT_MARKS[mark[0]], text)

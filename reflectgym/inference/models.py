@@ -1,4 +1,4 @@
-"""Loading a chat model and giving it a LoRA."""
+"""Loading a chat model, giving it a LoRA, and saving that LoRA."""
 
 import math
 import re
@@ -13,18 +13,20 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reflectgym.errors import InputError, list_weights
-from reflectgym.inference.adapters import adapter_names, load_adapters
+from reflectgym.inference.adapters import Model, adapter_names, load_adapters
 from reflectgym.inference.attention import enable_packing
 from reflectgym.inference.chat import ChatFormat
 from reflectgym.inference.ranks import whole_weights
-from reflectgym.inference.settings import LoraSettings
+from reflectgym.inference.settings import InferenceSettings, LoraSettings
 from reflectgym.io.hub import must_stay_offline, reason
-from reflectgym.policies.settings import PolicySettings
 from reflectgym.progress import note
 
 
-def check_weights(name: str, model: Any, loading: Mapping[str, Any]) -> None:
-    """`loading` is what `from_pretrained` reports. A part that text doesn't use may be left over."""
+def check_weights(name: str, model: Model, loading: Mapping[str, Any]) -> None:
+    """Raise an `InputError` unless the model was loaded whole.
+
+    `loading` is what `from_pretrained` reports. Weights that text doesn't use may be left over.
+    """
     kinds = {_in_any_layer(key) for key in model.state_dict()}
     # Layers that predict further tokens are stored after the others, and no plain pass uses them.
     has_spare_layers = getattr(model.config.get_text_config(), "num_nextn_predict_layers", 0)
@@ -50,9 +52,20 @@ def _in_any_layer(key: str) -> str:
     return re.sub(r"\.\d+\.", ".N.", key)
 
 
-def load_model(name: str, settings: PolicySettings) -> tuple[Any, ChatFormat]:
-    """`name` is a folder or a model on the hub."""
-    # On a CPU, transformers' hub kernels would only undo our own norms at each change of mode.
+def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatFormat]:
+    """Load a chat model and its chat format.
+
+    Args:
+        name: A folder, or a model on the hub.
+        settings: The precision, and whether the model's own code may run.
+
+    Returns:
+        The model, which is not yet on its device, and its chat format.
+
+    Raises:
+        InputError: The model can't be read, lacks weights, or has no usable chat template.
+    """
+    # On a CPU, transformers' hub kernels would replace our own at each call of train() or eval().
     kernels = {"use_kernels": False} if _device(settings.device).type == "cpu" else {}
     if (Path(name) / "adapter_config.json").is_file() or (Path(name) / "adapter").is_dir():
         raise InputError(
@@ -84,7 +97,8 @@ def load_model(name: str, settings: PolicySettings) -> tuple[Any, ChatFormat]:
     return model, chat
 
 
-def prepare_model(model: Any, settings: PolicySettings, adapter: Path | None = None) -> Any:
+def prepare_model(model: Model, settings: InferenceSettings, adapter: Path | None = None) -> Model:
+    """Move a model to its device, switch it to packed attention if it can be, and load any adapter."""
     model = model.to(_device(settings.device))
     if obstacle := enable_packing(model):
         note(f"This model takes the plain path, one episode at a time, because {obstacle}.")
@@ -93,7 +107,8 @@ def prepare_model(model: Any, settings: PolicySettings, adapter: Path | None = N
     return model.eval()
 
 
-def add_lora(model: Any, settings: LoraSettings, seed: int) -> Any:
+def add_lora(model: Model, settings: LoraSettings, seed: int) -> Model:
+    """Wrap a model with a new LoRA, whose starting weights come from the seed."""
     layers = model.config.get_text_config().num_hidden_layers
     # The backward pass ends at the lowest LoRA, so the layers below it cost half as much.
     bare = "|".join(map(str, range(layers - math.ceil(settings.depth * layers))))
@@ -112,7 +127,8 @@ def add_lora(model: Any, settings: LoraSettings, seed: int) -> Any:
         raise InputError(f"lora.targets={settings.targets}: {error}") from error
 
 
-def save_adapter(model: Any, folder: Path) -> None:
+def save_adapter(model: Model, folder: Path) -> None:
+    """Save the model's adapters, without their frozen copies. Under FSDP, all ranks must call this."""
     # Left to itself, PEFT asks the hub whether the vocabulary was resized.
     names = adapter_names(model)
     with whole_weights(model):

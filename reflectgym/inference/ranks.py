@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 
 T = TypeVar("T")
 
 
 def count() -> int:
+    """How many processes the run has."""
     return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
 
 
 def index() -> int:
+    """This process's rank, from 0."""
     return distributed.get_rank() if count() > 1 else 0
 
 
 def share(items: int) -> range:
-    """This rank's stretch of so many items. Neighbours stay together, since they share prefixes."""
+    """The indices of this rank's share of the items. Neighbours stay together, since they share prefixes."""
     return range(items * index() // count(), items * (index() + 1) // count())
 
 
@@ -40,12 +42,12 @@ def from_first(own: T) -> T:
 
 
 def whole(tensor: Any) -> Tensor:
-    """Under FSDP, all ranks must call this, since each holds a part."""
+    """Gather a tensor's shards. Under FSDP, all ranks must call this."""
     return tensor.full_tensor() if hasattr(tensor, "device_mesh") else tensor
 
 
 def placed_like(weight: Any, value: Tensor) -> Tensor:
-    """A whole tensor, on the weight's device and cut up as it is."""
+    """Put a whole tensor on the weight's device, and shard it as the weight is sharded."""
     if not hasattr(weight, "device_mesh"):
         return value.to(weight.device)
     from torch.distributed.tensor import distribute_tensor
@@ -54,9 +56,9 @@ def placed_like(weight: Any, value: Tensor) -> Tensor:
 
 
 @contextmanager
-def whole_weights(model: Any) -> Iterator[None]:
+def whole_weights(model: nn.Module) -> Iterator[None]:
     """Under FSDP, gather the weights once, so that each rank can run as many passes as it needs."""
-    sharded = [module for module in model.modules() if hasattr(module, "unshard")]
+    sharded: list[Any] = [module for module in model.modules() if hasattr(module, "unshard")]
     for module in sharded:
         module.set_reshard_after_forward(False, recurse=False)
         module.unshard()

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from reflectgym.inference import ranks
+from reflectgym.inference.adapters import Model
 from reflectgym.inference.attention import attend_to_prefix, is_packed, run_packed
 from reflectgym.inference.cpu.attention import attend_in_tree, stretches, suits_tree_attention
 from reflectgym.inference.tokens import TokenSequence
@@ -18,8 +19,17 @@ from reflectgym.inference.tokens import TokenSequence
 MAX_LOGITS = {"cpu": 1 << 27, "accelerator": 1 << 29}
 
 
-def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
-    """The log-probability of every trained token, flat, in the order of the sequences."""
+def score_tokens(model: Model, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
+    """Compute the log-probability of every trained token.
+
+    Args:
+        model: The model, which may be inside a distributed wrapper.
+        sequences: The token ids, and the positions among them to score.
+        temperature: What the logits are divided by.
+
+    Returns:
+        One flat tensor, in the order of the sequences. It has a gradient unless gradients are off.
+    """
     inner = getattr(model, "module", model)  # the pass itself goes through any distributed wrapper
     limit = MAX_LOGITS["cpu" if inner.device.type == "cpu" else "accelerator"]
     # Ranks must run the same number of passes, so there the micro-batch alone bounds the logits.
@@ -39,7 +49,7 @@ def score_tokens(model: Any, sequences: Sequence[TokenSequence], temperature: fl
 
 
 class _Chosen(torch.autograd.Function):
-    """`logits.log_softmax(-1)[rows, tokens]`, in one table. On a CPU that is the logits' own memory."""
+    """Computes `logits.log_softmax(-1)[rows, tokens]` in one buffer. On a CPU it overwrites the logits."""
 
     @staticmethod
     def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
@@ -65,7 +75,7 @@ def _split(sequences: Sequence[TokenSequence], limit: int) -> Iterator[list[Toke
     yield part
 
 
-def _plain_logits(model: Any, sequences: Sequence[TokenSequence]) -> tuple[Tensor, list[int]]:
+def _plain_logits(model: Model, sequences: Sequence[TokenSequence]) -> tuple[Tensor, list[int]]:
     device = next(model.parameters()).device
     logits = []
     for sequence in sequences:
@@ -76,7 +86,7 @@ def _plain_logits(model: Any, sequences: Sequence[TokenSequence]) -> tuple[Tenso
     return torch.cat(logits), list(range(sum(map(len, logits))))
 
 
-def _packed_logits(model: Any, sequences: Sequence[TokenSequence]) -> tuple[Tensor, list[int]]:
+def _packed_logits(model: Model, sequences: Sequence[TokenSequence]) -> tuple[Tensor, list[int]]:
     # A sequence's last token predicts nothing that is trained.
     tree = _PrefixTree([sequence.ids[: sequence.trained[-1]] for sequence in sequences])
     predictors = [

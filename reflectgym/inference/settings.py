@@ -1,22 +1,58 @@
 """Settings of a model and its LoRA. They live apart so that reading them imports no torch."""
 
 from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal
 
-from reflectgym.errors import InputError, check_range
+from pydantic import Field
+
+from reflectgym.errors import InputError
+from reflectgym.settings import Positive, Section
 
 
 @dataclass
-class LoraSettings:
-    rank: int = 16
-    alpha: float = 32
-    dropout: float = 0.0  # in supervised training; RL turns it off
-    targets: list[str] = field(default_factory=list)  # module names; empty for every linear layer
-    depth: float = 1.0  # the share of the model's layers, from the top, that get a LoRA
+class InferenceSettings(Section):
+    """How a model is loaded and sampled from. These are some of the `policy.KEY=` settings."""
+
+    section: ClassVar[str] = "policy"
+
+    temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
+    """The sampling temperature in evaluation. 0 is greedy. RL samples at `train.temperature`."""
+    max_action_tokens: Positive = 256
+    """The most tokens in one action. A longer action is cut, and read as it stands."""
+    max_tokens: Positive = 4096
+    """The most tokens in a whole episode. The model's context length also bounds it."""
+    batch_size: Positive = 32
+    """How many episodes are in play at once."""
+    draft_tokens: Annotated[int, Field(ge=0, le=256)] = 0
+    """The most tokens that are guessed ahead, for one pass to check. It changes only the speed."""
+    static_cache: bool = False
+    """Whether to decode in steps of one shape, which a GPU replays as CUDA graphs."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """The precision of the model's weights."""
+    device: str = "auto"
+    """A torch device, such as `cpu` or `cuda`. `auto` is `cuda` where that is available."""
+    trust_remote_code: bool = False
+    """Whether to run the code that comes with a model."""
+
+
+@dataclass
+class LoraSettings(Section):
+    """The LoRA adapter that training adds to the model."""
+
+    section: ClassVar[str] = "lora"
+
+    rank: Positive = 16
+    """The rank of each layer's update."""
+    alpha: Annotated[float, Field(ge=1e-6)] = 32
+    """Each update is scaled by `alpha / rank`."""
+    dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.0
+    """The dropout in supervised training. RL turns it off."""
+    targets: list[str] = field(default_factory=list)
+    """The names of the modules that get a LoRA. An empty list means every linear layer."""
+    depth: Annotated[float, Field(ge=0.01, le=1)] = 1.0
+    """The share of the model's layers, from the top, that get a LoRA."""
 
     def __post_init__(self) -> None:
-        check_range("lora.rank", self.rank, 1)
-        check_range("lora.alpha", self.alpha, 1e-6)
-        check_range("lora.dropout", self.dropout, 0, 0.9)
-        check_range("lora.depth", self.depth, 0.01, 1)
+        super().__post_init__()
         if any(target.endswith("lm_head") for target in self.targets):
             raise InputError("TRL does not train a LoRA on lm_head. Take it out of lora.targets.")

@@ -11,17 +11,27 @@ class Segment:
     """One turn of one adapter."""
 
     context: list[int]
+    """The ids that the model read."""
     sampled: list[int] = field(default_factory=list)
+    """The ids that it wrote, with the stop token if there was one."""
     logprobs: list[float] = field(default_factory=list)
+    """The log-probability of each sampled id, at the temperature that it was sampled at."""
     step: int = 0
+    """The index of the episode's step that this turn belongs to."""
     adapter: str = DEFAULT_ADAPTER
-    cut: bool = False  # it ran out of tokens before it ended
+    """The adapter that wrote it."""
+    cut: bool = False
+    """Whether it ran out of tokens before it ended."""
 
 
 @dataclass(frozen=True)
 class TokenSequence:
+    """A transcript as the loss sees it."""
+
     ids: list[int]
-    trained: list[int]  # the positions that get a loss
+    """The ids that were read and written, in order."""
+    trained: list[int]
+    """The positions that get a loss."""
 
 
 STAND_IN = TokenSequence([0, 0], [1])  # for a rank that has nothing to score
@@ -40,6 +50,7 @@ def chains(segments: Iterable[Segment]) -> list[list[Segment]]:
 
 
 def merged(chain: Sequence[Segment]) -> TokenSequence:
+    """Join a chain of turns into one sequence, in which the sampled ids are trained."""
     trained = [len(turn.context) + index for turn in chain for index in range(len(turn.sampled))]
     return TokenSequence(chain[-1].context + chain[-1].sampled, trained)
 

@@ -1,66 +1,78 @@
 """Settings of the warm start and of RL. They live apart so that reading them imports no torch."""
 
 from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
 
-from reflectgym.errors import InputError, check_address, check_choice, check_range
+from pydantic import Field
 
+from reflectgym.errors import InputError, check_address
+from reflectgym.settings import Count, NonNegative, Positive, Section, Share
 
-@dataclass
-class WarmupSettings:
-    episodes: int = 200  # demonstrations; 0 skips the warm start
-    epochs: int = 1
-    batch_size: int = 4
-    learning_rate: float = 1e-3
-    mistakes: float = 0.15  # the share that recover from a slip
-    noise: float = 0.0  # the chance, after each result, that the demonstrator answers too early
-    cache: bool = True  # runs with the same warm start compute it once
-
-    def __post_init__(self) -> None:
-        check_range("warmup.episodes", self.episodes, 0)
-        check_range("warmup.epochs", self.epochs, 1)
-        check_range("warmup.batch_size", self.batch_size, 1)
-        check_range("warmup.learning_rate", self.learning_rate, 0, 1)
-        check_range("warmup.mistakes", self.mistakes, 0, 1)
-        check_range("warmup.noise", self.noise, 0, 1)
+LearningRate = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass
-class TrainSettings:
-    steps: int = 100  # rounds of rollout and update; 0 skips RL
-    tasks_per_step: int = 4
-    group_size: int = 8  # episodes of each task
-    updates_per_step: int = 2  # optimiser steps; with one, clipping could never fire
-    micro_batch: int = 8  # episodes in one backward pass; it changes the memory and not the gradient
-    learning_rate: float = 1e-4
-    temperature: float = 1.0
-    max_grad_norm: float = 1.0
+class WarmupSettings(Section):
+    """The warm start: supervised training on scripted demonstrations, before RL."""
+
+    section: ClassVar[str] = "warmup"
+
+    episodes: Count = 200
+    """How many demonstrations to train on. 0 skips the warm start."""
+    epochs: Positive = 1
+    """How many passes to make over the demonstrations."""
+    batch_size: Positive = 4
+    """How many demonstrations go into one update."""
+    learning_rate: LearningRate = 1e-3
+    """The peak learning rate. The rate warms up, and then decays linearly."""
+    mistakes: Share = 0.15
+    """The share of demonstrations that make a mistake and recover from it."""
+    noise: Share = 0.0
+    """The chance, after each result, that the demonstrator answers too early."""
+    cache: bool = True
+    """Whether runs with the same warm start compute it only once."""
+
+
+@dataclass
+class TrainSettings(Section):
+    """The size, the optimiser and the sampling of RL, whatever the algorithm."""
+
+    section: ClassVar[str] = "train"
+
+    steps: Count = 100
+    """How many rounds of rollout and update to run. 0 skips RL."""
+    tasks_per_step: Positive = 4
+    """How many tasks each step plays."""
+    group_size: Annotated[int, Field(ge=2)] = 8
+    """How many episodes are played of each task."""
+    updates_per_step: Positive = 2
+    """How many optimiser steps share a step's episodes. With one, clipping never takes effect."""
+    micro_batch: Positive = 8
+    """The most episodes in one backward pass. It changes the memory, and not the gradient."""
+    learning_rate: LearningRate = 1e-4
+    """AdamW's learning rate, which stays constant."""
+    temperature: Annotated[float, Field(ge=0.01, le=100)] = 1.0
+    """The sampling temperature of the episodes that are trained on."""
+    max_grad_norm: NonNegative = 1.0
+    """The norm that the gradient is clipped to. 0 turns clipping off."""
     gradient_checkpointing: bool = False
-    save_every: int = 50  # steps
-    validation_tasks: int = 100  # that each saved step is scored on; 0 for none
-    vllm: str | None = None  # colocate or server: vLLM samples RL's episodes
-    vllm_url: str = "http://localhost:8000"  # of the server
-    vllm_memory: float = 0.3  # the share of each GPU that a colocated vLLM takes
-    vllm_tensor_parallel: int = 1  # GPUs for each colocated copy
+    """Whether to save memory by computing activations again in the backward pass."""
+    save_every: Positive = 50
+    """How many steps lie between saved adapters."""
+    validation_tasks: Count = 100
+    """How many tasks each saved adapter is scored on, to choose the best. 0 keeps no best one."""
+    vllm: Literal["colocate", "server"] | None = None
+    """Where vLLM runs, if it is to sample RL's episodes: on the training GPUs, or as a server."""
+    vllm_url: str = "http://localhost:8000"
+    """The address of the vLLM server."""
+    vllm_memory: Annotated[float, Field(ge=0.01, le=1)] = 0.3
+    """The share of each GPU's memory that a colocated vLLM takes."""
+    vllm_tensor_parallel: Positive = 1
+    """How many GPUs each colocated copy of vLLM spans."""
 
     def __post_init__(self) -> None:
-        check_range("train.steps", self.steps, 0)
-        check_range("train.validation_tasks", self.validation_tasks, 0)
-        check_range("train.group_size", self.group_size, 2)
-        check_range("train.learning_rate", self.learning_rate, 0, 1)
-        check_range("train.temperature", self.temperature, 0.01, 100)
-        check_range("train.max_grad_norm", self.max_grad_norm, 0)
-        for name in (
-            "tasks_per_step",
-            "updates_per_step",
-            "micro_batch",
-            "save_every",
-            "vllm_tensor_parallel",
-        ):
-            check_range(f"train.{name}", getattr(self, name), 1)
-        if self.vllm is not None:
-            check_choice("train.vllm", self.vllm, ("colocate", "server"))
+        super().__post_init__()
         check_address("train.vllm_url", self.vllm_url, "http://localhost:8000")
-        check_range("train.vllm_memory", self.vllm_memory, 0.01, 1)
         if self.episodes_per_step % self.updates_per_step:
             raise InputError(
                 f"train.updates_per_step={self.updates_per_step} must divide a step's "
@@ -69,4 +81,5 @@ class TrainSettings:
 
     @property
     def episodes_per_step(self) -> int:
+        """How many episodes one step trains on."""
         return self.tasks_per_step * self.group_size

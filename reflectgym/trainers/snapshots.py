@@ -11,6 +11,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from reflectgym.errors import InputError
 from reflectgym.inference import ranks
@@ -18,23 +20,27 @@ from reflectgym.io.files import replacing
 from reflectgym.progress import note
 from reflectgym.storage.saves import ResumeFolder
 
-SAVING_SHARE = 0.02  # of the training time, at most
+SAVING_SHARE = 0.02  # the most of the training time that saving may take
 _OPTIMISER = "optimiser/"
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    step: int  # of the optimiser
+    """The saved state of a training phase."""
+
+    step: int  # how many updates the optimiser has made
     is_final: bool
     notes: dict[str, Any]
     tensors: dict[str, Tensor]
 
     @torch.no_grad()
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Copy the saved values into these tensors, by name."""
         for name, tensor in tensors.items():
             tensor.copy_(ranks.placed_like(tensor, self.tensors[name]))
 
-    def restore_optimiser(self, optimiser: Any, schedule: Any) -> None:
+    def restore_optimiser(self, optimiser: Optimizer, schedule: LRScheduler) -> None:
+        """Restore the optimiser's state, and advance its schedule to the saved step."""
         parameters = _parameters(optimiser)
         for key, value in self.tensors.items():
             if key.startswith(_OPTIMISER):
@@ -42,13 +48,14 @@ class Snapshot:
                 weight = parameters[int(index)]
                 placed = ranks.placed_like(weight, value) if value.dim() else value.to(weight.device)
                 optimiser.state[weight][name] = placed
-        with warnings.catch_warnings(action="ignore"):  # of a schedule that steps before its optimiser
+        # Torch warns of a schedule that steps before its optimiser.
+        with warnings.catch_warnings(action="ignore"):
             for _ in range(self.step):
                 schedule.step()
 
 
 class Snapshots:
-    """The first rank keeps the file. All ranks must make each call."""
+    """Reads and writes one phase's snapshot. The first rank keeps the file, and all must make each call."""
 
     def __init__(self, saves: ResumeFolder, phase: str) -> None:
         self._path, self._next_save = saves.path(f"{phase}.safetensors"), 0.0
@@ -57,7 +64,12 @@ class Snapshots:
             note(f"Going on with {phase.replace('_', ' ')} after update {self.last.step}.")
 
     def offer(
-        self, step: int, tensors: Mapping[str, Tensor], optimiser: Any, notes: dict[str, Any], final: bool
+        self,
+        step: int,
+        tensors: Mapping[str, Tensor],
+        optimiser: Optimizer,
+        notes: dict[str, Any],
+        final: bool,
     ) -> None:
         """Save, unless the last save was too short a while ago."""
         if not ranks.from_first(final or time.monotonic() >= self._next_save):
@@ -85,5 +97,5 @@ class Snapshots:
             raise InputError(f"{self._path} is damaged ({error}). Delete it to redo that phase.") from error
 
 
-def _parameters(optimiser: Any) -> list[Tensor]:
+def _parameters(optimiser: Optimizer) -> list[Tensor]:
     return [weight for group in optimiser.param_groups for weight in group["params"]]

@@ -11,11 +11,12 @@ from reflectgym import ServiceError
 from reflectgym.algorithms import GRPO, advantages
 from reflectgym.algorithms.advantages import standardise
 from reflectgym.envs import make_env
+from reflectgym.inference.scoring import score_tokens
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.rl import trainer as grpo
 from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.rl.trainer import EpisodeTrainer
 from reflectgym.trainers.settings import TrainSettings
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 
@@ -49,7 +50,7 @@ def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, **cha
 
     schedule = schedule_tasks(env.tasks, settings.steps * settings.tasks_per_step, 0)
     algo = algo or GRPO(beta=beta)
-    trainer = grpo.EpisodeTrainer(
+    trainer = EpisodeTrainer(
         policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator
     )
     trainer.add_callback(Watch)
@@ -108,8 +109,10 @@ def test_the_end_of_a_turn_is_trained_although_it_is_the_padding_token(tmp_path)
 
 
 def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monkeypatch):
-    scored, score = [], grpo.score_tokens
-    monkeypatch.setattr(grpo, "score_tokens", lambda *args: scored.append(score(*args)) or scored[-1])
+    scored, score = [], score_tokens
+    monkeypatch.setattr(
+        "reflectgym.trainers.rl.trainer.score_tokens", lambda *args: scored.append(score(*args)) or scored[-1]
+    )
     (report,), _ = train(
         tmp_path, random_policy(dropout=0.5), estimator=by_step, updates_per_step=2, learning_rate=0.05
     )
@@ -119,9 +122,10 @@ def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monk
 
 
 def test_groups_with_equal_rewards_cost_no_pass_and_are_counted(tmp_path, monkeypatch):
-    passes, score = [], grpo.score_tokens
+    passes, score = [], score_tokens
     monkeypatch.setattr(
-        grpo, "score_tokens", lambda model, rows, t: passes.append(len(rows)) or score(model, rows, t)
+        "reflectgym.trainers.rl.trainer.score_tokens",
+        lambda model, rows, t: passes.append(len(rows)) or score(model, rows, t),
     )
     first = schedule_tasks(world().tasks, 1, 0)[0].id
     env = world(lambda episode: 0.5 if episode.task.id == first else wordy(episode))

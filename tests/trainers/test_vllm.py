@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 
-from reflectgym.experiment import launch as engines
+from reflectgym.experiment import launch
 from reflectgym.inference.models import add_lora
 from reflectgym.inference.settings import LoraSettings
 from reflectgym.policies.local import load_policy
@@ -67,9 +67,9 @@ def test_the_gap_to_vllms_arithmetic_is_corrected_by_importance_sampling(tmp_pat
 def test_what_vllm_cannot_do_is_refused_before_any_training(monkeypatch, capsys):
     assert "role adapters" in refusal(capsys, "train", "algo=autoact", "train.steps=1", "train.vllm=server")
     assert "model=tiny" in refusal(capsys, "train", "model=tiny", "train.vllm=colocate")
-    monkeypatch.setattr(engines, "find_spec", lambda name: None)
+    monkeypatch.setattr(launch, "find_spec", lambda name: None)
     assert "needs vLLM" in refusal(capsys, "train", "train.vllm=colocate")
-    monkeypatch.setattr(engines, "find_spec", lambda name: True)
+    monkeypatch.setattr(launch, "find_spec", lambda name: True)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"train.vllm_url=http://127.0.0.1:{closed.getsockname()[1]}"

@@ -1,1 +1,4 @@
-"""Faster forward passes for a CPU."""
+"""Kernels that make a model faster on a CPU.
+
+`linear`, `blocks` and `attention` hold the arithmetic, and `patching` puts the first two into a model.
+"""

@@ -17,13 +17,16 @@ Stretch = tuple[slice, slice]  # its keys, and the queries that see them
 
 
 def suits_tree_attention(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    """In half precision, each merge of two results would round. The rest is what the kernel assumes."""
+    """Whether `attend_in_tree` is exact for these tensors.
+
+    The kernel needs dense heads on a CPU. In half precision, each merge of two results would round.
+    """
     is_dense = all(x.stride(2) == 1 and x.shape[2] == query.shape[2] for x in (query, key, value))
     return query.is_cpu and query.dtype == torch.float32 and is_dense
 
 
 def stretches(paths: Sequence[list[int]]) -> list[Stretch]:
-    """Each path lists where the tokens of one sequence lie."""
+    """Cut a tree's tokens into stretches. Each path lists where the tokens of one sequence lie."""
     last_reader = {token: path[-1] for path in sorted(paths) for token in path}
     found = []
     for last, branch in groupby(range(len(last_reader)), last_reader.__getitem__):
@@ -35,7 +38,7 @@ def stretches(paths: Sequence[list[int]]) -> list[Stretch]:
 def attend_in_tree(
     query: Tensor, key: Tensor, value: Tensor, scale: float | None, tree: Sequence[Stretch]
 ) -> Tensor:
-    """Each tensor, and the result, is [heads, tokens, head size]."""
+    """Attend each token to its ancestors. Each tensor, and the result, is [heads, tokens, head size]."""
     return _TreeAttention.apply(query, key, value, scale, tree)
 
 
@@ -86,5 +89,5 @@ def _by_key_head(key: Tensor, queries: slice, *tensors: Tensor) -> list[Tensor]:
 
 
 def _for_each_head(grouped: Tensor, keys: slice, *tensors: Tensor) -> list[Tensor]:
-    """Left to share keys itself, the kernel would divide its threads among the few key heads only."""
+    """Expand the keys to every head, or the kernel would divide its threads among the few key heads."""
     return [tensor[:, None, keys].expand(-1, grouped.shape[1], -1, -1) for tensor in tensors]

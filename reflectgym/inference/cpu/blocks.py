@@ -1,4 +1,4 @@
-"""The gated block of a transformer layer on a CPU: `down_proj(act_fn(gate_proj(x)) * up_proj(x))`."""
+"""The blocks of a transformer layer on a CPU: its norms, its rotary attention and its gated MLP."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reflectgym.inference.cpu.products import (
+from reflectgym.inference.cpu.linear import (
     Forward,
     lora_gradients,
     mergeable,
@@ -23,9 +23,15 @@ from reflectgym.inference.cpu.products import (
 NORMS = {"LlamaRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm", "GraniteRMSNorm", "GraniteMoeHybridRMSNorm"}
 # Each projects, may norm its heads, and rotates the two halves of every query and key.
 ROTARY_BLOCKS = {"LlamaAttention", "Qwen2Attention", "Qwen3Attention", "GemmaAttention", "GraniteAttention"}
+# Each is `down_proj(act_fn(gate_proj(x)) * up_proj(x))`.
+GATED_BLOCKS = {"LlamaMLP", "Qwen2MLP", "Qwen3MLP", "GemmaMLP", "Gemma3MLP", "GraniteMLP"}
+
+PIECE_ROWS = 512  # small pieces fit the holes in the heap, and large ones make a faster product
 
 
 def norm_forward(norm: Any) -> Forward:
+    """Make an RMS norm's forward pass, which keeps less for the backward pass if its weight is frozen."""
+
     def forward(inputs: Tensor) -> Tensor:
         weight, epsilon = norm.weight, norm.variance_epsilon
         if inputs.requires_grad and not weight.requires_grad:
@@ -36,7 +42,10 @@ def norm_forward(norm: Any) -> Forward:
 
 
 def rotary_forward(block: Any, joined: bool = False) -> Callable[..., tuple[Tensor, None]]:
-    """`joined` projects queries, keys and values in one product, from a copy of their weights."""
+    """Make an attention block's forward pass for packed rows.
+
+    With `joined`, it projects queries, keys and values in one product, from a copy of their weights.
+    """
     plain, layers = block.forward, (block.q_proj, block.k_proj, block.v_proj)
     norms = [getattr(block, name, None) for name in ("q_norm", "k_norm")]
     project, widths = sampling_forward(*layers) if joined else None, [layer.out_features for layer in layers]
@@ -88,7 +97,7 @@ class _Rotation(torch.autograd.Function):
 
 
 def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """The two halves of `sin` are alike."""
+    """Apply the rotary embedding. It relies on the two halves of `sin` being equal."""
     result, half = heads * cos, heads.shape[-1] // 2
     (first, second), (new_first, new_second), sin = heads.chunk(2, -1), result.chunk(2, -1), sin[..., :half]
     new_first.addcmul_(second, sin, value=-1)
@@ -96,11 +105,8 @@ def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return result
 
 
-GATED_BLOCKS = {"LlamaMLP", "Qwen2MLP", "Qwen3MLP", "GemmaMLP", "Gemma3MLP", "GraniteMLP"}
-PIECE_ROWS = 512  # small pieces fit the holes in the heap, and large ones make a faster product
-
-
 def gated_sampling_forward(block: Any) -> Forward:
+    """Make a gated MLP's forward pass, with one product for the gate and the values."""
     widen = sampling_forward(block.gate_proj, block.up_proj)
 
     def forward(inputs: Tensor) -> Tensor:
@@ -111,6 +117,7 @@ def gated_sampling_forward(block: Any) -> Forward:
 
 
 def gated_training_forward(block: Any) -> Forward:
+    """Make a gated MLP's forward pass, which keeps less for the backward pass."""
     plain, layers = block.forward, (block.gate_proj, block.up_proj, block.down_proj)
 
     def forward(inputs: Tensor) -> Tensor:

@@ -1,45 +1,93 @@
-"""Sampling for many programs at once. They join and leave one running batch."""
+"""The built-in engine. Programs join and leave one running batch of the model in this process."""
 
 import random
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from reflectgym.errors import ReflectGymError
-from reflectgym.inference.adapters import switch_adapter
+from reflectgym.inference.adapters import Model, switch_adapter
 from reflectgym.inference.attention import is_packed
-from reflectgym.inference.cpu.linears import sampling_linears
-from reflectgym.inference.engines.decoding import PackedDecoder, PlainDecoder, StaticDecoder
-from reflectgym.inference.engines.drafts import Drafter
+from reflectgym.inference.cpu.patching import sampling_kernels
+from reflectgym.inference.engines.base import NOT_FINITE, Engine, Program, advance
+from reflectgym.inference.engines.decoders import Decoder, PackedDecoder, PlainDecoder, StaticDecoder
 from reflectgym.inference.ranks import whole_weights
+from reflectgym.inference.settings import InferenceSettings
 from reflectgym.inference.tokens import Segment
-from reflectgym.policies.settings import PolicySettings
-
-# It yields a segment with its context, and is resumed once that has been sampled.
-Program = Generator[Segment, None, None]
 
 # Waiting for quick tools keeps the batches, and so the arithmetic, the same in every run.
-# A slower tool's episode steps aside until it is done.
+# An episode with a slower tool leaves the batch until the tool returns.
 TOOL_WAIT_SECONDS = 2.0
-NOT_FINITE = "The model's output is not finite. If it is training, lower the learning rate."
+
+DRAFT_CONTEXT = 4  # how many tokens a guess is made from
+COPY_CHANCE = 0.85  # the chance that a passage which is being copied goes on
+LEAST_CHANCE = 0.45  # a guess that is less likely than this costs more than it saves
 
 
 @dataclass
 class _Turn:
     segment: Segment
     ids: list[int]
-    generator: random.Random  # the program's own, so that its samples don't depend on the rest of the batch
+    generator: random.Random  # each program has one, so its samples don't depend on the rest of the batch
 
 
-class Sampler:
+class Drafter:
+    """Guesses a turn's next few tokens, so that one pass of the model can check them all.
+
+    It guesses what followed the same tokens in the batch's other actions, or else earlier in the episode.
+    A guess is kept only where it is the token that was sampled, so guessing changes nothing but the speed.
+    """
+
+    def __init__(self, most_tokens: int, stop_tokens: Collection[int]) -> None:
+        self.most_tokens, self.stop_tokens = most_tokens, stop_tokens
+        self._followers: dict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
+
+    def record(self, ids: Sequence[int]) -> None:
+        """Note that the last of `ids` was just sampled."""
+        if self.most_tokens:
+            self._followers[tuple(ids[-DRAFT_CONTEXT - 1 : -1])][ids[-1]] += 1
+
+    def draft(self, ids: list[int], room: int) -> list[int]:
+        """Guess at most `room` tokens that follow `ids`."""
+        guessed: list[int] = []
+        chance = 1.0
+        while len(guessed) < min(room, self.most_tokens):
+            token, share = self._guess(ids + guessed)
+            chance *= share
+            # An action's last token is never read, so it needs no guess.
+            if chance < LEAST_CHANCE or token in self.stop_tokens:
+                break
+            guessed.append(token)
+        return guessed
+
+    def _guess(self, ids: list[int]) -> tuple[int, float]:
+        if seen := self._followers.get(tuple(ids[-DRAFT_CONTEXT:])):
+            ((token, count),) = seen.most_common(1)
+            return token, count / (seen.total() + 0.1)
+        first, second, third = ([-1, -1, *ids[-3:]])[-3:]
+        for end in range(len(ids) - 2, 1, -1):
+            if ids[end] == third and ids[end - 1] == second and ids[end - 2] == first:
+                return ids[end + 1], COPY_CHANCE
+        return -1, 0.0
+
+
+class BuiltinEngine(Engine):
+    """Samples from a Hugging Face model, with continuous batching and shared prefixes.
+
+    Args:
+        model: The model, with any adapters that the segments name.
+        settings: The temperature, the batch size and the most tokens in a turn.
+        stop_tokens: The tokens that end a turn.
+        max_tokens: The most tokens in a turn and its context together.
+    """
+
     def __init__(
-        self, model: Any, settings: PolicySettings, stop_tokens: Collection[int], max_tokens: int
+        self, model: Model, settings: InferenceSettings, stop_tokens: Collection[int], max_tokens: int
     ) -> None:
         self.model, self.settings = model, settings
         self.stop_tokens, self.max_tokens = stop_tokens, max_tokens
@@ -47,13 +95,14 @@ class Sampler:
     def run(
         self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
     ) -> None:
+        """Run every program to its end, as `Engine.run` describes. The model's mode is restored."""
         was_training = self.model.training
         self.model.eval()
         try:
             with (
                 torch.no_grad(),
                 whole_weights(self.model),
-                sampling_linears(self.model),
+                sampling_kernels(self.model),
                 ThreadPoolExecutor(self.settings.batch_size) as workers,
             ):
                 self._run(programs, seeds, on_done, workers)
@@ -71,7 +120,7 @@ class Sampler:
         static = packed and self.settings.static_cache
         fast_decoder = StaticDecoder if static else PackedDecoder
         # Keys and values depend on the adapter, so each has a cache of its own.
-        decoders: dict[str, PackedDecoder | PlainDecoder] = defaultdict(
+        decoders: dict[str, Decoder] = defaultdict(
             lambda: fast_decoder(self.model, size) if packed else PlainDecoder(self.model)
         )
         drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.stop_tokens)
@@ -107,12 +156,15 @@ class Sampler:
                 resume(*stepping.pop(future), future.result())
 
     def _write(
-        self, writing: dict[int, _Turn], adapter: str, decoder: PackedDecoder | PlainDecoder, drafter: Drafter
+        self, writing: dict[int, _Turn], adapter: str, decoder: Decoder, drafter: Drafter
     ) -> list[int]:
-        """One pass gives the adapter's turns a token, and more while a draft holds. Returns those done."""
+        """Run one pass for the adapter's turns, and return the indices of those that ended.
+
+        Each turn gains a token, and one more for every token of its draft that was right.
+        """
         turns = {index: turn for index, turn in writing.items() if turn.segment.adapter == adapter}
         if isinstance(decoder, StaticDecoder):
-            # Reading an observation is no step of the fixed shape, so new turns wait and then start together.
+            # Reading an observation breaks the fixed shape, so new turns wait and then start together.
             turns = {index: turn for index, turn in turns.items() if turn.segment.sampled} or turns
         drafts = {index: drafter.draft(turn.ids, self._room(turn) - 1) for index, turn in turns.items()}
         sequences = {index: turn.ids for index, turn in turns.items()}
@@ -141,7 +193,7 @@ class Sampler:
         return min(self.settings.max_action_tokens - written, self.max_tokens - len(turn.ids))
 
     def _sample(self, logits: Tensor, generators: list[random.Random]) -> Iterator[tuple[int, float]]:
-        """A token for each row, with its log-probability."""
+        """Sample a token for each row, with its log-probability."""
         temperature = self.settings.temperature
         logprobs = (logits.float() / (temperature or 1)).log_softmax(-1)
         if temperature:
@@ -157,12 +209,12 @@ class Sampler:
 
 
 def _first_rows(
-    decoder: PackedDecoder | PlainDecoder,
+    decoder: Decoder,
     sequences: dict[int, list[int]],
     drafts: dict[int, list[int]],
     resting: set[int],
 ) -> tuple[Tensor, dict[int, int]]:
-    """The logits, and where each sequence's begin. Sequences that are still alike share theirs."""
+    """Return the logits, and the row at which each sequence's begin. Equal sequences share their rows."""
     first: dict[Hashable, int] = {}
     twin_of = {
         index: first.setdefault((len(ids), *ids, *drafts[index]) if decoder.shares_twins else index, index)
@@ -172,7 +224,3 @@ def _first_rows(
     starts = accumulate((1 + len(drafts[index]) for index in first.values()), initial=0)
     start_of = dict(zip(first.values(), starts, strict=False))
     return logits, {index: start_of[twin] for index, twin in twin_of.items()}
-
-
-def advance(program: Program) -> Segment | None:
-    return next(program, None)

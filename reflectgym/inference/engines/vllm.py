@@ -1,25 +1,36 @@
-"""Sampling through TRL's vLLM integration, in token ids, a turn of every episode at a time."""
+"""The engine that samples through TRL's vLLM integration."""
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING
 
 from reflectgym.errors import ReflectGymError
 from reflectgym.inference import ranks
-from reflectgym.inference.engines.builtin import NOT_FINITE, Program, advance
+from reflectgym.inference.engines.base import NOT_FINITE, Engine, Program, advance
 from reflectgym.inference.tokens import Segment
+
+if TYPE_CHECKING:
+    from trl.generation.vllm_generation import VLLMGeneration
 
 MAX_TOOL_THREADS = 64
 
 
-class VllmSampler:
-    def __init__(self, generation: Any, stop_tokens: Collection[int], max_tokens: int) -> None:
-        """`generation` is TRL's `VLLMGeneration`. vLLM draws from its own generator, so seeds go unused."""
+class VllmEngine(Engine):
+    """Sends vLLM one turn of every program at a time.
+
+    Args:
+        generation: TRL's connection to vLLM. It holds the temperature and the most tokens in a turn.
+        stop_tokens: The tokens that end a turn.
+        max_tokens: The most tokens in a turn and its context together.
+    """
+
+    def __init__(self, generation: "VLLMGeneration", stop_tokens: Collection[int], max_tokens: int) -> None:
         self.generation, self.stop_tokens, self.max_tokens = generation, stop_tokens, max_tokens
 
     def run(
         self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
     ) -> None:
+        """Run every program to its end. vLLM draws from its own generator, so `seeds` go unused."""
         turns = dict(enumerate(map(advance, programs)))
         with ThreadPoolExecutor(MAX_TOOL_THREADS) as workers:
             while True:

@@ -25,6 +25,8 @@ COMMON_TOOL = 0.02  # to hold out a tool that more of the queries need would cos
 
 @dataclass(frozen=True)
 class Splits:
+    """The queries to train on and those to report on, each with its split's name."""
+
     train_name: str
     train: list[Query]
     test_name: str
@@ -34,6 +36,7 @@ class Splits:
 
 
 def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
+    """Choose the queries to train on, and others to report on. Without a test split, some are held out."""
     name = settings.train_split or next((n for n in ("train", "dev", "all") if data.queries.get(n)), "train")
     queries = data.split(name)
     if settings.held_out_queries or settings.held_out_tools:
@@ -53,7 +56,7 @@ def choose_splits(data: RetrievalData, settings: RetrieverTraining) -> Splits:
 
 
 def set_aside(queries: list[Query]) -> tuple[list[Query], list[Query]]:
-    """Queries to fit the weights on, and a few to choose the bonus on, where there are enough to spare."""
+    """Split the queries into those that fit the weights and, if there are enough, a few to tune the bonus."""
     distinct = len({query.text for query in queries})
     if distinct * TUNING_SHARE < FEWEST_FOR_TUNING:
         return queries, []
@@ -62,7 +65,7 @@ def set_aside(queries: list[Query]) -> tuple[list[Query], list[Query]]:
 
 
 def hold_out(name: str, queries: list[Query], query_share: float, tool_share: float) -> Splits:
-    """The slice doesn't depend on the run's seed, so that runs can be compared on it."""
+    """Hold out some queries and tools. The choice ignores the run's seed, so that runs are comparable."""
     generator = random.Random(0)
     uses = Counter(tool for query in queries for tool in query.needed)
     most = max(COMMON_TOOL * len(queries), median(uses.values()))
@@ -83,6 +86,8 @@ def hold_out(name: str, queries: list[Query], query_share: float, tool_share: fl
 
 @dataclass(frozen=True)
 class EncodedQueries:
+    """Queries as the frozen encoder sees them, with their gold tools."""
+
     vectors: Tensor  # general vectors
     tokens: list[Tensor]
     gold: list[Tensor]  # for each query, rows of the tools
@@ -90,6 +95,8 @@ class EncodedQueries:
 
 @dataclass(frozen=True)
 class Examples:
+    """The encoded queries and tools that training reads."""
+
     general: GeneralPooling
     train: EncodedQueries
     tuning: EncodedQueries | None
@@ -104,6 +111,7 @@ class Examples:
         return normalize(sums, dim=-1)
 
     def batch(self, rows: Tensor, negatives: int, generator: torch.Generator) -> Batch:
+        """Make a batch of these train queries, with their gold tools and some random negatives."""
         gold = [self.train.gold[row] for row in rows.tolist()]
         drawn = torch.randperm(len(self.tools), generator=generator)[:negatives]
         columns = torch.cat([*gold, drawn]).unique()
@@ -121,6 +129,7 @@ def encode_examples(
     hidden: Collection[str],
     max_distractors: int,
 ) -> Examples:
+    """Encode the queries, their gold tools, and other tools of the pool that are not hidden."""
     fitted, spare = set_aside(queries)
     train = _gold_texts((example for query in fitted for example in (query, *query.subquestions)), pool)
     tuning = _gold_texts(spare, pool)
@@ -145,7 +154,7 @@ def encode_examples(
 
 
 def _gold_texts(queries: Iterable[Query], pool: Mapping[str, str]) -> dict[str, set[str]]:
-    """Equal texts are merged, of queries and of tools, so that nothing gold is ever its query's negative."""
+    """Map each query's text to its gold tools' texts. Equal texts merge, so gold is never a negative."""
     gold: dict[str, set[str]] = defaultdict(set)
     for query in queries:
         gold[query.text].update(pool[tool] for tool in query.gold)

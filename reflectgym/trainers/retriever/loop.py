@@ -1,4 +1,4 @@
-"""The optimisation loop of the joint retriever."""
+"""Fitting the joint retriever, and then tuning the bonus that it adds to the frozen encoder's scores."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -19,7 +19,9 @@ from reflectgym.trainers.retriever.model import JointModel, codebook_statistics
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 from reflectgym.trainers.snapshots import Snapshots
 
-STRENGTHS = (0.0, 0.125, 0.25, 0.5, 1.0)
+LOG_EVERY_STEPS = 20
+WARMUP_SHARE = 0.1  # the share of the updates over which the learning rate rises
+STRENGTHS = (0.0, 0.125, 0.25, 0.5, 1.0)  # the bonus's strengths that tuning chooses among
 
 
 def tune_bonus(dense: DenseBranch, queries: EncodedQueries, tools: Tensor) -> None:
@@ -37,6 +39,7 @@ def tune_bonus(dense: DenseBranch, queries: EncodedQueries, tools: Tensor) -> No
 
 @torch.no_grad()
 def score_encoded(dense: DenseBranch, queries: EncodedQueries, tools: Tensor) -> list[dict[str, float]]:
+    """Rank the tools for each query, and return each query's retrieval metrics."""
     scores = dense.query_vectors(queries.vectors, queries.tokens) @ dense.tool_vectors(tools).T
     rankings = scores.topk(min(max(CUTOFFS), len(tools))).indices.tolist()
     return [
@@ -45,11 +48,8 @@ def score_encoded(dense: DenseBranch, queries: EncodedQueries, tools: Tensor) ->
     ]
 
 
-LOG_EVERY_STEPS = 20
-WARMUP_SHARE = 0.1
-
-
 def new_model(examples: Examples, settings: RetrieverTraining) -> JointModel:
+    """Build an untrained model for these examples."""
     dense = DenseBranch(examples.general.width, len(examples.general.words), examples.known)
     dense.known_tools = examples.tools[: examples.known].clone()
     dense.known_queries = examples.query_means()
@@ -70,9 +70,24 @@ def fit(
     log: Callable[[int, Mapping[str, float]], None],
     snapshots: Snapshots | None = None,
 ) -> JointModel:
+    """Train a joint model, and tune its bonus if the examples have queries for that.
+
+    Args:
+        examples: The encoded queries and tools.
+        settings: The `algo.KEY=` settings.
+        seed: The seed of the new weights and of the batches.
+        log: Called now and then with the update's number and the mean losses.
+        snapshots: Where progress is saved. Training goes on from the last snapshot there.
+
+    Returns:
+        The trained model.
+
+    Raises:
+        InputError: The loss is not finite.
+    """
     torch.manual_seed(seed)
     model = new_model(examples, settings)
-    # Its own generator, so that one seed gives the same batches with and without the generative branch.
+    # Batches have their own generator, so they are the same with and without the generative branch.
     generator = torch.Generator().manual_seed(seed)
     steps_an_epoch = math.ceil(len(examples.train.vectors) / settings.batch_size)
     epochs = max(settings.epochs, math.ceil(settings.min_steps / steps_an_epoch))

@@ -1,4 +1,4 @@
-"""The joint model and its loss: contrastive + weight x generative."""
+"""The joint retriever and its loss: a dense branch, and a generative branch that predicts tools' codes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,15 +12,20 @@ from reflectgym.retrievers.trained import BONUS_SCALE, LEARNT_WIDTH, DenseBranch
 
 LATENT, HIDDEN = 32, 128
 COMMITMENT = 0.25
+EXCLUDED = -1e4  # finite, so that a query with no negative at all has a gradient of 0 and not NaN
 
 
 class Quantised(NamedTuple):
+    """The tools' codewords, and the RQ-VAE's two losses."""
+
     codes: Tensor  # tools x levels
     reconstruction: Tensor
     commitment: Tensor
 
 
 class RQVAE(nn.Module):
+    """A residual-quantised autoencoder, which gives each tool a short sequence of codewords."""
+
     def __init__(self, width: int, levels: int, codes: int) -> None:
         super().__init__()
         self.encoder = nn.Sequential(
@@ -41,6 +46,7 @@ class RQVAE(nn.Module):
         self.decoder = nn.Sequential(nn.Linear(LATENT, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, width))
 
     def forward(self, tools: Tensor) -> Quantised:
+        """Quantise the tools' vectors, and rebuild them from their codewords."""
         latent, codes, commitment = self.quantiser(self.encoder(tools)[None])
         # A target that could move would be easiest to rebuild if all tools collapsed into one.
         error = (self.decoder(latent[0]) - tools.detach()).square().sum(-1).mean()
@@ -74,10 +80,9 @@ def codebook_statistics(codes: Tensor, size: int) -> dict[str, float]:
     return {**use, "collisions": counts[counts > 1].sum().item() / len(codes)}
 
 
-EXCLUDED = -1e4  # finite, so that a query with no negative at all has a gradient of 0 and not NaN
-
-
 class Batch(NamedTuple):
+    """The queries and the tools of one update."""
+
     queries: Tensor  # general vectors
     tokens: Sequence[Tensor]  # of each query
     tools: Tensor  # general vectors of the batch's gold tools, and of other negatives
@@ -91,6 +96,8 @@ def contrastive_loss(logits: Tensor, gold: Tensor) -> Tensor:
 
 
 class JointModel(nn.Module):
+    """Both branches. Only the dense one is saved and used to retrieve."""
+
     def __init__(
         self,
         dense: DenseBranch,
@@ -110,7 +117,7 @@ class JointModel(nn.Module):
         self.generative_weight = generative_weight
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        """`loss`, and each of its terms."""
+        """Compute the total, under `loss`, and each of its terms."""
         queries = self.dense.query_encoder(batch.queries, batch.tokens)
         tools = self.dense.tool_encoder(batch.tools)
         general = batch.queries @ batch.tools.T / self.temperature

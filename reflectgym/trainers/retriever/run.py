@@ -1,4 +1,7 @@
-"""A retriever's training run: encode, fit, save, and score what was saved."""
+"""A retriever's training run: encode, fit, save, and score what was saved.
+
+Torch is imported only once a trainer is made.
+"""
 
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -16,7 +19,17 @@ from reflectgym.trainers.retriever.settings import RetrieverTraining
 
 @dataclass
 class RetrieverTrainer:
-    """Trains the two encoders, and scores the `dense` retriever on queries that training didn't see."""
+    """Trains the two encoders, and scores the `dense` retriever on queries that training didn't see.
+
+    Args:
+        data: The tools, and the queries by split.
+        settings: The `algo.KEY=` settings.
+        encoder: The name or the folder of the encoder to start from.
+        seed: The seed of the new weights and of the batches.
+
+    Raises:
+        InputError: No query is left to train on, or the encoder is a trained retriever already.
+    """
 
     data: RetrievalData
     settings: RetrieverTraining
@@ -27,7 +40,6 @@ class RetrieverTrainer:
         from reflectgym.retrievers.trained import TrainedEncoder, load_encoder
         from reflectgym.trainers.retriever.examples import choose_splits
 
-        self.settings.check()
         self.splits = choose_splits(self.data, self.settings)
         self.base = load_encoder(self.encoder)
         if isinstance(self.base, TrainedEncoder):
@@ -37,17 +49,25 @@ class RetrieverTrainer:
 
     @property
     def summary(self) -> str:
+        """What it will train on and be scored on."""
         splits = self.splits
-        copies = f" {splits.left_out} train queries also stand there, and are left out." * bool(
-            splits.left_out
-        )
+        copies = f" {splits.left_out} train queries also stand there, and are left out."
         return (
             f"Training on {len(splits.train)} queries of split {splits.train_name}, "
             f"over {len(self.data.tools)} tools. "
-            f"Results will be on the {len(splits.test)} queries of split {splits.test_name}.{copies}"
+            f"Results will be on the {len(splits.test)} queries of split {splits.test_name}."
+            f"{copies if splits.left_out else ''}"
         )
 
     def train(self, tracker: Tracker) -> Trained:
+        """Train, and save the retriever in the tracker's run folder.
+
+        Args:
+            tracker: Where metrics and snapshots go. Training goes on from any snapshot there.
+
+        Returns:
+            The scores on the held-out queries, and a record of the training.
+        """
         from reflectgym.retrievers.trained import save_encoder
         from reflectgym.trainers.retriever.examples import encode_examples, set_aside
         from reflectgym.trainers.retriever.loop import fit

@@ -1,46 +1,50 @@
-"""The retriever's training recipe."""
+"""Settings of the retriever's training. They live apart so that reading them imports no torch."""
 
 from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
-from reflectgym.errors import check_range
+from pydantic import Field
+
+from reflectgym.settings import Count, NonNegative, Positive, Section
+
+HeldOutShare = Annotated[float, Field(ge=0, le=0.9)]
 
 
 @dataclass
-class RetrieverTraining:
+class RetrieverTraining(Section):
+    """The `algo.KEY=` settings of `algo=retriever`."""
+
+    section: ClassVar[str] = "algo"
+
     name: str = "retriever"
-    generative_weight: float = 0.1  # 0 trains the dense branch alone
-    calibration_weight: float = 0.3  # keeps the tools of training from burying tools that are added later
-    temperature: float = 0.1
-    epochs: int = 12
-    min_steps: int = 200  # a small data set gets more epochs
-    batch_size: int = 256
-    learning_rate: float = 5e-3
-    weight_decay: float = 0.05
-    negatives: int = 1024  # tools drawn for each step, beside the batch's gold tools
-    max_distractors: int = 5000  # how many tools that are never gold are encoded to serve as negatives
-    levels: int = 3  # codewords a tool
-    codes: int = 32  # the size of each level's codebook
-    train_split: str | None = None  # by default train, or else dev, or else all
-    held_out_queries: float = 0.0  # above 0, results are on this share of the train split, and not on test
-    held_out_tools: float = 0.0  # likewise, with every query that needs one of this share of the gold tools
-
-    def __post_init__(self) -> None:
-        self.check()
-
-    def check(self) -> None:
-        for name in (
-            "generative_weight",
-            "calibration_weight",
-            "weight_decay",
-            "negatives",
-            "max_distractors",
-            "min_steps",
-        ):
-            check_range(f"algo.{name}", getattr(self, name), 0)
-        for name in ("epochs", "batch_size", "levels"):
-            check_range(f"algo.{name}", getattr(self, name), 1)
-        for name in ("held_out_queries", "held_out_tools"):
-            check_range(f"algo.{name}", getattr(self, name), 0, 0.9)
-        check_range("algo.codes", self.codes, 2)
-        check_range("algo.temperature", self.temperature, 0.001)
-        check_range("algo.learning_rate", self.learning_rate, 1e-8, 1)
+    """What `algo=` calls it."""
+    generative_weight: NonNegative = 0.1
+    """The weight of the generative branch's loss. 0 trains the dense branch alone."""
+    calibration_weight: NonNegative = 0.3
+    """The weight of the loss that keeps the tools of training from outranking tools that are added later."""
+    temperature: Annotated[float, Field(ge=0.001)] = 0.1
+    """The temperature of the contrastive loss."""
+    epochs: Positive = 12
+    """How many passes to make over the queries."""
+    min_steps: Count = 200
+    """The fewest updates. A small data set gets more epochs, to reach it."""
+    batch_size: Positive = 256
+    """How many queries go into one update."""
+    learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 5e-3
+    """The peak learning rate. The rate warms up, and then decays linearly."""
+    weight_decay: NonNegative = 0.05
+    """AdamW's weight decay."""
+    negatives: Count = 1024
+    """How many tools are drawn as negatives for each update, beside the batch's gold tools."""
+    max_distractors: Count = 5000
+    """The most tools that are never gold and are encoded only to serve as negatives."""
+    levels: Positive = 3
+    """How many codewords describe a tool."""
+    codes: Annotated[int, Field(ge=2)] = 32
+    """The size of each level's codebook."""
+    train_split: str | None = None
+    """The split to train on. By default it is `train`, or else `dev`, or else `all`."""
+    held_out_queries: HeldOutShare = 0.0
+    """The share of the train split's queries to hold out. Above 0, results are on those, and not on test."""
+    held_out_tools: HeldOutShare = 0.0
+    """The share of the gold tools to hold out in the same way, with every query that needs one of them."""

@@ -16,14 +16,14 @@ from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.rollout import play_with_retries
 from reflectgym.trainers.settings import TrainSettings
 
-MOST_ERRORS = 0.1  # the share of a step's episodes, or else one group, that may fail
+MOST_ERRORS = 0.1  # the share of a step's episodes that may fail; one whole group always may
 
 
 @dataclass(frozen=True)
 class Row:
     """One episode as the loss sees it, with a value for each sampled token. A failed episode has none."""
 
-    parts: list[tuple[str, TokenSequence]]  # by the adapter that wrote them
+    parts: list[tuple[str, TokenSequence]]  # each with the name of the adapter that wrote it
     logprobs: list[float]
     advantages: list[float]
 
@@ -33,6 +33,8 @@ NO_ROW = Row([], [], [])
 
 @dataclass(frozen=True)
 class Batch:
+    """What one step played, the rows that it trains on, and the metrics of its sampling."""
+
     rollouts: list[Rollout]  # all that were played, whether or not they are trained on
     rows: list[Row]
     metrics: dict[str, float]
@@ -40,7 +42,7 @@ class Batch:
 
 @dataclass
 class Batches:
-    """It works through the schedule. Tasks that dynamic sampling draws come out of the same budget."""
+    """Plays the schedule a step at a time. Tasks that dynamic sampling draws come out of the same budget."""
 
     env: ToolEnv
     schedule: Sequence[Task]
@@ -53,9 +55,11 @@ class Batches:
 
     @property
     def is_spent(self) -> bool:
+        """Whether every task of the schedule has been played."""
         return self.tasks_played >= len(self.schedule)
 
     def draw(self, policy: Policy) -> Batch:
+        """Play the next step's groups, and estimate their advantages."""
         played: list[Rollout] = []
         kept: list[tuple[list[Rollout], Advantages]] = []
         flat = []
@@ -79,7 +83,7 @@ class Batches:
         return Batch(played, self._rows(kept), metrics)
 
     def _check_errors(self, played: Sequence[Rollout]) -> None:
-        """One bad task is left out. With more, the update would learn from whatever happened to survive."""
+        """Stop if many episodes failed, because the update would learn only from those that survived."""
         errors = [rollout.episode.error for rollout in played if rollout.episode.error]
         if len(errors) > min(len(played) - 1, max(self.settings.group_size, MOST_ERRORS * len(played))):
             raise ServiceError(

@@ -6,14 +6,16 @@ from statistics import fmean
 History = Sequence[Mapping[str, float]]
 
 STEPS_WITHOUT_A_CALL = 3
-WINDOW = 5  # steps that are averaged
-FEWEST_EPISODES = 200  # in a window; with fewer, success is too noisy to judge
-MOSTLY_FLAT = 0.75
-LEAST_PEAK = 0.2  # of the task's metric, for a fall to be a collapse
-PROCESS_GAIN = 0.1  # relative
+WINDOW = 5  # how many steps are averaged
+FEWEST_EPISODES = 200  # with fewer episodes in a window, success is too noisy to judge
+MOSTLY_FLAT = 0.75  # the share of groups with no variance above which to warn
+LEAST_PEAK = 0.2  # the task's metric must have reached this for a fall to count as a collapse
+PROCESS_GAIN = 0.1  # the relative rise in process reward that is suspect if the task's metric is flat
 
 
 class Health:
+    """Watches the metrics of RL's steps. `metric` names the task's main metric."""
+
     def __init__(self, steps: int, episodes_per_step: int, metric: str) -> None:
         self.history: list[Mapping[str, float]] = []
         self.metric = metric
@@ -22,11 +24,12 @@ class Health:
         self._checks: list[Callable[[], str | None]] = [
             self._no_calls,
             self._flat,
-            self._gamed,
+            self._reward_hacking,
             self._collapse,
         ]
 
     def warnings(self, metrics: Mapping[str, float]) -> list[str]:
+        """Record one step's metrics, and return the warnings that have not been given before."""
         self.history.append(metrics)
         found = {check: message for check in self._checks if (message := check())}
         self._checks = [check for check in self._checks if check not in found]
@@ -51,7 +54,7 @@ class Health:
             f"may be {cause}. Try other tasks, a larger train.group_size or train.temperature, or algo=dapo."
         )
 
-    def _gamed(self) -> str | None:
+    def _reward_hacking(self) -> str | None:
         if len(self.history) < 2 * self._window:
             return None
         first, last = self.history[: self._window], self.history[-self._window :]

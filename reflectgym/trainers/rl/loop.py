@@ -27,7 +27,17 @@ from reflectgym.trainers.snapshots import Snapshots
 
 
 def schedule_tasks(tasks: Sequence[Task], count: int, seed: int, last: Sequence[Task] = ()) -> list[Task]:
-    """Shuffled passes over the tasks. The first ends with `last`, whose answers the warm start showed."""
+    """Order the tasks of a run, in shuffled passes over all of them.
+
+    Args:
+        tasks: The train tasks.
+        count: How many tasks the run plays.
+        seed: The seed of the shuffles.
+        last: Tasks that end the first pass, because the warm start showed their answers.
+
+    Returns:
+        `count` tasks.
+    """
     generator = random.Random(stable_number(seed, "schedule"))
     schedule: list[Task] = []
     shown = {id(task) for task in last}
@@ -49,16 +59,31 @@ def train_rl(
     player: Callable[[LocalPolicy], Policy] | None = None,
     validation: Evaluator | None = None,
 ) -> None:
-    """It goes on from whatever RL the tracker's folder has saved, so each run needs a folder of its own.
+    """Train a policy's adapters with RL, in place.
 
-    With `validation`, each saved step sits it, and the best is kept as `checkpoints/best`.
+    It goes on from whatever RL the tracker's folder has saved, so each run needs a folder of its own.
+
+    Args:
+        policy: The policy, whose model has the adapters to train.
+        env: The environment.
+        schedule: The tasks of every step, in order.
+        settings: The `train.KEY=` settings.
+        algo: The algorithm.
+        seed: The seed of sampling.
+        tracker: Where metrics, checkpoints and snapshots go.
+        estimator: Computes a group's advantages. By default it is the algorithm's.
+        player: Builds the agent that plays from the sampling model. By default the model plays itself.
+        validation: Scores each saved step. The best is kept as `checkpoints/best`.
+
+    Raises:
+        ServiceError: Too many of a step's episodes failed.
     """
     checkpoints = tracker.run.checkpoints
     health = Health(settings.steps, settings.episodes_per_step, env.metric)
     snapshots = Snapshots(tracker.saves, "rl")
-    place = snapshots.last.notes if snapshots.last else {"tasks": 0, "tokens": 0, "best": -math.inf}
+    saved = snapshots.last.notes if snapshots.last else {"tasks": 0, "tokens": 0, "best": -math.inf}
     steps_done = snapshots.last.step // settings.updates_per_step if snapshots.last else 0
-    episodes_shown, best = place["tasks"] * settings.group_size, place["best"]
+    episodes_shown, best = saved["tasks"] * settings.group_size, saved["best"]
     for step, earlier in tracker.logged("rl").items():
         if step <= steps_done:
             health.warnings(earlier)
@@ -100,7 +125,7 @@ def train_rl(
             policy, env, schedule, settings, algo, seed, str(checkpoints), report, estimator, player
         )
         batches = trainer.batches
-        batches.tasks_played, batches.tokens_sampled = int(place["tasks"]), int(place["tokens"])
+        batches.tasks_played, batches.tokens_sampled = int(saved["tasks"]), int(saved["tokens"])
         advance(episodes_shown)
 
         def notes() -> dict[str, float]:

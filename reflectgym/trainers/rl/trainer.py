@@ -9,7 +9,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from trl import GRPOTrainer
+from trl import GRPOConfig, GRPOTrainer
 
 from reflectgym.algorithms import GRPO
 from reflectgym.algorithms.advantages import Estimator, find_estimator
@@ -17,16 +17,17 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import REFERENCE, add_references, switch_adapter, unfreeze_adapters
-from reflectgym.inference.engines.vllm import VllmSampler
+from reflectgym.inference.adapters import REFERENCE, Model, add_references, switch_adapter, unfreeze_adapters
+from reflectgym.inference.engines.vllm import VllmEngine
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.inference.tokens import DEFAULT_ADAPTER, STAND_IN, TokenSequence
 from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.local import LocalPolicy
-from reflectgym.trainers.rl.arguments import grpo_arguments
+from reflectgym.trainers.arguments import trainer_arguments
 from reflectgym.trainers.rl.batches import Batches, Row
 from reflectgym.trainers.settings import TrainSettings
 
+_LOSS_TYPES = {"episode_mean": "grpo", "token_mean": "dapo", "token_sum": "dr_grpo", "cispo": "cispo"}
 _TRL_METRICS = {
     "loss": "loss",
     "grad_norm": "grad_norm",
@@ -40,15 +41,30 @@ _TRL_METRICS = {
 
 @dataclass(frozen=True)
 class StepReport:
+    """One finished step: its number from 1, every rollout that it played, and its training metrics."""
+
     step: int
     rollouts: list[Rollout]
     metrics: dict[str, float]
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """TRL is shown only the sampled tokens, so observations get no loss. Scoring sees transcripts.
+    """TRL's trainer, with our episodes and advantages.
 
-    Every rank holds the whole batch, and trains on its share of each update's rows.
+    TRL is shown only the sampled tokens, so observations get no loss, but those tokens are scored within
+    their whole transcripts. Every rank holds the whole batch, and trains on its share of each update's rows.
+
+    Args:
+        policy: The policy, whose model has the adapters to train.
+        env: The environment.
+        schedule: The tasks of every step, in order.
+        settings: The `train.KEY=` settings.
+        algo: The algorithm.
+        seed: The seed of sampling.
+        output_dir: A folder that TRL may create. Nothing is saved in it.
+        report: Called after each step.
+        estimator: Computes a group's advantages. By default it is the algorithm's.
+        player: Builds the agent that plays from the sampling model. By default the model plays itself.
     """
 
     def __init__(
@@ -64,12 +80,12 @@ class EpisodeTrainer(GRPOTrainer):
         estimator: Estimator | None = None,
         player: Callable[[LocalPolicy], Policy] | None = None,
     ) -> None:
-        """`schedule` lists the tasks of every step, in order. `player` makes an agent of the model."""
         super().__init__(
             model=policy.model,
             reward_funcs=_scored_by_the_environment,
-            args=grpo_arguments(policy, settings, algo, env.most_steps, output_dir=output_dir, seed=seed),
-            train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),  # it only sets the pace
+            args=_grpo_config(policy, settings, algo, env.most_steps, output_dir, seed),
+            # TRL only counts these rows. The tasks come from the schedule.
+            train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
@@ -79,7 +95,8 @@ class EpisodeTrainer(GRPOTrainer):
         unfreeze_adapters(self.model)
         sampler = policy.at_temperature(self.temperature)
         if self.use_vllm:
-            sampler.engine = VllmSampler(self.vllm_generation, policy.chat.stop_tokens, policy.max_tokens)
+            engine = VllmEngine(self.vllm_generation, policy.chat.stop_tokens, policy.max_tokens)
+            sampler = sampler.with_engine(engine)
         self.sampler = player(sampler) if player else sampler
         estimator = estimator or find_estimator(algo.estimator, algo.gamma, env.rubric.weights)
         self.batches = Batches(env, schedule, settings, algo, estimator, seed)
@@ -88,7 +105,7 @@ class EpisodeTrainer(GRPOTrainer):
         self._update_logs: list[dict[str, float]] = []
 
     def _prepare_inputs(self, _: Any) -> dict[str, Tensor]:
-        """TRL's own would shuffle groups apart, losing their shared prefixes, and misalign advantages."""
+        """Return the next micro-batch in order. TRL's shuffle would separate a group's shared prefixes."""
         position = self._step % self.args.steps_per_generation
         if position == 0:
             self._begin_step()
@@ -131,16 +148,16 @@ class EpisodeTrainer(GRPOTrainer):
 
     @torch.no_grad()
     def _old_logprobs(self) -> Tensor | None:
-        """None where the sampler's own will do."""
+        """Score the rows before any update, or return None where the sampler's own values will do."""
         if self.use_vllm:
-            # Its arithmetic is not the trainer's. TRL corrects for the gap, and logs it over every row.
+            # vLLM computes in another way. TRL corrects for the gap, and logs it over every row.
             return self._logprobs(self.model, every_row=True)
         # In half precision, rounding alone can put a whole episode's ratio outside its clip.
-        is_rough = self.algo.ratio in ("geometric", "product") and self._is_half_precision
-        return self._logprobs(self.model) if is_rough else None
+        needs_rescoring = self.algo.ratio in ("geometric", "product") and self._is_half_precision
+        return self._logprobs(self.model) if needs_rescoring else None
 
     def _get_per_token_logps_and_entropies(
-        self, model: Any, *_: Any, **__: Any
+        self, model: Model, *_: Any, **__: Any
     ) -> tuple[Tensor, Tensor, None]:
         logprobs = self._logprobs(model)
         if not logprobs.requires_grad:
@@ -164,7 +181,7 @@ class EpisodeTrainer(GRPOTrainer):
         self._inputs["sampling_per_token_logps"] += shift * mask  # vLLM's gap stays as it is
 
     def _for_the_ratio(self, logprobs: Tensor) -> Tensor:
-        """An episode's ratio is a mean in logarithms. Times the length, that is the product."""
+        """Scale by the episode's length for `ratio=product`, since a shared ratio is a mean of logarithms."""
         if self.algo.ratio != "product":
             return logprobs
         return logprobs * logprobs.new_tensor([[len(row.logprobs)] for row in self._rows])
@@ -172,8 +189,8 @@ class EpisodeTrainer(GRPOTrainer):
     def _has_gradient(self, row: Row) -> bool:
         return any(row.advantages) or bool(self.beta and row.logprobs)
 
-    def _logprobs(self, model: Any, prefix: str = "", every_row: bool = False) -> Tensor:
-        """A row with no gradient is not scored: the sampler's values stand for it."""
+    def _logprobs(self, model: Model, prefix: str = "", every_row: bool = False) -> Tensor:
+        """Score the current rows. A row with no gradient is skipped, and keeps the sampler's values."""
         wanted = [row for row in self._rows if self._has_gradient(row) or (every_row and row.parts)]
         parts = [part for row in wanted for part in row.parts]
         if ranks.count() > 1 and (self._update_has_work or every_row):
@@ -189,7 +206,7 @@ class EpisodeTrainer(GRPOTrainer):
         logprobs = self._padded([scored_rows.get(id(row), row.logprobs) for row in self._rows])
         return logprobs + 0 * sum(left.sum() for scores in fresh.values() for left in scores)
 
-    def _score(self, model: Any, adapter: str, sequences: Sequence[TokenSequence]) -> Sequence[Tensor]:
+    def _score(self, model: Model, adapter: str, sequences: Sequence[TokenSequence]) -> Sequence[Tensor]:
         switch_adapter(model, adapter)
         logprobs = score_tokens(model, sequences, self.temperature)
         if logprobs.requires_grad:
@@ -197,12 +214,13 @@ class EpisodeTrainer(GRPOTrainer):
             logprobs.register_hook(lambda _: switch_adapter(model, adapter))
         return logprobs.split([len(sequence.trained) for sequence in sequences])
 
-    def _padded(self, rows: Sequence[Any], dtype: torch.dtype = torch.float32) -> Tensor:
+    def _padded(self, rows: Sequence[Sequence[float] | Tensor], dtype: torch.dtype = torch.float32) -> Tensor:
         tensors = [torch.as_tensor(row, dtype=dtype, device=self.accelerator.device) for row in rows]
         # The extra row gives a batch of failed episodes a width. TRL takes a width of 1 to mean a sequence.
         return pad_sequence([*tensors, tensors[0].new_zeros(2)], batch_first=True)[:-1]
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        """Collect each update's metrics, and report their means when a step ends."""
         if "loss" not in logs:
             return
         super().log(logs, start_time)
@@ -215,6 +233,59 @@ class EpisodeTrainer(GRPOTrainer):
             self._update_logs = []
             self.report(StepReport(step, self._batch.rollouts, {**metrics, **self._batch.metrics}))
             self.control.should_training_stop |= self.batches.is_spent
+
+
+def _grpo_config(
+    policy: LocalPolicy, settings: TrainSettings, algo: GRPO, most_steps: int, output_dir: str, seed: int
+) -> GRPOConfig:
+    """Translate our settings to TRL's. `most_steps` is the most steps in an episode."""
+    per_rank = settings.episodes_per_step // settings.updates_per_step // ranks.count()
+    # TRL averages micro-batches evenly, so they must be of one size for the gradient not to depend on it.
+    micro_batch = max(size for size in range(1, settings.micro_batch + 1) if per_rank % size == 0)
+    high = algo.epsilon if algo.epsilon_high is None else algo.epsilon_high
+    return trainer_arguments(
+        GRPOConfig,
+        policy.model,
+        output_dir=output_dir,
+        seed=seed,
+        max_steps=settings.steps * settings.updates_per_step,
+        num_generations=settings.group_size,
+        generation_batch_size=settings.episodes_per_step,
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=per_rank // micro_batch,
+        learning_rate=settings.learning_rate,
+        lr_scheduler_type="constant",
+        max_grad_norm=settings.max_grad_norm,
+        temperature=settings.temperature,
+        activation_checkpointing=settings.gradient_checkpointing,
+        disable_dropout=True,
+        loss_type=_LOSS_TYPES[algo.loss],
+        max_completion_length=policy.settings.max_action_tokens * most_steps,  # token_sum's divisor
+        importance_sampling_level="token",  # the trainer gives each token its episode's ratio, where due
+        epsilon=algo.epsilon,
+        epsilon_high=1 + high if algo.loss == "cispo" else high,  # for CISPO, TRL takes the cap itself
+        beta=0,  # otherwise TRL would make its own reference, of one adapter only
+        **(_vllm_arguments(policy, settings, algo) if settings.vllm else {}),
+    )
+
+
+def _vllm_arguments(policy: LocalPolicy, settings: TrainSettings, algo: GRPO) -> dict[str, Any]:
+    return {
+        "use_vllm": True,
+        "vllm_mode": settings.vllm,
+        "vllm_server_base_url": settings.vllm_url,
+        "vllm_gpu_memory_utilization": settings.vllm_memory,
+        "vllm_tensor_parallel_size": settings.vllm_tensor_parallel,
+        "vllm_max_model_length": policy.max_tokens,
+        "vllm_importance_sampling_correction": algo.ratio != "none",
+        "trust_remote_code": policy.settings.trust_remote_code,
+        # A turn ends just where the built-in engine would end it.
+        "generation_kwargs": {
+            "stop_token_ids": sorted(policy.chat.stop_tokens),
+            "ignore_eos": True,
+            "max_tokens": policy.settings.max_action_tokens,
+        },
+    }
 
 
 def _cut(rows: Sequence[Row], size: int) -> list[list[Row]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers import Trainer, TrainingArguments
 
 from reflectgym.inference import ranks
+from reflectgym.inference.adapters import Model
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.inference.tokens import STAND_IN, TokenSequence
 from reflectgym.progress import progress
@@ -19,30 +20,44 @@ from reflectgym.trainers.snapshots import Snapshots
 MAX_LOGGED_STEPS = 200
 
 
-class Recipe(Protocol):
+class SFTSettings(Protocol):
+    """What supervised training reads from a group of settings."""
+
     epochs: int
     batch_size: int
     learning_rate: float
 
 
 def train_sft(
-    model: Any,
+    model: Model,
     sequences: Sequence[TokenSequence],
-    recipe: Recipe,
+    settings: SFTSettings,
     seed: int,
     tracker: Tracker,
     phase: str,
     gradient_checkpointing: bool = False,
     lr_scheduler_type: str = "linear",
 ) -> None:
+    """Train a model's trainable weights on token sequences, in place.
+
+    Args:
+        model: The model.
+        sequences: The examples, each with the positions that get a loss.
+        settings: The epochs, the batch size and the learning rate.
+        seed: The seed of the examples' order and of dropout.
+        tracker: Where metrics and snapshots go. Training goes on from any snapshot of this phase.
+        phase: The name that metrics and snapshots are kept under.
+        gradient_checkpointing: Whether to compute activations again in the backward pass.
+        lr_scheduler_type: The name of transformers' learning-rate schedule.
+    """
     orders = (
         torch.randperm(len(sequences), generator=torch.Generator().manual_seed(seed + epoch))
-        for epoch in range(recipe.epochs)
+        for epoch in range(settings.epochs)
     )
     batches = [
         [sequences[row] for row in rows.tolist()]
         for order in orders
-        for rows in order.split(recipe.batch_size)
+        for rows in order.split(settings.batch_size)
     ]
     steps, snapshots = len(batches), Snapshots(tracker.saves, phase)
     arguments = trainer_arguments(
@@ -52,7 +67,7 @@ def train_sft(
         seed=seed,
         max_steps=steps,
         per_device_train_batch_size=1,
-        learning_rate=recipe.learning_rate,
+        learning_rate=settings.learning_rate,
         lr_scheduler_type=lr_scheduler_type,
         warmup_steps=steps // 20,
         adam_beta2=0.98,
@@ -68,26 +83,29 @@ def train_sft(
 
         done = snapshots.last.step if snapshots.last else 0
         advance(done - done % arguments.logging_steps)
-        train_quietly(_Imitation(model, arguments, batches, report), snapshots, every=arguments.logging_steps)
+        train_quietly(
+            _SFTTrainer(model, arguments, batches, report), snapshots, every=arguments.logging_steps
+        )
         advance(steps % arguments.logging_steps)
 
 
-class _Imitation(Trainer):
+class _SFTTrainer(Trainer):
     def __init__(
         self,
-        model: Any,
-        arguments: Any,
+        model: Model,
+        arguments: TrainingArguments,
         batches: Sequence[Sequence[TokenSequence]],
         report: Callable[[int, dict[str, float]], None],
     ) -> None:
-        pace = range(len(batches) * ranks.count())
-        super().__init__(model, arguments, data_collator=lambda rows: {"rows": rows}, train_dataset=pace)
+        # The trainer only counts these rows. Each update takes its batch by its number.
+        rows = range(len(batches) * ranks.count())
+        super().__init__(model, arguments, data_collator=lambda drawn: {"rows": drawn}, train_dataset=rows)
         self._batches, self._report = batches, report
 
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+    def compute_loss(self, model: Model, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         batch = self._batches[self.state.global_step]
         own = [batch[index] for index in ranks.share(len(batch))]
-        # Ranks must make as many passes, also on an epoch's last batch, which may not divide among them.
+        # Every rank must make the same number of passes, even if an epoch's last batch doesn't divide.
         stand_ins = [STAND_IN] * (math.ceil(len(batch) / ranks.count()) - len(own))
         logprobs = score_tokens(model, own + stand_ins)[: sum(len(one.trained) for one in own)]
         # Gradients are averaged over ranks, and every token of the whole batch is to count alike.

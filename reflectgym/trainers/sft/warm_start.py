@@ -1,4 +1,4 @@
-"""The warm start: imitating scripted demonstrations. Runs that share one compute it once."""
+"""The warm start: supervised training on scripted demonstrations. Runs that share one compute it once."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from reflectgym.inference import ranks
+from reflectgym.inference.adapters import Model
 from reflectgym.inference.tokens import TokenSequence
 from reflectgym.io.cache import cached, fingerprint
 from reflectgym.io.files import json_lines, read_json_values
@@ -24,8 +25,8 @@ from reflectgym.trainers.sft.demonstrations import Demonstration
 from reflectgym.trainers.sft.trainer import train_sft
 
 PHASE = "warm_start"
-SAMPLED_WEIGHTS = 1021  # of each tensor
-RECIPE_VERSION = 3  # part of the cache's key: raise it when `imitate` changes
+SAMPLED_WEIGHTS = 1021  # how many values of each tensor go into the cache's key
+RECIPE_VERSION = 3  # part of the cache's key: raise it when `train_sft` changes
 
 
 def warm_start(
@@ -36,6 +37,16 @@ def warm_start(
     tracker: Tracker,
     gradient_checkpointing: bool = False,
 ) -> None:
+    """Train a policy's LoRA on demonstrations, in place, or take the same result from the cache.
+
+    Args:
+        policy: The policy, whose model has a LoRA.
+        shown: The demonstrations. Their deliberate mistakes get no loss.
+        settings: The `warmup.KEY=` settings.
+        seed: The seed of the demonstrations' order and of dropout.
+        tracker: Where metrics and snapshots go.
+        gradient_checkpointing: Whether to compute activations again in the backward pass.
+    """
     model = policy.model
     sequences = [
         Rollout(one.episode, policy.chat.segments(one.episode, untrained=one.mistakes)).sequence()
@@ -55,7 +66,7 @@ def warm_start(
     def read(folder: Path) -> tuple[dict[str, torch.Tensor], list[dict[str, Any]]]:
         return load_file(folder / "weights.safetensors"), read_json_values(folder / "metrics.jsonl")
 
-    # One rank would wait at the cache's lock while the others wait for its gradients.
+    # Several ranks would deadlock: one would wait at the cache's lock, and another for its gradients.
     if not settings.cache or ranks.count() > 1:
         return train()
     weights, lines = cached(PHASE, _key(model, sequences, settings, seed), train, read)
@@ -68,8 +79,8 @@ def warm_start(
     return None
 
 
-def _key(model: Any, sequences: Sequence[TokenSequence], settings: WarmupSettings, seed: int) -> str:
-    """The weights themselves stand for the model, since a name or a folder may come to hold others."""
+def _key(model: Model, sequences: Sequence[TokenSequence], settings: WarmupSettings, seed: int) -> str:
+    """The cache's key. It samples the weights, since a name or a folder may come to hold another model."""
     lora = model.peft_config["default"]
     with torch.no_grad():
         samples = {

@@ -1,3 +1,5 @@
+"""The built-in engine and the scoring of tokens, against plain passes of the model."""
+
 import threading
 from dataclasses import replace
 
@@ -8,12 +10,11 @@ from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
 from reflectgym.inference import scoring
 from reflectgym.inference.attention import is_packed
-from reflectgym.inference.cpu import linears, products
+from reflectgym.inference.cpu import linear, patching
 from reflectgym.inference.cpu.attention import BLOCK
 from reflectgym.inference.cpu.blocks import PIECE_ROWS
-from reflectgym.inference.cpu.linears import training_linears
-from reflectgym.inference.engines import builtin as sampler
-from reflectgym.inference.engines import decoding
+from reflectgym.inference.cpu.patching import training_kernels
+from reflectgym.inference.engines import builtin, decoders
 from reflectgym.inference.models import add_lora
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.inference.settings import LoraSettings
@@ -63,13 +64,13 @@ def fresh_memory_holds_nan():
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("machine", ["mkl", "onednn", "gpu"])
 def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architecture, machine):
-    monkeypatch.setattr(products, "MKL_LEADS", machine == "mkl")
+    monkeypatch.setattr(linear, "MKL_LEADS", machine == "mkl")
     if machine == "onednn":
-        monkeypatch.setattr(products, "LEAST_PACKED_SIZE", 0)
+        monkeypatch.setattr(linear, "LEAST_PACKED_SIZE", 0)
     if machine == "gpu":
-        monkeypatch.setattr(linears, "suits_onednn", lambda _: False)
+        monkeypatch.setattr(patching, "suits_onednn", lambda _: False)
         monkeypatch.setattr(scoring, "suits_tree_attention", lambda *_: False)
-        monkeypatch.setattr(decoding, "CPU_RESERVE", 0)
+        monkeypatch.setattr(decoders, "CPU_RESERVE", 0)
     policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=machine == "gpu")
     for weight in policy.model.parameters():
         if weight.dim() == 1:  # norms and biases start at values that would hide their misuse
@@ -80,7 +81,7 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architec
     assert len({len(sequence.ids) for sequence in sequences}) > 2
     assert min(len(sequence.ids) for sequence in sequences) > max(BLOCK, PIECE_ROWS)
     plain = torch.cat([plain_logprobs(policy.model, sequence, 0.8) for sequence in sequences])
-    with training_linears(policy.model):
+    with training_kernels(policy.model):
         fast = score_tokens(policy.model, sequences, 0.8)
     recorded = torch.tensor([value for r in rollouts for segment in r.segments for value in segment.logprobs])
     assert torch.allclose(recorded, plain, atol=1e-4)
@@ -106,21 +107,19 @@ def test_sequences_that_repeat_contain_or_share_nothing_score_as_they_do_alone(t
     weights = torch.linspace(-1, 2, len(plain))
     (weights * plain).sum().backward()
     expected = gradient(policy.model)
-    with training_linears(policy.model):
+    with training_kernels(policy.model):
         fast = score_tokens(policy.model, sequences)
         (weights * fast).sum().backward()
     assert torch.allclose(fast, plain, atol=1e-4)
     assert_same_gradient(expected, gradient(policy.model))
 
 
-@pytest.mark.parametrize(("most_copied", "merges"), [(linears.MAX_COPIED_PARAMETERS, 14), (0, 0)])
+@pytest.mark.parametrize(("most_copied", "merges"), [(patching.MAX_COPIED_PARAMETERS, 14), (0, 0)])
 def test_sampling_within_training_merges_a_lora_at_most_once(env, monkeypatch, most_copied, merges):
-    policy, merged, factors = random_policy(temperature=1), [], products._factors
-    monkeypatch.setattr(linears, "MAX_COPIED_PARAMETERS", most_copied)
-    monkeypatch.setattr(
-        products, "_factors", lambda layer, name: merged.append(layer) or factors(layer, name)
-    )
-    with training_linears(policy.model.train()):
+    policy, merged, factors = random_policy(temperature=1), [], linear._factors
+    monkeypatch.setattr(patching, "MAX_COPIED_PARAMETERS", most_copied)
+    monkeypatch.setattr(linear, "_factors", lambda layer, name: merged.append(layer) or factors(layer, name))
+    with training_kernels(policy.model.train()):
         inside = sampled(policy.play(env, env.tasks))
     assert len(merged) == merges
     assert inside == sampled(random_policy(temperature=1).play(env, env.tasks))
@@ -128,7 +127,7 @@ def test_sampling_within_training_merges_a_lora_at_most_once(env, monkeypatch, m
 
 def test_a_loaded_model_keeps_its_faster_passes_when_its_mode_changes(tmp_path):
     model = load_policy(str(save_random_model(tmp_path)), PolicySettings(device="cpu")).model
-    with training_linears(model):
+    with training_kernels(model):
         forwards = [block.forward for block in model.modules()]
         assert "forward" in vars(model.model.norm)
         assert [block.forward for block in model.train().eval().modules()] == forwards
@@ -146,7 +145,7 @@ def test_a_gated_block_keeps_two_of_its_four_wide_tensors_for_the_backward_pass(
     model = random_policy().model
     block = model.get_base_model().model.layers[0].mlp
     inputs, kept = torch.randn(1, 7, block.hidden_size, requires_grad=True), []
-    with training_linears(model), torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
+    with training_kernels(model), torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
         block(inputs)
     by_token = [tensor for tensor in kept if tensor is not inputs and 7 in tensor.shape]
     assert len(by_token) == 2
@@ -288,7 +287,7 @@ def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
                 others_done.set()
 
     expected = sampled(random_policy(temperature=1).play(env, env.tasks))
-    monkeypatch.setattr(sampler, "TOOL_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(builtin, "TOOL_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(type(env), "step", slow_step)
     rollouts = random_policy(temperature=1).play(env, env.tasks, 0, Watched())
     assert [rollout.episode.error for rollout in rollouts] == [None] * 3

@@ -1,39 +1,43 @@
-"""A linear layer's product on a CPU, with its weight and its LoRA merged into one matrix."""
+"""Linear layers on a CPU, with the weight and its LoRA merged into one matrix."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
+from peft.tuners import lora
 from torch import Tensor, nn
 
-TYPICAL_ROWS = 32
+from reflectgym.inference.adapters import Model
+
+TYPICAL_ROWS = 32  # the batch size that oneDNN lays a weight out for
 LEAST_PACKED_SIZE = 100_000  # for a smaller weight, calling oneDNN costs more than the product
-# Torch's own product is MKL's. It is the faster, except that on AMD's processors only oneDNN uses AVX-512.
+# Torch multiplies with MKL. That is faster than oneDNN, except on AMD, where only oneDNN uses AVX-512.
 _CPU = torch.cpu.get_capabilities()
 MKL_LEADS = torch.backends.mkl.is_available() and (
     "Intel" in _CPU.get("cpu_name", "") or not _CPU.get("avx512_f")
 )
 
 Forward = Callable[[Tensor], Tensor]
+Linear: TypeAlias = nn.Linear | lora.Linear
 
 
-def suits_onednn(holder: Any) -> bool:
-    """`holder` is a tensor or a model."""
+def suits_onednn(holder: Tensor | Model) -> bool:
+    """Whether oneDNN can multiply with this tensor, or with this model's weights."""
     return (
         holder.device.type == "cpu" and holder.dtype == torch.float32 and torch.backends.mkldnn.is_available()
     )
 
 
 def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`inputs @ weight.T + bias`."""
+    """Compute `inputs @ weight.T + bias` with the faster library."""
     if MKL_LEADS and not weight.is_mkldnn:
         return nn.functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
-def sampling_forward(*layers: Any) -> Forward:
-    """Layers that read the same inputs take one product, and their outputs lie side by side."""
+def sampling_forward(*layers: Linear) -> Forward:
+    """Make one forward pass of layers that read the same inputs. Their outputs lie side by side."""
     is_small = sum(layer.weight.numel() for layer in layers) < LEAST_PACKED_SIZE
     multiply, bias = nn.functional.linear if is_small else product, None
     if any(layer.bias is not None for layer in layers):
@@ -51,7 +55,8 @@ def sampling_forward(*layers: Any) -> Forward:
     return lambda inputs: multiply(inputs, joined(*map(_active, layers)), bias)
 
 
-def training_forward(layer: Any) -> Forward:
+def training_forward(layer: Linear) -> Forward:
+    """Make a forward pass that merges the layer's LoRA where it can, and still gives it a gradient."""
     plain = layer.forward
 
     def forward(inputs: Tensor) -> Tensor:
@@ -61,7 +66,7 @@ def training_forward(layer: Any) -> Forward:
     return forward
 
 
-def mergeable(layer: Any) -> tuple[Any, ...]:
+def mergeable(layer: Linear) -> tuple[Any, ...]:
     """The layer's weight, its bias and its LoRA's two factors, or nothing where they can't be merged."""
     if not (layer.training or torch.is_grad_enabled()):
         return ()  # sampling runs within training, and its passes are too short to pay for a merge each
@@ -74,7 +79,7 @@ def mergeable(layer: Any) -> tuple[Any, ...]:
     return weight, bias, *_factors(layer, *adapters)
 
 
-def _factors(layer: Any, name: str) -> tuple[Tensor, Tensor]:
+def _factors(layer: Linear, name: str) -> tuple[Tensor, Tensor]:
     return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
 
 
@@ -82,7 +87,9 @@ class _MergedLinear(torch.autograd.Function):
     """`inputs @ (weight + up @ down).T + bias`, with no gradient for `weight` and `bias`."""
 
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Any, down: Any, up: Any) -> Tensor:
+    def forward(
+        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor | None, up: Tensor
+    ) -> Tensor:
         context.weight = weight
         context.save_for_backward(None if down is None else inputs, down, up)
         return product(inputs, merged(weight, down, up), bias)
@@ -95,16 +102,20 @@ class _MergedLinear(torch.autograd.Function):
         return of_inputs, None, None, *lora_gradients(gradient, inputs, down, up)
 
 
-def merged(weight: Tensor, down: Any, up: Any) -> Tensor:
+def merged(weight: Tensor, down: Tensor | None, up: Tensor) -> Tensor:
+    """Add a LoRA's update to a weight. `down` is None for a layer with no LoRA."""
     return weight if down is None else weight.addmm(up, down)
 
 
-def lora_gradients(gradient: Tensor, inputs: Tensor, down: Any, up: Any) -> tuple[Tensor | None, ...]:
+def lora_gradients(
+    gradient: Tensor, inputs: Tensor, down: Tensor | None, up: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Compute the gradients of a LoRA's two factors from that of the layer's output."""
     if down is None:
         return None, None
     rows, gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
     return product(gradients, up.T).T @ rows, gradients.T @ product(rows, down)
 
 
-def _active(layer: Any) -> tuple[str, ...]:
+def _active(layer: Linear) -> tuple[str, ...]:
     return tuple(name for name in getattr(layer, "active_adapters", ()) if name in layer.lora_A)

@@ -1,6 +1,6 @@
-"""Giving a model's linear layers, and the blocks around them, faster forward passes on a CPU for a while.
+"""Putting the CPU kernels into one model for the length of a `with` block.
 
-The model's weights are never written to.
+Only that model's `forward` attributes are replaced. Its weights and its classes are never written to.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +11,7 @@ from typing import Any
 from peft.tuners import lora
 from torch import nn
 
+from reflectgym.inference.adapters import Model
 from reflectgym.inference.cpu.blocks import (
     GATED_BLOCKS,
     NORMS,
@@ -20,14 +21,14 @@ from reflectgym.inference.cpu.blocks import (
     norm_forward,
     rotary_forward,
 )
-from reflectgym.inference.cpu.products import sampling_forward, suits_onednn, training_forward
+from reflectgym.inference.cpu.linear import sampling_forward, suits_onednn, training_forward
 
 MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
 
 
 @contextmanager
-def sampling_linears(model: Any) -> Iterator[None]:
-    """For weights that stand still: each is merged once, and kept in oneDNN's own layout."""
+def sampling_kernels(model: Model) -> Iterator[None]:
+    """Use the kernels for weights that don't change. Each is merged once, and kept in oneDNN's layout."""
     linears = _fast_linears(model) if model.num_parameters() <= MAX_COPIED_PARAMETERS else set()
     with (
         _replaced(linears, sampling_forward),
@@ -39,8 +40,11 @@ def sampling_linears(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def training_linears(model: Any) -> Iterator[None]:
-    """Keep this open over the backward pass, where checkpointing runs the layers again."""
+def training_kernels(model: Model) -> Iterator[None]:
+    """Use the kernels that have gradients.
+
+    Keep this open over the backward pass, where checkpointing runs the layers again.
+    """
     linears = _fast_linears(model)
     with (
         _replaced(linears, training_forward),
@@ -52,7 +56,7 @@ def training_linears(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _replaced(layers: Iterable[Any], make: Callable[[Any], Callable[..., Any]]) -> Iterator[None]:
+def _replaced(layers: Iterable[nn.Module], make: Callable[[nn.Module], Callable[..., Any]]) -> Iterator[None]:
     before = {layer: vars(layer).get("forward") for layer in layers}
     try:
         for layer in before:
@@ -65,20 +69,20 @@ def _replaced(layers: Iterable[Any], make: Callable[[Any], Callable[..., Any]]) 
                 layer.forward = forward
 
 
-def _blocks(model: Any, names: set[str], linears: set[Any]) -> Iterator[Any]:
-    """Those whose projections are all among `linears`."""
+def _blocks(model: Model, names: set[str], linears: set[nn.Module]) -> Iterator[nn.Module]:
+    """Yield the blocks with these class names whose projections are all among `linears`."""
     for block in model.modules() if linears else ():
-        # A model's own code may give such a name to other arithmetic.
+        # A model's own code may use the same class name for other arithmetic.
         is_known = type(block).__name__ in names and type(block).__module__.startswith("transformers.")
         if is_known and all(child in linears for name, child in block.named_children() if "_proj" in name):
             yield block
 
 
-def _fast_linears(model: Any) -> set[Any]:
+def _fast_linears(model: Model) -> set[nn.Module]:
     return set(_linears(model)) if suits_onednn(model) else set()
 
 
-def _linears(module: nn.Module) -> Iterator[Any]:
+def _linears(module: nn.Module) -> Iterator[nn.Module]:
     for child in module.children():
         if isinstance(child, lora.LoraLayer):
             plain = type(child.base_layer) is nn.Linear and not (child.lora_variant or child.disable_adapters)

@@ -1,35 +1,36 @@
-"""Decoding steps of one fixed shape. On a GPU each is replayed as a CUDA graph, which launches no kernels."""
+"""The built-in engine's key-value caches: a plain one, a packed one, and a packed one of a fixed shape."""
 
 import math
 import mmap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import Cache
 
 from reflectgym.errors import ReflectGymError
+from reflectgym.inference.adapters import Model
 from reflectgym.inference.attention import attend_to_prefix, run_packed
 
-GROWTH = 128  # tokens
-CPU_RESERVE = 2048  # tokens of room to grow in before the cache has to move
+GROWTH = 128  # how many tokens a cache grows by
+CPU_RESERVE = 2048  # how many tokens a cache can grow by before it has to be copied
+WARM_UP_PASSES = 2  # how often a step runs before its CUDA graph is recorded
 
 
-class PlainDecoder:
-    """One sequence at a time, each with the model's own cache. It serves any architecture."""
+class Decoder(Protocol):
+    """Computes next-token logits for a changing set of sequences, and keeps their key-value cache."""
 
-    shares_twins = False  # one that parts from its twin would be read again from its start
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self._caches: dict[int, tuple[Any, list[int]]] = {}
+    shares_twins: bool
+    """Whether equal sequences may be passed as one, because their cache is cheap to copy when they part."""
 
     def begin_turn(self, key: int) -> None:
-        """Each call checks for itself whether a sequence has only grown."""
+        """Note that a sequence starts a new turn, whose context may differ from its last."""
+        ...
 
     def next_logits(
         self,
@@ -37,6 +38,38 @@ class PlainDecoder:
         drafts: Mapping[int, list[int]],
         resting: Collection[int] = (),
     ) -> Tensor:
+        """Compute the logits that follow each sequence.
+
+        Args:
+            sequences: The token ids, by key. Within a turn, a key's sequence may only grow.
+            drafts: The tokens that are guessed to follow each sequence.
+            resting: The keys that skip this pass and keep their cache. Any other key loses its cache.
+
+        Returns:
+            For each key in turn, a row after its sequence, and a row after each token of its draft.
+        """
+        ...
+
+
+class PlainDecoder:
+    """Runs one sequence at a time, each with the model's own cache. It serves any architecture."""
+
+    shares_twins = False  # a sequence that parts from its twin would be read again from its start
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._caches: dict[int, tuple[Cache | None, list[int]]] = {}
+
+    def begin_turn(self, key: int) -> None:
+        """Do nothing, since each pass checks for itself whether a sequence has only grown."""
+
+    def next_logits(
+        self,
+        sequences: Mapping[int, list[int]],
+        drafts: Mapping[int, list[int]],
+        resting: Collection[int] = (),
+    ) -> Tensor:
+        """Compute the logits that follow each sequence. There must be no drafts."""
         assert not any(drafts.values()), "Not every model's cache can take back a wrong guess."
         self._caches = {key: self._caches.get(key, (None, [])) for key in (*sequences, *resting)}
         logits = []
@@ -60,7 +93,7 @@ class _Prefill:
     held: int
     start: int
     end: int
-    offset: int  # of its first computed token in the packed row
+    offset: int  # where its first computed token lies in the packed row
 
 
 class PackedDecoder:
@@ -71,7 +104,7 @@ class PackedDecoder:
 
     shares_twins = True
 
-    def __init__(self, model: Any, slots: int) -> None:
+    def __init__(self, model: Model, slots: int) -> None:
         self.model = model
         self._tokens = np.full((slots, 0), -1)  # what each slot holds
         self._lengths = [0] * slots  # without drafts
@@ -79,6 +112,7 @@ class PackedDecoder:
         self._layers: dict[int, list[Tensor]] = {}  # keys and values: [slots, heads, capacity, head size]
 
     def begin_turn(self, key: int) -> None:
+        """Make the next pass match the key's sequence against the cache afresh."""
         if key in self._slot_of:
             self._lengths[self._slot_of[key]] = 0
 
@@ -88,10 +122,7 @@ class PackedDecoder:
         drafts: Mapping[int, list[int]],
         resting: Collection[int] = (),
     ) -> Tensor:
-        """For each key in turn, a row after its sequence, and one after each token of its draft.
-
-        Within a turn, a key's sequence may only grow. A key that is left out frees its slot, unless it rests.
-        """
+        """Compute the logits that follow each sequence and its draft, in one pass."""
         present = {*sequences, *(key for key in resting if key in self._slot_of)}
         count, longest = len(present), max(len(sequences[key]) + len(drafts[key]) for key in sequences)
         if longest >= self._tokens.shape[1]:  # the last column stays spare
@@ -140,6 +171,7 @@ class PackedDecoder:
         return run_packed(self.model, ids, positions, keep, self)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Write one layer's new keys and values to the cache, and attend to it."""
         stores = self._stores(layer, key, value)
         slots, positions = self._decoding
         outputs = []
@@ -186,7 +218,7 @@ class PackedDecoder:
 
 
 def _grown(store: Tensor, capacity: int) -> Tensor:
-    """What is new holds zeros, since a mask would not hide a NaN."""
+    """Return a larger cache. Its new part holds zeros, since a mask would not hide a NaN."""
     slots, heads, held, size = store.shape
     if store.stride(1) >= capacity * size:
         return store.as_strided((slots, heads, capacity, size), store.stride())
@@ -207,18 +239,18 @@ def _lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.frombuffer(pages, dtype=dtype).view(shape)
 
 
-WARM_UP_PASSES = 2
-
-
 class StaticDecoder(PackedDecoder):
-    """In a pass that reads no new context, every slot takes part. Idle ones write to a spare column."""
+    """Decodes in steps of one shape, which a GPU replays as a CUDA graph.
 
-    shares_twins = False  # copying a twin's cache is no step of the fixed shape
+    In a pass that reads no new context, every slot takes part. Idle slots write to a spare column.
+    """
 
-    def __init__(self, model: Any, slots: int) -> None:
+    shares_twins = False  # copying a twin's cache would break the fixed shape
+
+    def __init__(self, model: Model, slots: int) -> None:
         super().__init__(model, slots)
         self._inputs = torch.zeros(2, slots, dtype=torch.long, device=model.device)  # ids and positions
-        self._capacity = 0  # of the cache that the step was recorded on
+        self._capacity = 0  # the size of the cache that the step was recorded on
         self._replay: Callable[[], Tensor] = self._step
 
     def _can_decode_jointly(self, decoding: int, live: int) -> bool:
@@ -246,7 +278,7 @@ class StaticDecoder(PackedDecoder):
 
 
 def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Running a step again writes the same keys and values again, so warming up does no harm."""
+    """Record a step as a CUDA graph. Warming up does no harm, since it writes the same keys and values."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
