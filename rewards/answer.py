@@ -15,8 +15,11 @@ _NUMERAL = re.compile(r"(?:(?<![\w.])-?\.?)?\d+(?:\.\d+)*")
 _HEDGES = {"or", "not", "either", "neither", "nor"}
 
 
-def answer_reward(episode: Episode) -> float:
+def answer_reward(episode: Episode) -> float | None:
+    """Score the last answer. It is None where the question has no gold answer to grade it by."""
     answered = episode.answered
+    if answered and not answered[-1].grade:
+        return None
     # Where no call is the right move, so is broken output by the official rule. It must not pay.
     if not answered or (episode.answer is None and not episode.task.needs):
         return 0.0

@@ -83,7 +83,8 @@ def follows(move: str | None, results: Sequence[CallResult], action: Action) -> 
 
 
 def _review_faults(answered: Step, action: Action) -> int:
-    assert answered.grade is not None
     if action.reflection is None:
         return CHECKS
+    if not answered.grade:
+        return 0  # with no gold answer, either verdict may be true
     return action.reflection.verdict != ("right" if answered.grade["success"] else "wrong")

@@ -5,6 +5,8 @@ import inspect
 import re
 import sys
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from types import FrameType
 from typing import Any
 
@@ -22,10 +24,18 @@ _ADDRESS = re.compile(r"\bat 0x[0-9a-fA-F]+")
 def finished(value: Any) -> Any:
     """What a function returned, awaited if need be, as text, a `ToolResult` or what JSON can hold."""
     if inspect.iscoroutine(value):
-        value = asyncio.run(_followed(value))
+        value = _awaited(_followed(value))
     if isinstance(value, str | ToolResult):
         return value
     return to_jsonable_python(_in_order(value), fallback=_whole)
+
+
+def _awaited(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """A thread that runs a loop already, as a notebook's does, can't start another."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(coroutine)
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, asyncio.run, coroutine).result()
 
 
 async def _followed(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""What a tool can know of the call that it serves: the episode's scope, and the deadline."""
+"""What a tool can know of the call that it serves: the episode's scope, the deadline, and the run's end."""
 
 import itertools
 import math
@@ -17,6 +17,7 @@ from reflectgym.outages import is_outage
 T = TypeVar("T")
 
 _numbers = itertools.count()
+_releases: list[dict[Hashable, Callable[[], object]]] = []  # one for each open `releasing_tools`
 
 
 class Scope:
@@ -43,6 +44,7 @@ class Scope:
             return found
 
     def close(self) -> None:
+        """Close all that the episode opened, the latest first."""
         self.held = {}
         self._closing.close()
 
@@ -59,6 +61,28 @@ class RunningCall:
 
 
 RUNNING: ContextVar[RunningCall | None] = ContextVar("running", default=None)
+
+
+@contextmanager
+def releasing_tools() -> Iterator[None]:
+    """At the end, close the servers that tools started meanwhile, and drop the modules that they loaded.
+
+    A tool that is called later opens what it needs again.
+    """
+    _releases.append(callbacks := {})
+    try:
+        yield
+    finally:
+        _releases[:] = [other for other in _releases if other is not callbacks]
+        with ExitStack() as closing:
+            for callback in list(callbacks.values()):
+                closing.callback(callback)
+
+
+def on_release(key: Hashable, callback: Callable[[], object]) -> None:
+    """Have the innermost `releasing_tools` call this at its end, once for each key."""
+    if _releases:
+        _releases[-1][key] = callback
 
 
 def current_scope() -> Scope | None:

@@ -1,10 +1,12 @@
-"""Tools that can run, named by one string: a library tool, an MCP server, or the user's Python."""
+"""Tools that can run, from a library tool's name, an MCP server, a Python file or a live object."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from reflectgym.errors import InputError, did_you_mean
+from reflectgym.plugins import provided
 from reflectgym.tools.documents.reading import names_python
 from reflectgym.tools.images import image_to_text_tool
 from reflectgym.tools.library.calculator import calculator_tool
@@ -15,6 +17,7 @@ from reflectgym.tools.library.table import table_tool
 from reflectgym.tools.library.web_search import web_search_tool
 from reflectgym.tools.mcp.servers import mcp_tools
 from reflectgym.tools.state.modules import python_tools
+from reflectgym.tools.state.objects import object_tools
 from reflectgym.tools.tool import Tool
 
 # A maker's positional parameter, if it has one, is what follows the colon.
@@ -30,8 +33,39 @@ LIBRARY: Mapping[str, Callable[..., Tool]] = {
 _FORMS = f"Name a .py file, a module, mcp:COMMAND, mcp:URL, or one of: {', '.join(LIBRARY)}."
 
 
-def load_tools(source: str, *, mcp_seconds: float = 30.0) -> list[Tool]:
-    source = source.strip()
+def load_tools(source: object, *, mcp_seconds: float = 30.0) -> list[Tool]:
+    """Load tools that can run, so that each episode has their state to itself.
+
+    A class gives each episode a new instance, and an instance gives it a deep copy. A function gives it
+    a copy of the globals and the closure that it uses. Tools that share an object share its copy.
+    State that can't be copied is watched, and a call that changes it raises `InputError`.
+
+    Args:
+        source: A library tool such as `calculator` or `sql:DATABASE`; `mcp:COMMAND` or `mcp:URL`;
+            `file.py` or `package.module`, with or without `:name`; or a function, a class, an instance,
+            a module or a `Tool`. The tools of a class or an instance are its public methods.
+        mcp_seconds: How long a call of an MCP server may take.
+
+    Returns:
+        The tools, in the order in which the source defines them.
+
+    Raises:
+        InputError: The source has no tools, or one of them can't be described.
+        ServiceError: An MCP server did not start or answer.
+    """
+    if not isinstance(source, str | os.PathLike):
+        tools, label = object_tools(source), getattr(source, "__name__", type(source).__name__)
+    elif (live := provided(label := os.fspath(source).strip())) is not None:
+        tools = object_tools(live)
+    else:
+        tools = _named_tools(label, mcp_seconds)
+    names = [tool.spec.name for tool in tools]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{label} has two tools named {repeated[0]}. Rename one.")
+    return tools
+
+
+def _named_tools(source: str, mcp_seconds: float) -> list[Tool]:
     kind, _, argument = source.partition(":")
     if kind == "mcp":
         return mcp_tools(argument.strip(), seconds=mcp_seconds)
@@ -42,15 +76,11 @@ def load_tools(source: str, *, mcp_seconds: float = 30.0) -> list[Tool]:
         cause = "has no code to run" if Path(source).exists() else "is not a source of tools"
         raise InputError(f"{source} {cause}. {_FORMS}{hint}")
     try:
-        tools = python_tools(source)
+        return python_tools(source)
     except InputError as error:
         if isinstance(error.__cause__, ModuleNotFoundError) and error.__cause__.name == kind:
             raise InputError(f"There is no tool or module named {kind}. {_FORMS}{hint}") from None
         raise
-    names = [tool.spec.name for tool in tools]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{source} has two tools named {repeated[0]}. Rename one.")
-    return tools
 
 
 def _library_tool(kind: str, argument: str) -> Tool:

@@ -27,13 +27,29 @@ class _UntitledSchema(GenerateJsonSchema):
         return False
 
 
-def tool_from_function(function: Callable[..., Any], *, call_limit: int | None = None) -> Tool:
-    """A tool described by the function's signature and docstring. Its arguments get their annotated types."""
+def tool_from_function(
+    function: Callable[..., Any], *, call_limit: int | None = None, hide_bound: bool = False
+) -> Tool:
+    """Make a tool that is described by a function's signature and docstring.
+
+    Args:
+        function: A function, which may be async. Its arguments are converted to their annotated types,
+            and one with no annotation takes any JSON value.
+        call_limit: The most calls that one episode may make. By default there is no limit.
+        hide_bound: Keep the keywords that a `functools.partial` binds out of the tool's document.
+            Otherwise they are defaults that a call may replace.
+
+    Returns:
+        A tool that calls this very function. Pass it to `load_tools` to give each episode its own state.
+
+    Raises:
+        InputError: The function takes `*args`, or an argument has a type that JSON can't hold.
+    """
     original = function.func if isinstance(function, partial) else function
     name = getattr(original, "__name__", type(original).__name__)
     docstring = docstring_parser.parse(inspect.getdoc(original) or "")
     try:
-        signature = inspect.signature(function, eval_str=True)
+        signature = _signature(function, hide_bound)
         named = _named_parameters(name, signature)
         model = _arguments_model(name, named, open_ended=len(named) < len(signature.parameters))
         schema = model.model_json_schema(schema_generator=_UntitledSchema)
@@ -69,6 +85,12 @@ def tool_from_function(function: Callable[..., Any], *, call_limit: int | None =
     return Tool(ToolSpec(name, (docstring.description or "").strip(), parameters, returns, call_limit), call)
 
 
+def function_behind(tool: Tool) -> Callable[..., Any] | None:
+    """The function that `tool_from_function` made this tool of, if it did."""
+    made_here = getattr(tool.function, "__globals__", None) is globals()
+    return vars(tool.function)["__wrapped__"] if made_here else None
+
+
 def tools_of_module(source: str) -> list[Tool]:
     """The public functions and `Tool` objects of `file.py` or `package.module`, or what follows a colon.
 
@@ -89,7 +111,8 @@ def members_of(module: ModuleType, source: str) -> list[Any]:
     if attribute:
         value = attribute_of(module, module_name, attribute)
         if inspect.isclass(value):
-            return _methods(value)
+            check_constructor(value)
+            return list(methods_of(value).values())
         return list(value) if isinstance(value, list | tuple) else [value]
     exported = getattr(module, "__all__", None)
     found = {}
@@ -113,24 +136,43 @@ def as_tool(value: Any) -> Tool:
     return value if isinstance(value, Tool) else tool_from_function(value)
 
 
-def _methods(kind: type) -> list[Any]:
-    """Bound to the class itself, which gives their signatures without making an instance."""
+def check_constructor(kind: type) -> None:
+    """Refuse a class that each episode could not make an instance of."""
     try:
         inspect.signature(kind).bind()
     except (TypeError, ValueError) as error:
         raise InputError(
             f"Each episode calls {kind.__name__}(), which can't work ({error}). Give its arguments defaults."
         ) from None
+
+
+def method_names(kind: type) -> list[str]:
+    """The public methods of a class, with those of its bases first."""
     bases = [base for base in reversed(kind.__mro__) if not base.__module__.startswith("pydantic")]
     members = {name: value for base in bases for name, value in vars(base).items() if name[0] != "_"}
-    methods = [
-        getattr(kind, name) if isinstance(value, staticmethod | classmethod) else MethodType(value, kind)
-        for name, value in members.items()
-        if inspect.isfunction(inspect.unwrap(value))
-    ]
-    if not methods:
+    return [name for name, value in members.items() if inspect.isfunction(inspect.unwrap(value))]
+
+
+def methods_of(kind: type) -> dict[str, Callable[..., Any]]:
+    """The public methods, bound to the class itself, which gives their signatures without an instance."""
+    members = {name: inspect.getattr_static(kind, name) for name in method_names(kind)}
+    if not members:
         raise InputError(f"{kind.__name__} has no public methods. Define a typed method for each tool.")
-    return methods
+    return {
+        name: getattr(kind, name)
+        if isinstance(value, staticmethod | classmethod)
+        else MethodType(value, kind)
+        for name, value in members.items()
+    }
+
+
+def _signature(function: Callable[..., Any], hide_bound: bool) -> inspect.Signature:
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except ValueError as error:  # some built-in functions have none
+        raise TypeError(str(error)) from error
+    bound = function.keywords if hide_bound and isinstance(function, partial) else {}
+    return signature.replace(parameters=[p for p in signature.parameters.values() if p.name not in bound])
 
 
 def _named_parameters(name: str, signature: inspect.Signature) -> dict[str, Parameter]:

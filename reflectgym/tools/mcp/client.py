@@ -6,16 +6,18 @@ import json
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Generator
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from reflectgym.errors import InputError, ReflectGymError, ServiceError, ToolError
 from reflectgym.masking import mask_message
 from reflectgym.plugins import import_extra
-from reflectgym.tools.running import RUNNING
+from reflectgym.tools.running import RUNNING, on_release
 
 START_SECONDS = 60.0
 CLOSE_SECONDS = 10.0
@@ -40,6 +42,7 @@ class Connection:
     def __init__(self, server: Server) -> None:
         self._mcp, self._server = import_extra("mcp", "mcp"), server
         self.is_open = False
+        self.was_closed = False  # on purpose, as opposed to having failed
         self.is_stuck = False  # busy with a call that was given up
         self._status = 200  # of the last answer to a POST
         self._listed: Future[list[dict[str, Any]]] = Future()
@@ -48,6 +51,7 @@ class Connection:
         self._thread = threading.Thread(target=self._run, name="mcp", daemon=True)
         self._thread.start()
         atexit.register(self.close)
+        on_release(object(), partial(_close_if_alive, weakref.ref(self)))
         try:
             self.documents = self._listed.result(START_SECONDS)
         except Exception as error:
@@ -55,6 +59,7 @@ class Connection:
             raise self._failure(f"did not start or answer ({_reason(error)}). Check it.") from None
 
     def call(self, name: str, seconds: float, /, **arguments: Any) -> str:
+        """Call a tool, and give its result as text."""
         if not self.is_open:
             raise ServiceError(f"{self._server.label} has stopped. Start it again.")
         pending = asyncio.run_coroutine_threadsafe(self._client.call_tool(name, arguments), self._loop)
@@ -79,6 +84,8 @@ class Connection:
         return text
 
     def close(self) -> None:
+        """Disconnect, and stop the server if this connection started it."""
+        self.was_closed = True
         self.is_open = False
         atexit.unregister(self.close)
         with suppress(RuntimeError):  # the loop has closed already
@@ -180,6 +187,12 @@ class Connection:
             return False
         broken = (INVALID_REQUEST, METHOD_NOT_FOUND, PARSE_ERROR)
         return error.code not in broken and not error.message.startswith(_HTTP_FAILURE)
+
+
+def _close_if_alive(reference: weakref.ref[Connection]) -> None:
+    """The reference is weak, since a long run opens and closes a connection for each episode."""
+    if connection := reference():
+        connection.close()
 
 
 def _as_text(result: Any) -> str:

@@ -14,7 +14,7 @@ from reflectgym.masking import expand
 from reflectgym.progress import warn
 from reflectgym.tools.documents import parse_tools
 from reflectgym.tools.mcp.client import Connection, Server
-from reflectgym.tools.running import Scope, current_scope, off_the_clock
+from reflectgym.tools.running import Scope, current_scope, off_the_clock, on_release
 from reflectgym.tools.tool import Tool
 
 _FORM = "Write mcp:COMMAND ARGUMENTS, with any quotes closed, or mcp:URL."
@@ -38,7 +38,8 @@ def mcp_tools(source: str, *, seconds: float = 30.0) -> list[Tool]:
     def function_of(name: str) -> Callable[..., str]:
         def call(**arguments: Any) -> str:
             if (scope := current_scope()) is None:
-                return connection.call(name, seconds, **arguments)
+                chosen = _common_connection(server) if connection.was_closed else connection
+                return chosen.call(name, seconds, **arguments)
             # Starting a process is slow, and a process that was only read from is as good as new.
             harmless = stateless or (hints[name].get("readOnlyHint") and server not in scope.held)
             if harmless and not server.url:
@@ -92,6 +93,7 @@ def _common_connection(server: Server) -> Connection:
             _connections[key].close()  # so that other episodes don't wait behind one's call
         if key not in _connections or not _connections[key].is_open:
             _connections[key] = Connection(server)
+            on_release(key, lambda: _connections.pop(key, None))
         return _connections[key]
 
 

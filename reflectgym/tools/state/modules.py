@@ -1,21 +1,19 @@
-"""The user's Python as tools whose state is private to an episode."""
+"""The user's Python files and modules as tools whose state is private to an episode."""
 
 import inspect
 import itertools
 import os
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, partial, update_wrapper
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial, update_wrapper
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from reflectgym.plugins import load_attribute, load_module
-from reflectgym.progress import warn
 from reflectgym.tools.documents.functions import (
     as_tool,
     members_of,
@@ -23,7 +21,9 @@ from reflectgym.tools.documents.functions import (
     tool_from_function,
     tools_of_module,
 )
-from reflectgym.tools.running import Scope, current_scope, setting_up
+from reflectgym.tools.running import Scope, current_scope, on_release, setting_up
+from reflectgym.tools.state.objects import opened
+from reflectgym.tools.state.pool import Pool
 from reflectgym.tools.state.shared import Watch
 from reflectgym.tools.state.variables import (
     SHARED,
@@ -36,9 +36,9 @@ from reflectgym.tools.state.variables import (
 )
 from reflectgym.tools.tool import Tool
 
-SLOW_SECONDS = 0.5  # a copy or a check that takes longer is worth a word of advice
-
 _numbers = itertools.count(1)
+# Sources that name one module share its state within an episode. A forked process has its own.
+_copies: dict[tuple[ModuleType, int], "_Copies"] = {}
 
 
 def python_tools(source: str) -> list[Tool]:
@@ -51,7 +51,7 @@ def python_tools(source: str) -> list[Tool]:
         return [Tool(tool.spec, _bound(instances.call, outside, tool.spec.name)) for tool in tools]
     if not is_users(vars(module), module.__name__.partition(".")[0]):
         return tools
-    copies = _copies_of(module, module_name.endswith(".py"), os.getpid())
+    copies = _copies_of(module, module_name.endswith(".py"))
     return [
         Tool(tool.spec, _bound(copies.call, outside, source, number)) for number, tool in enumerate(tools)
     ]
@@ -72,14 +72,8 @@ class _Instances:
     def call(self, outside: Scope, name: str, /, **arguments: Any) -> Any:
         scope = current_scope()
         with self._watch.over(scope, self._read) if scope else nullcontext():
-            instance = (scope or outside).own(self._kind, self._open)
+            instance = (scope or outside).own(self._kind, partial(opened, self._kind))
             return tool_from_function(getattr(instance, name)).function(**arguments)
-
-    @contextmanager
-    def _open(self) -> Iterator[Any]:
-        instance = self._kind()
-        with instance if isinstance(instance, AbstractContextManager) else nullcontext():
-            yield instance
 
 
 class _Copy:
@@ -110,6 +104,13 @@ class _Copy:
         known = None not in self._clean.values() and self.digests() == self._clean
         return known and all(old and self.digest_of(value) == old for value, old in self._cached.values())
 
+    def is_current(self, scope: Scope) -> bool:
+        return True
+
+    def discard(self) -> None:
+        # The garbage collector may get here while other code is reading `sys.modules`.
+        self._owner.spent.append(self.module.__name__)
+
     def shared_variables(self) -> Variables:
         """Those of the modules that it imports, which every copy shares."""
         found = self._variables(thorough=False)
@@ -132,10 +133,7 @@ class _Copy:
         return variable.module == self.module.__name__ or variable.owner is self.module
 
     def digest_of(self, value: Any) -> bytes | None:
-        walk = Walk(self._owner.package, thorough=True)
-        walk.read("", "", None, value)
-        (variable,) = walk.found.values()
-        return None if variable.opaque else variable.digest
+        return Walk(self._owner.package, thorough=True).digest_of(value)
 
     def _noting_results(self, cached: Any) -> Any:
         """A new entry in a cache changes no result. A change to what the cache handed out does."""
@@ -152,100 +150,63 @@ class _Copy:
 
 
 class _Copies:
-    """A call borrows an unchanged copy of the module. If it changes that copy, its episode keeps it.
-
-    So a module that only reads what it loaded is not loaded for each episode.
-    """
+    """The executions of one module. One that only reads what it loaded is not loaded for each episode."""
 
     def __init__(self, module: ModuleType, is_file: bool) -> None:
         self.package, self._original = module.__name__.partition(".")[0], module
-        self._label = module.__name__.partition("@")[0]
         file = getattr(module, "__file__", None) or ""
         self._has_source = file.endswith(".py") and module.__name__ != "__main__"
         text = Path(file).read_bytes() if self._has_source else b""
         self.code = compile(text, file, "exec", dont_inherit=True)
-        self._watch, self._returned = Watch(), threading.Condition()
-        self._lent, self._load_seconds, self._advised = 0, SLOW_SECONDS, False
-        self._idle = [_Copy(module, self)] if is_file else []
+        self.spent: deque[str] = deque()  # the names of copies whose episodes have ended
+        self._watch, self._deciding, self._forgetting = Watch(), threading.Lock(), threading.Lock()
+        self._pool = Pool(module.__name__.partition("@")[0], self._load)
+        self._pool.idle += [_Copy(module, self)] if is_file else []
         self._can_copy: bool | None = True if is_file else None
-        self._spent: deque[str] = deque()
-        self._tools = cache(tools_of_module)
+        self._tools: dict[str, list[Tool]] = {}  # those of the original, where it can't be copied
 
     def call(self, outside: Scope, source: str, number: int, /, **arguments: Any) -> Any:
         scope = current_scope()
-        with setting_up(), self._returned:
+        with setting_up(), self._deciding:
             if self._can_copy is None:
                 self._can_copy = self._is_self_contained()
         if not self._can_copy:
-            function = self._tools(source)[number].function
+            if source not in self._tools:
+                self._tools[source] = [as_tool(member) for member in members_of(self._original, source)]
+            function = self._tools[source][number].function
             read = partial(variables_of, [function], package=self.package)
             with self._watch.over(scope, read) if scope else nullcontext():
                 return function(**arguments)
         with (
-            self._copy_for(scope or outside) as copy,
+            self._pool.lend(scope or outside, self) as copy,
             self._watch.over(scope, copy.shared_variables) if scope else nullcontext(),
         ):
             with setting_up():
                 function = copy.tool(source, number).function
             return function(**arguments)
 
-    @contextmanager
-    def _copy_for(self, scope: Scope) -> Iterator[_Copy]:
-        if (kept := scope.held.get(self)) is not None:
-            yield kept
-            return
-        with setting_up():
-            copy = self._borrow()
-        try:
-            yield copy
-        finally:
-            with setting_up():
-                started = time.monotonic()
-                clean = copy.is_clean()
-                self._advise(time.monotonic() - started)
-            if not clean:
-                scope.own(self, partial(self._kept, copy))
-            with self._returned:
-                self._lent -= 1
-                self._idle += [copy] if clean else []
-                self._returned.notify_all()
-
-    def _borrow(self) -> _Copy:
-        with self._returned:
-            while self._spent:
-                del sys.modules[self._spent.pop()]
-            # Waiting for a copy is no loss while it takes less time than loading one.
-            self._returned.wait_for(lambda: self._idle or not self._lent, self._load_seconds)
-            if self._idle:
-                self._lent += 1
-                return self._idle.pop()
-        copy = self._load()
-        self._advise(self._load_seconds)
-        with self._returned:
-            self._lent += 1
-        return copy
-
     def _load(self) -> _Copy:
-        started, original = time.monotonic(), vars(self._original)
+        with self._forgetting:
+            while self.spent:
+                if (name := self.spent.pop()) != self._original.__name__:
+                    sys.modules.pop(name, None)
+        original = vars(self._original)
         module = ModuleType(f"{self._original.__name__}@{next(_numbers)}")
         vars(module).update(
             {k: original[k] for k in ("__file__", "__package__", "__path__") if k in original}
         )
         # Dataclasses and pydantic look a module up by name.
         sys.modules[module.__name__] = module
+        on_release(self, self._forget_copies)
         exec(self.code, vars(module))
         vars(module).update({name: original[name] for name in original.get(SHARED, ()) if name in original})
-        self._load_seconds = time.monotonic() - started
         return _Copy(module, self)
 
-    @contextmanager
-    def _kept(self, copy: _Copy) -> Iterator[_Copy]:
-        try:
-            yield copy
-        finally:
-            if copy.module is not self._original:
-                # The garbage collector may get here while other code is reading `sys.modules`.
-                self._spent.append(copy.module.__name__)
+    def _forget_copies(self) -> None:
+        self._pool.idle.clear()
+        for name in list(sys.modules):
+            if name.rpartition("@")[0] == self._original.__name__:
+                del sys.modules[name]
 
     def _is_self_contained(self) -> bool:
         """A module that other code imports, or has set up since, must stay the one that they know."""
@@ -259,7 +220,7 @@ class _Copies:
                     v is self._original or (inspect.isfunction(v) and v.__module__ == name) for v in values
                 ):
                     return False
-        self._idle.append(copy := self._load())
+        self._pool.idle.append(copy := self._load())
         fresh = vars(copy.module)
         return all(
             key in fresh and copy.digest_of(fresh[key]) == copy.digest_of(value)
@@ -267,19 +228,19 @@ class _Copies:
             if not key.startswith("__") and not isinstance(value, ModuleType)
         )
 
-    def _advise(self, seconds: float) -> None:
-        if seconds > SLOW_SECONDS and not self._advised:
-            self._advised = True
-            warn(
-                f"Keeping the episodes of {self._label} apart took {seconds:.1f} s for one call. To save "
-                f"that, list its models, tables and caches in {SHARED}, and keep its state in a class."
-            )
 
+def _copies_of(module: ModuleType, is_file: bool) -> _Copies:
+    key = (module, os.getpid())
 
-@cache
-def _copies_of(module: ModuleType, is_file: bool, process: int) -> _Copies:
-    """Sources that name one module share its state within an episode."""
-    return _Copies(module, is_file)
+    def forget() -> None:
+        del _copies[key]
+        if is_file:  # it served as the first copy, so an episode may have changed it
+            sys.modules.pop(module.__name__, None)
+
+    if key not in _copies:
+        _copies[key] = _Copies(module, is_file)
+        on_release(key, forget)
+    return _copies[key]
 
 
 def _user_modules(package: str) -> list[ModuleType]:

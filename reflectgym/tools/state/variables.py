@@ -1,6 +1,7 @@
 """The variables that the user's code can reach, each with a digest that changes when its value does."""
 
 import copyreg
+import dis
 import hashlib
 import inspect
 import pickle
@@ -10,8 +11,8 @@ import sysconfig
 import threading
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from functools import cached_property, lru_cache, partial
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from gymnasium import Env
@@ -27,6 +28,8 @@ _DATA_PACKAGES = {
     *("datetime", "decimal", "fractions", "pathlib", "uuid", "numpy", "pandas", "networkx"),
 }
 _CLIENT_PACKAGES = {"httpx", "httpx2", "urllib3", "openai", "anthropic", "botocore"}
+_IPYTHON_NAMES = {"In", "Out", "exit", "quit", "get_ipython"}
+_GLOBAL_OPERATIONS = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 
 
@@ -59,74 +62,107 @@ def is_users(namespace: Mapping[str, Any], package: str = "") -> bool:
     if top == "reflectgym":
         return False
     if not isinstance(file, str):
-        return top == "__main__"
+        return top == "__main__" or ("__builtins__" in namespace and top not in sys.modules)
     return top == package or not (file.startswith(_INSTALLED) or "-packages" in file)
 
 
-@cache
+@lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> frozenset[str]:
     """The globals and attributes that some code mentions, with those of the functions inside it."""
     inner = (names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
     return frozenset(code.co_names).union(*inner)
 
 
+def globals_used(function: FunctionType) -> set[str]:
+    """The globals that a function reads or writes. One that calls `globals()` may use any public one."""
+    home, names = function.__globals__, _globals_in(function.__code__)
+    if "globals" in names:
+        names |= {name for name in home if not name.startswith("_")} - _IPYTHON_NAMES
+    return {name for name in names if name in home and not name.startswith("__")}
+
+
+@lru_cache(maxsize=4096)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    inner = (_globals_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    own = (step.argval for step in dis.get_instructions(code) if step.opname in _GLOBAL_OPERATIONS)
+    return frozenset(own).union(*inner)
+
+
 class Walk:
     """Pickle reads the values, since it is fast and knows their types. Its bytes are only hashed."""
 
-    def __init__(self, package: str = "", thorough: bool = False) -> None:
-        self.package, self.thorough = package, thorough
+    def __init__(self, package: str = "", thorough: bool = False, keeps_objects: bool = False) -> None:
+        self.package, self.thorough, self._keeps_objects = package, thorough, keeps_objects
         self.found: Variables = {}
         self.names: set[str] = set()
-        self._code: list[Any] = []  # functions, classes, modules and environments, in the order met
+        self.objects: dict[int, Any] = {}  # with `keeps_objects`, all that the values hold, by id
+        self.code: list[Any] = []  # functions, classes, modules and environments, in the order met
         self._met: set[int] = set()
         self._opaque = False
 
     def over(self, roots: Iterable[Any]) -> Variables:
+        """Read these roots, and every variable that their code can reach."""
         for root in roots:
             inner = inspect.unwrap(root) if isinstance(root, FunctionType) else root
             self.read(getattr(inner, "__name__", type(inner).__name__), "", root, root)
         # A function may name an attribute of something that was met before it.
         size = None
-        while size != (size := (len(self._code), len(self.names))):
-            for item in self._code:
+        while size != (size := (len(self.code), len(self.names))):
+            for item in self.code:
                 self._visit(item)
         return self.found
 
     def read(self, name: str, module: str, owner: Any, value: Any) -> None:
+        """Note one variable, and the code in its value."""
         if (key := (id(owner), name)) in self.found:
             return
         digest, self._opaque = hashlib.sha256(), False
+        reader = _Reader(self, digest)
         try:
-            _Reader(self, digest).dump(value)
+            reader.dump(value)
         except Exception:  # a class may raise anything to say that it can't be pickled
             self._opaque = True
         self.found[key] = Variable(name, module, owner, value, digest.digest(), self._opaque)
+        if self._keeps_objects:
+            self.objects.update({number: held for number, (_, held) in reader.memo.copy().items()})
+
+    def digest_of(self, value: Any) -> bytes | None:
+        """The digest of one value, or None if part of it can't be read."""
+        self.read("", "", value, value)
+        variable = self.found[id(value), ""]
+        return None if variable.opaque else variable.digest
+
+    def is_data(self, value: Any) -> bool:
+        """Whether all of an object's state can bear on a result, unlike that of a library's client."""
+        return package_of(type(value)) in _DATA_PACKAGES or self._is_users_class(type(value))
 
     def stand_in(self, value: Any) -> Any:
         """What is pickled in the place of a value, or NotImplemented for the value itself."""
         kind = type(value)
-        if isinstance(value, FunctionType | type | ModuleType | Env) or _is_cached(value):
+        if is_code(value):
             if id(value) not in self._met:
                 self._met.add(id(value))
-                self._code.append(value)
+                self.code.append(value)
             return getattr(value, "__qualname__", kind.__qualname__)
+        if is_library_function(value):
+            return value.__name__
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if isinstance(value, Tool):
             return value.function
-        if isinstance(value, partial) and _package_of(value.func) == "reflectgym":
+        if isinstance(value, partial) and package_of(value.func) == "reflectgym":
             return None
         if isinstance(value, sqlite3.Connection):
             self._opaque = True
             return value.total_changes
         if isinstance(value, set | frozenset):
             return kind, list(value)
-        package = _package_of(kind)
+        package = package_of(kind)
         if package == "reflectgym" or isinstance(value, _LOCKS):
             return None
         if self.thorough and package in _CLIENT_PACKAGES:
             return repr(getattr(value, "cookies", None))  # its open connections change no result
-        if self.thorough or package in _DATA_PACKAGES or self._is_users_class(kind):
+        if self.thorough or self.is_data(value):
             try:
                 reduce = copyreg.dispatch_table.get(kind)
                 return _Reduced(reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL))
@@ -145,7 +181,7 @@ class Walk:
         elif isinstance(item, Env):
             if self._is_users_class(type(item)):
                 self.stand_in(type(item))
-                self._read_all(vars(item), _home(type(item)), self.names)
+                self._read_all(vars(item), home_of(type(item)), self.names)
         else:
             self.stand_in(inner := inspect.unwrap(item))
             # A cached function with no arguments hands one object to all its callers.
@@ -161,10 +197,10 @@ class Walk:
             return
         names = names_in(code)
         self.names |= names
-        self._read_all(home, home, names)
+        self._read_all(home, home, globals_used(function))
         for name in names & sys.modules.keys():  # it may import one itself
             self.stand_in(sys.modules[name])
-        own = (function.__defaults__, function.__kwdefaults__, vars(function))
+        own = defaults_of(function)
         self.read(f"a default or attribute of {function.__name__}", home["__name__"], function, own)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name not in home.get(SHARED, ()):
@@ -175,7 +211,7 @@ class Walk:
 
     def _visit_class(self, kind: type) -> None:
         for base in filter(self._is_users_class, kind.__mro__):
-            home = _home(base)
+            home = home_of(base)
             for name, value in list(vars(base).items()):
                 value = _function_behind(value)
                 # An environment also holds its tasks, and the libraries' base classes keep books in a class.
@@ -189,7 +225,7 @@ class Walk:
                 self.read(name, home.get("__name__", ""), owner, owner[name])
 
     def _is_users_class(self, kind: type) -> bool:
-        return is_users(_home(kind), self.package)
+        return is_users(home_of(kind), self.package)
 
 
 @dataclass(frozen=True)
@@ -219,8 +255,23 @@ def _stand_in() -> None:
     """Pickle wants a function that would build each object. Nothing is ever built."""
 
 
-def _is_cached(value: Any) -> bool:
-    return hasattr(type(value), "cache_info") and hasattr(value, "__wrapped__")
+def is_code(value: Any) -> bool:
+    """Whether a walk follows the names in this, instead of reading it as data."""
+    is_cached = hasattr(type(value), "cache_info") and hasattr(value, "__wrapped__")
+    return is_cached or isinstance(value, FunctionType | type | ModuleType | Env)
+
+
+def is_library_function(value: Any) -> bool:
+    """Whether this is a method that a library offers as a function, as `random.choice` is."""
+    if not isinstance(value, MethodType | BuiltinMethodType):
+        return False
+    home = home_of(type(value.__self__))
+    return home.get(getattr(value, "__name__", "")) is value and not is_users(home)
+
+
+def defaults_of(function: FunctionType) -> tuple[Any, Any, dict[str, Any]]:
+    """The state that a function holds itself: its defaults and its attributes."""
+    return function.__defaults__, function.__kwdefaults__, vars(function)
 
 
 def _takes_nothing(function: FunctionType) -> bool:
@@ -235,9 +286,14 @@ def _function_behind(value: Any) -> Any:
     return value.fget if isinstance(value, property) else value
 
 
-def _package_of(value: Any) -> str:
+def package_of(value: Any) -> str:
+    """The top-level package that defines a class or a function."""
     return str(getattr(value, "__module__", "")).partition(".")[0]
 
 
-def _home(kind: type) -> Mapping[str, Any]:
+def home_of(kind: type) -> Mapping[str, Any]:
+    """The globals of a class. Its methods know them even where `sys.modules` doesn't, as after a run."""
+    for value in vars(kind).values():
+        if isinstance(value, FunctionType) and value.__globals__.get("__name__") == kind.__module__:
+            return value.__globals__
     return getattr(sys.modules.get(kind.__module__), "__dict__", {})
