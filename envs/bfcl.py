@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from reflectgym.actions import TOO_MANY_CALLS, Call
 from reflectgym.call_forms import holds_call
 from reflectgym.envs.data.env import DataSettings, UnsplitEnv, read_rows, text_field
 from reflectgym.episode import Need, Status, Task, ToolSpec
-from reflectgym.errors import InputError, check_choice
+from reflectgym.errors import InputError
 from reflectgym.io.cache import fingerprint
 from reflectgym.io.hub import download_files
 from reflectgym.progress import note
@@ -34,12 +34,14 @@ SOURCE = (
 
 
 def download_bfcl() -> Path:
+    """Fetch the single-turn categories and their accepted answers, and return their folder."""
     names = [f"BFCL_v4_{category}.json" for category in CATEGORIES]
     names += [f"{ANSWERS}/{name}" for name in names if IRRELEVANCE not in name]
     return download_files({name: f"{SOURCE}/{name}" for name in names})
 
 
 def read_bfcl(path: Path) -> list[Task]:
+    """The tasks of one category's file, or of a folder of such files."""
     files = _by_category([path] if path.is_file() else sorted(path.iterdir()))
     if not files:
         raise InputError(
@@ -93,15 +95,17 @@ GRADER = 2  # part of the protocol: raise it when the same action would score ot
 
 @dataclass
 class BFCLSettings(DataSettings):
-    pool: str = "own"  # the task's functions; or all: every task's, behind the retriever
+    """The settings of BFCL."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("env.pool", self.pool, ("own", "all"))
+    pool: Literal["own", "all"] = "own"
+    """`own` offers a task its own functions. `all` puts every task's functions behind the retriever."""
 
 
 class BFCL(UnsplitEnv):
+    """BFCL's single-turn categories. The calls of one action are judged by the leaderboard's rule."""
+
     Settings = BFCLSettings
+    settings: BFCLSettings
     cannot_pose = "its tasks are scored on their calls"
     single_turn = True
     answer_form = "If no tool fits the task, answer that none does."
@@ -136,6 +140,11 @@ class BFCL(UnsplitEnv):
             "functions_and_labels_fingerprint": fingerprint(task.extra for task in self.all_tasks),
             "grader": GRADER,
         }
+
+    def question_extra(self, question: str) -> dict[str, Any]:
+        if not self.pooled:
+            raise InputError("Each BFCL task brings its functions, so a new one has none. Set env.pool=all.")
+        return {"functions": [], "golds": []}
 
     def shared_tools(self) -> Iterable[Tool]:
         return self.pooled.values()

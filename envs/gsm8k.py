@@ -12,6 +12,7 @@ from typing import Any
 from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings, files_by_split, read_rows, text_field
 from reflectgym.envs.data.splits import preferred
+from reflectgym.envs.loop.family import is_graded
 from reflectgym.episode import Need, Task
 from reflectgym.io.hub import hub_snapshot
 from reflectgym.rewards.grading.numbers import same_number, stated_number
@@ -38,6 +39,8 @@ _NUMBERS_OF_WORD: dict[str, tuple[float, ...]] = {
 
 @dataclass(frozen=True)
 class Calculation:
+    """A calculation's numbers and its value. The order of the numbers and the operators are ignored."""
+
     operands: tuple[float, ...]
     value: float
 
@@ -56,12 +59,12 @@ class Calculation:
 
     @property
     def is_echo(self) -> bool:
-        """`72`, `72*1` or `72+0`: nothing was worked out."""
+        """Whether nothing was worked out, as in `72`, `72*1` or `72+0`."""
         return self.returns_an_operand and sum(number not in (0, 1) for number in self.operands) < 2
 
 
 class Working:
-    """One episode's calculations. Only those on known numbers count, so a guess can't be dressed up."""
+    """One episode's calculations. Only those on known numbers count, so a guess earns nothing."""
 
     def __init__(self, task: Task) -> None:
         self.gold = [Calculation.of_need(need) for need in task.needs or ()]
@@ -109,10 +112,15 @@ LAYOUT = "GSM8K's fields: question, and an answer that ends in #### and a number
 
 @dataclass
 class GSM8KSettings(DataSettings):
+    """The settings of GSM8K."""
+
     max_steps: int = 12
+    """The most steps in an episode."""
 
 
 class GSM8K(DataEnv):
+    """Word problems with a calculator. The needs are the calculations of the published solution."""
+
     Settings = GSM8KSettings
     answer_form = "Answer with one number."
 
@@ -138,7 +146,8 @@ class GSM8K(DataEnv):
         return [calculator_tool()]
 
     def episode_tools(self, task: Task) -> Iterable[Tool]:
-        self.working = Working(task)
+        if is_graded(task):
+            self.working = Working(task)
         return ()
 
     def grade(self, answer: str) -> dict[str, float]:
@@ -150,7 +159,7 @@ class GSM8K(DataEnv):
         return self.working.record(Calculation.of(call.arguments["expression"], result.text), open_needs)
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
-        """One solution can't show that a calculation belongs to no other, nor judge another tool."""
+        """Any real calculation may belong to another valid solution, and other tools have no labels."""
         if call.name != CALCULATOR:
             return True
         return not Calculation.of(call.arguments["expression"], result.text).is_echo
@@ -159,7 +168,7 @@ class GSM8K(DataEnv):
         return open_needs[0].call
 
     def can_demonstrate(self, task: Task) -> bool:
-        """Not where the solution's last calculation leaves the answer still to be worked out."""
+        """The solution's last calculation must give the answer."""
         return bool(task.needs) and same_number((task.needs or ())[-1].evidence or "", task.answers[0]) == 1
 
     def thought(self, call: Call) -> str:

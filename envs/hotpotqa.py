@@ -25,7 +25,7 @@ _OPENS = re.compile(r"""(?:[(\[“]|\s")$""")
 
 
 def join_sentences(sentences: Sequence[str]) -> str:
-    """HotpotQA leads each sentence with its space, and 2WikiMultiHopQA doesn't."""
+    """Join a paragraph's sentences. HotpotQA starts each with its space, and 2WikiMultiHopQA doesn't."""
     if isinstance(sentences, str):
         return sentences
     parts = [sentence for sentence in sentences if sentence]
@@ -38,7 +38,7 @@ def join_sentences(sentences: Sequence[str]) -> str:
 
 
 def _lacks_a_space(before: str, after: str, brings_spaces: bool) -> bool:
-    """Where the others bring theirs, a cut with none is mostly inside a sentence, as in `.|ZIP`."""
+    """If other sentences start with a space, one without is usually a false cut, as in `.|ZIP`."""
     if brings_spaces:
         return bool(_ENDS_A_SENTENCE.search(before) and _STARTS_A_SENTENCE.match(after))
     return not _CLOSES.match(after) and not _OPENS.search(before)
@@ -53,6 +53,8 @@ READING_VERSION = 2  # part of the cache's key: raise it when `_question` change
 
 
 class HotpotQA(PassageEnv):
+    """Questions that join two Wikipedia paragraphs, scored by the official F1 and exact match."""
+
     metric = "f1"
     grade_names = ("success", "f1", "em")
     report_split = "dev"

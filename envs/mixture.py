@@ -1,13 +1,13 @@
 """A weighted mixture of environments: one policy trains on all, and is reported for each."""
 
-import copy
 import random
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import cycle, islice
 from typing import Any, Self
 
-from reflectgym.envs import ToolEnv, env_class
+from reflectgym.envs.factory import env_class
+from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.episode import Stop, Task
 from reflectgym.errors import InputError, check_choice, check_range
@@ -15,18 +15,24 @@ from reflectgym.io.cache import fingerprint
 from reflectgym.tools.tool import Tool
 
 MAX_TRAIN_TASKS = 200_000
-_OF_THE_EPISODE = ("toolbox", "due", "steps_left", "scores")
 
 
 @dataclass
 class MixtureSettings(EnvSettings):
-    weights: dict[str, float] = field(default_factory=dict)  # each environment's share of the train tasks
-    parts: dict[str, Any] = field(default_factory=dict)  # settings for one environment alone
-    # Parts have defaults of their own for these, which 0 leaves in place.
+    """The settings of a mixture. Those of the loop reach every part."""
+
+    weights: dict[str, float] = field(default_factory=dict)
+    """Each environment's share of the train tasks, by its name."""
+    parts: dict[str, Any] = field(default_factory=dict)
+    """Settings for one environment alone, by its name."""
     max_steps: int = 0
+    """The most steps in an episode. 0 leaves each part its own default."""
     tool_timeout: float = 0
+    """The seconds that one call may take. 0 leaves each part its own default."""
     result_chars: int = 0
+    """The length from which a result is summarised. 0 leaves each part its own default."""
     k: int = 0
+    """The most tools to offer. 0 leaves each part its own default."""
 
     def __post_init__(self) -> None:
         """The common settings are checked by each part."""
@@ -39,14 +45,16 @@ class MixtureSettings(EnvSettings):
 
 
 class Mixture(ToolEnv):
-    """Its `test` split holds what each part reports on."""
+    """Several environments as one. Its `test` split holds the split that each part reports on."""
 
     Settings = MixtureSettings
+    settings: MixtureSettings
     cannot_pose = "it holds several kinds of task"
+    _part: ToolEnv | None = None  # the started copy of a part, which plays this episode
 
     def prepare(self) -> None:
-        ours = asdict(self.settings)
-        common = {setting.name: ours[setting.name] for setting in fields(EnvSettings) if ours[setting.name]}
+        ours = {setting.name: getattr(self.settings, setting.name) for setting in fields(EnvSettings)}
+        common = {name: value for name, value in ours.items() if value != 0}
         self._whole: dict[str, ToolEnv] = {}
         for name in self.settings.weights:
             kind = env_class(name)
@@ -59,7 +67,6 @@ class Mixture(ToolEnv):
         return max(part.most_steps for part in self._whole.values())
 
     def load_tasks(self, split: str) -> Sequence[Task]:
-        vars(self).pop("_playing", None)
         self._parts: dict[str, ToolEnv] = {
             name: part.with_split(part.report_split if split == "test" else split)
             for name, part in self._whole.items()
@@ -99,29 +106,47 @@ class Mixture(ToolEnv):
             raise InputError(f"The policy needs the tool {missing[0]}, which no part of the mixture has.")
         return self._with_parts(lambda part: part.with_tools(offered(part), extra))
 
-    def end(self, stop: Stop) -> None:
-        self._playing.end(stop)
+    def with_question(self, question: str) -> ToolEnv:
+        """A question doesn't say whose tools it is for, so only a mixture of one part can take it."""
+        part, *others = self._parts.values()
+        if others:
+            raise InputError(
+                "The parts of a mixture have different tools, so name the one to ask: "
+                f"{' or '.join(f'env={name}' for name in self._parts)}."
+            )
+        return part.with_question(question)
 
-    def close(self) -> None:
-        if hasattr(self, "_playing"):
-            self._playing.close()
+    @property
+    def has_system_prompt(self) -> bool:
+        return any(part.has_system_prompt for part in self._parts.values())
 
-    def __getattr__(self, name: str) -> Any:
-        """After `reset`, the episode's state is that of the part that plays it."""
-        if name in _OF_THE_EPISODE and "_playing" in vars(self):
-            return getattr(self._playing, name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    def instructions(self) -> str:
+        """The instructions that all parts share. Where they differ, ask `begin(task)` for a task's."""
+        text, *others = {part.instructions() for part in self._parts.values()}
+        if others:
+            raise InputError(
+                "The parts of this mixture have different instructions, so name one of them: "
+                f"{' or '.join(f'env={name}' for name in self._parts)}."
+            )
+        return text
 
     def begin(self, task: Task) -> ToolEnv:
         return self._parts[task.tags["env"]].begin(task)
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        return self._playing.step(action) if hasattr(self, "_playing") else super().step(action)
+        return self._part.step(action) if self._part else super().step(action)
+
+    def end(self, stop: Stop) -> None:
+        (self._part or super()).end(stop)
+
+    def close(self) -> None:
+        if self._part:
+            self._part.close()
 
     def can_demonstrate(self, task: Task) -> bool:
         return self._parts[task.tags["env"]].can_demonstrate(task)
 
-    def tool_pool(self, task: Task) -> Mapping[str, Any]:
+    def tool_pool(self, task: Task) -> Mapping[str, Tool]:
         return self._parts[task.tags["env"]].tool_pool(task)
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
@@ -139,16 +164,19 @@ class Mixture(ToolEnv):
         return {**self.protocol(tasks), "parts": parts}
 
     def _with_parts(self, change: Callable[[ToolEnv], ToolEnv]) -> Self:
-        other = copy.copy(self)
-        vars(other).pop("_playing", None)
+        other = self._unstarted_copy()
         other._whole = {name: change(part) for name, part in self._whole.items()}
         other._parts = {name: change(part) for name, part in self._parts.items()}
         return other
 
     def _start(self, task: Task) -> None:
         self.close()
-        self._playing = self.begin(task)
-        self.episode = self._playing.episode
+        self._part = self.begin(task)
+        self.episode, self._playing = self._part.episode, self._part._playing
+
+    def _forget_episode(self) -> None:
+        super()._forget_episode()
+        self._part = None
 
 
 def _tagged(task: Task, name: str) -> Task:

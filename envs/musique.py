@@ -19,10 +19,15 @@ SPLIT_OF_WORD = {"train": "train", "dev": "dev", "validation": "dev"}
 
 @dataclass
 class MuSiQueSettings(PassageSettings):
+    """The settings of MuSiQue."""
+
     max_steps: int = 8
+    """The most steps in an episode."""
 
 
 class MuSiQue(PassageEnv):
+    """Questions of two to four hops, scored by the official F1 and exact match."""
+
     Settings = MuSiQueSettings
     metric = "f1"
     grade_names = ("success", "f1", "em")

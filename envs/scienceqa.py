@@ -34,11 +34,14 @@ _AUTOACT = f"{_GITHUB}/zjunlp/AutoAct/5ff19264ffa4/Self_Plan/Group_Planning/benc
 
 @dataclass(frozen=True)
 class Picture:
+    """A question's picture: its published caption and OCR, or else the image itself."""
+
     caption: str | None = None  # the published one
     ocr: str = "[]"  # published as a Python list of (box, text, confidence)
     image: Path | bytes = b""
 
     def describe(self) -> str:
+        """What the tool `image_to_text` returns."""
         if self.caption is None:
             return describe_image(self.image)
         try:
@@ -48,6 +51,7 @@ class Picture:
         return f"{self.caption}\nText in the image: {' | '.join(words)}" if words else self.caption
 
     def identity(self) -> str:
+        """A digest that tells pictures apart."""
         if self.caption is not None:
             return fingerprint([self.caption, self.ocr])
         return hashlib.sha256(
@@ -56,6 +60,7 @@ class Picture:
 
 
 def download_scienceqa() -> Path:
+    """Fetch the problems, captions, OCR and AutoAct's test set, and return their folder."""
     names = [f"format_scienceqa_grade{band}.json" for band in BANDS]
     return download_files(
         {
@@ -68,6 +73,7 @@ def download_scienceqa() -> Path:
 
 
 def read_scienceqa(path: Path) -> dict[str, list[Task]]:
+    """The tasks by split, from the official files or from rows."""
     if path.is_file():
         return _read_official(path) if path.name.startswith("problems.") else _read_rows({WHOLE_FILE: [path]})
     problems = _find(path, "problems")
@@ -135,7 +141,7 @@ def _row(row: dict[str, Any]) -> Task:
 
 
 def problem_task(pid: str, row: dict[str, Any], picture: Picture | None) -> Task:
-    """The row's `solution` gives the answer away, so it is never read."""
+    """Make a problem's task. The row's `solution` gives the answer away, so it is never read."""
     stem, hint = text_field(row, "question"), (row["hint"] or "").strip()
     choices: Sequence[str] = [choice.strip() for choice in row["choices"]]
     grade = int(str(row["grade"]).removeprefix("grade"))
@@ -173,8 +179,12 @@ IMAGE_TO_TEXT = ToolSpec("image_to_text", "Describe the question's picture, and 
 
 @dataclass
 class ScienceQASettings(DataSettings):
-    tool_timeout: float = 600.0  # reading a picture may first have to load a model
-    hits: int = 2  # lectures that a search shows
+    """The settings of ScienceQA."""
+
+    tool_timeout: float = 600.0
+    """The seconds that one call may take. Reading a picture may first have to load a model."""
+    hits: int = 2
+    """The number of lectures that a search shows."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -182,7 +192,10 @@ class ScienceQASettings(DataSettings):
 
 
 class ScienceQA(DataEnv):
+    """Multiple-choice questions, with tools to read a picture and to search the train split's lectures."""
+
     Settings = ScienceQASettings
+    settings: ScienceQASettings
     answer_form = "Answer with the letter of one option."
 
     def download(self) -> Path:
@@ -221,6 +234,9 @@ class ScienceQA(DataEnv):
         row = {"question": stem, "choices": choices, "answer": LETTERS.index(letter), "hint": ""}
         unknown = {"grade": 1, "subject": "", "skill": ""}
         return replace(problem_task(task_id, row | unknown, Picture(caption) if caption else None), tags={})
+
+    def question_extra(self, question: str) -> dict[str, Any]:
+        return {"picture": None}
 
     def answer_words(self, task: Task) -> str:
         return task.extra["choices"][LETTERS.index(task.answers[0])]

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from reflectgym.actions import Call
 from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.episode import Need, Task, ToolSpec
-from reflectgym.errors import InputError, ToolError, check_choice, check_range
+from reflectgym.errors import InputError, ToolError, check_choice
 from reflectgym.io.cache import stable_number
 from reflectgym.rewards.metrics import exact_match
 from reflectgym.tools.tool import Tool, ToolResult
@@ -61,6 +63,8 @@ MIRROR_EVERY = 4  # one tool in four mirrors another
 
 @dataclass(frozen=True)
 class Relation:
+    """A link from one type of entity to another. A mirrored one has a second tool that does its job."""
+
     phrase: str  # such as "former legal mentor"
     source: str
     target: str
@@ -68,6 +72,7 @@ class Relation:
 
     @property
     def tools(self) -> tuple[str, ...]:
+        """The names of the tools that follow it."""
         name = self.phrase.replace(" ", "_")
         return (name, f"{name}_backup") if self.mirrored else (name,)
 
@@ -85,6 +90,7 @@ class World:
         self.relations = _relations(seed, tools, _UNSEEN if unseen_tools else _SEEN)
 
     def follow(self, relation: Relation, name: str) -> str:
+        """The entity that the relation leads to from the named one."""
         members = self.entities[relation.target]
         return members[stable_number(self.seed, relation.phrase, name) % len(members)]
 
@@ -114,19 +120,23 @@ DRAWS = 50  # for a question that the split doesn't have yet
 
 @dataclass
 class ToolWorldSettings(EnvSettings):
-    seed: int = 0  # of the world, not of the run: runs with different seeds face the same tasks
-    tools: int = 8
-    hops: list[int] = field(default_factory=lambda: [1, 2])  # tasks take these lengths in turn
-    train_tasks: int = 4000
-    max_steps: int = 0  # 0: the longest chain, the answer and two to spare; with retrieval, more for searches
+    """The settings of ToolWorld."""
+
+    seed: int = 0
+    """The seed of the world. It is not the run's, so that runs with different seeds face the same tasks."""
+    tools: Annotated[int, Field(ge=5, le=MAX_TOOLS)] = 8
+    """The number of tools in the world."""
+    hops: list[Annotated[int, Field(ge=1, le=MAX_HOPS)]] = field(default_factory=lambda: [1, 2])
+    """The lengths of the chains of calls. Tasks take these lengths in turn."""
+    train_tasks: Annotated[int, Field(ge=1, le=1_000_000)] = 4000
+    """The number of tasks in the train split."""
+    max_steps: int = 0
+    """The most steps in an episode. 0 allows the longest chain, the answer and two steps to spare.
+    Where tools are retrieved, it also allows a search for each call."""
 
     def __post_init__(self) -> None:
         if not self.hops:
             raise InputError("env.hops is empty. Give lengths of chains, such as env.hops=[1,2].")
-        for hops in self.hops:
-            check_range("env.hops", hops, 1, MAX_HOPS)
-        check_range("env.tools", self.tools, 5, MAX_TOOLS)
-        check_range("env.train_tasks", self.train_tasks, 1, 1_000_000)
         super().__post_init__()
 
     def step_limit(self) -> int:
@@ -134,13 +144,17 @@ class ToolWorldSettings(EnvSettings):
 
 
 class ToolWorld(ToolEnv):
+    """Questions about a generated world, which take a chain of dependent calls to answer."""
+
     Settings = ToolWorldSettings
+    settings: ToolWorldSettings
     cannot_pose = "only its generator knows the world's answers"
 
     def load_tasks(self, split: str) -> Sequence[Task]:
         check_choice("split", split, SPLITS)
         unseen, settings = split == "unseen_tools", self.settings
         self.world = World(settings.seed, "test" if unseen else split, settings.tools, unseen)
+        self._known_worlds = [self.world]
         self._relation_of = {name: relation for relation in self.world.relations for name in relation.tools}
         self._leaving: dict[str, list[Relation]] = {}
         for relation in self.world.relations:
@@ -159,6 +173,13 @@ class ToolWorld(ToolEnv):
             tasks.append(task)
         return tasks
 
+    def with_question(self, question: str) -> ToolEnv:
+        """A new question may name an entity of any split, so its tools know the whole world."""
+        whole, settings, unseen = self._unstarted_copy(), self.settings, self.split == "unseen_tools"
+        whole._known_worlds = [World(settings.seed, part, settings.tools, unseen) for part in _SHARE_OF_NAMES]
+        whole._load_shared_tools()
+        return super(ToolWorld, whole).with_question(question)
+
     def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
         return tasks[:limit]  # already in random order, with each length in turn
 
@@ -174,7 +195,7 @@ class ToolWorld(ToolEnv):
             source = relation.source
             schema = {"type": "object", "properties": {source: {"type": "string"}}, "required": [source]}
             spec = ToolSpec(name, f"the {relation.phrase} of a {source}", schema)
-            yield Tool(spec, partial(_look_up, self.world, relation))
+            yield Tool(spec, partial(_look_up, self._known_worlds, relation))
 
     def alternatives(self, call: Call) -> list[Call]:
         alike = self._relation_of[call.name].tools if call.name in self._relation_of else ()
@@ -185,7 +206,7 @@ class ToolWorld(ToolEnv):
         others = [
             name for name in self.world.entities[relation.source] if name not in call.arguments.values()
         ]
-        return _look_up(self.world, relation, **{relation.source: generator.choice(others)}).text
+        return _look_up([self.world], relation, **{relation.source: generator.choice(others)}).text
 
     def thought(self, call: Call) -> str:
         if call.name not in self._relation_of:
@@ -227,9 +248,10 @@ class ToolWorld(ToolEnv):
         )
 
 
-def _look_up(world: World, relation: Relation, /, **arguments: str) -> ToolResult:
+def _look_up(worlds: Sequence[World], relation: Relation, /, **arguments: str) -> ToolResult:
     name = arguments[relation.source].strip().capitalize()
-    if world.type_of.get(name) != relation.source:
+    world = next((world for world in worlds if world.type_of.get(name) == relation.source), None)
+    if world is None:
         raise ToolError(f"No {relation.source} is named {name[:40]}.")
     text = f"The {relation.phrase} of {name} is {world.follow(relation, name)}."
     return ToolResult(text, evidence=(f"{relation.phrase}:{name}",))

@@ -7,8 +7,10 @@ from typing import Any
 
 from reflectgym.actions import NEXT_MOVES, REVIEW_VERDICTS, VERDICTS, Action, Call, Reflection, write_action
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.loop.family import is_graded
 from reflectgym.envs.loop.toolbox import FIND_TOOLS
 from reflectgym.episode import Due, Need, Task
+from reflectgym.errors import InputError
 from reflectgym.io.cache import stable_number
 from reflectgym.policies.rollout import Rollout, RolloutStore, recording_errors
 from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
@@ -44,6 +46,8 @@ class OraclePolicy(ScriptedPolicy):
     name = "oracle"
 
     def act(self, env: ToolEnv, generator: random.Random | None = None) -> str:
+        if not is_graded(env.episode.task):
+            raise InputError("The oracle plays from gold labels, and a new question has none.")
         if env.due == Due.REVIEW:
             return honest_review(env)
         calls = [call for need in open_needs(env) if (call := reachable_call(env, env.oracle_call(need)))]

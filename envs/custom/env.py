@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from reflectgym.actions import Call
 from reflectgym.envs.custom.corpus import read_passages
 from reflectgym.envs.custom.rows import SUFFIXES
 from reflectgym.envs.custom.tasks import ANSWER_COLUMNS, QUESTION_COLUMNS, read_tasks, user_columns, with_tags
 from reflectgym.envs.data.env import WHOLE_FILE, DataEnv, DataSettings, files_by_split, question_key
+from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_choice, check_range
 from reflectgym.io.cache import fingerprint
@@ -24,6 +25,7 @@ from reflectgym.tools.sources import load_tools
 from reflectgym.tools.tool import Tool, ToolResult
 
 MOST_NAMED = 10  # tasks in one message
+_NEVER_TOOLS = (type(None), bool, int, float, bytes, dict, list, tuple, set)
 SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val"), "validation"),
@@ -34,24 +36,49 @@ SPLIT_OF_WORD = {
 
 @dataclass
 class CustomSettings(DataSettings):
-    tools: Any = None  # a source or a list of them: a Python file or module, mcp:..., or a library tool
-    corpus: str | None = None  # passages, for search, retrieve and lookup
-    hits: int = 2  # passages that a search shows
-    match: str = "text"  # or number: 1.10 equals 1.1
+    """The settings of an environment made from your own files."""
+
+    tools: Any = None
+    """A source of tools, or a list of them: a Python file or module, `mcp:...`, or a library tool's name.
+    From Python, a source may also be a function, a class, an instance or a `Tool`."""
+    corpus: str | None = None
+    """A file or a folder of passages, for the tools `search`, `retrieve` and `lookup`."""
+    hits: int = 2
+    """The number of passages that a search shows."""
+    match: Literal["text", "number"] = "text"
+    """How answers are compared. As numbers, 1.10 equals 1.1."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("env.match", self.match, ("text", "number"))
         check_range("env.hits", self.hits, 1, self.result_chars // 50)
         several = isinstance(self.tools, Sequence) and not isinstance(self.tools, str)
         sources = list(self.tools) if several else [] if self.tools is None else [self.tools]
-        if not all(isinstance(source, str | os.PathLike) for source in sources):
-            raise InputError(f"env.tools={self.tools!r} must name a source of tools, or be a list of names.")
-        self.tools = [os.fspath(source) for source in sources]
+        if any(type(source) in _NEVER_TOOLS for source in sources):
+            raise InputError(
+                f"env.tools={self.tools!r} must name a source of tools, or be a list of names. "
+                "From Python it also takes functions, classes and instances."
+            )
+        self.tools = [os.fspath(source) if isinstance(source, os.PathLike) else source for source in sources]
+
+    def for_protocol(self) -> dict[str, Any]:
+        """A Python object among the tools is recorded by its name."""
+        return EnvSettings.for_protocol(replace(self, tools=list(map(_source_name, self.tools))))
+
+
+def _source_name(source: object) -> str:
+    if isinstance(source, str):
+        return source
+    if isinstance(source, Tool):
+        return source.spec.name
+    named: Any = source if hasattr(source, "__qualname__") else type(source)
+    return f"{named.__module__}:{named.__qualname__}"
 
 
 class Custom(DataEnv):
+    """An environment made from a file of questions and answers, with your own tools or passages."""
+
     Settings = CustomSettings
+    settings: CustomSettings
     answer_form = "Give the answer alone."
 
     def read(self, path: Path) -> dict[str, list[Task]]:
@@ -179,8 +206,8 @@ class Custom(DataEnv):
 
     def _names(self, path: Path) -> bool:
         """Whether a setting gives this file or folder another job, as `env.tools=table:stock.csv` does."""
-        sources = [self.settings.corpus or "", *self.settings.tools]
-        names = (name for source in map(os.fspath, sources) for name in (source, source.partition(":")[2]))
+        sources = [self.settings.corpus or "", *(one for one in self.settings.tools if isinstance(one, str))]
+        names = (name for source in sources for name in (source, source.partition(":")[2]))
         return any(
             name and os.path.realpath(os.path.expanduser(name)) == str(path.resolve()) for name in names
         )

@@ -31,14 +31,22 @@ MAX_VALIDATION_TASKS = 500
 
 @dataclass
 class DataSettings(EnvSettings):
-    data: str | None = None  # a file or a folder; None: $REFLECTGYM_DATA/<name>, or else the public source
-    hold_out: bool = False  # a single file is training data to carve validation from, not the split to play
+    """The settings of an environment whose tasks come from files."""
+
+    data: str | None = None
+    """A file or a folder. By default it is `$REFLECTGYM_DATA/<name>`, or else the public source."""
+    hold_out: bool = False
+    """Whether a single file is training data to carve validation from, rather than the split to play."""
 
 
 class DataEnv(ToolEnv):
-    """A subclass gives `read` and `download`. Validation is carved from train where there is none."""
+    """An environment whose tasks come from files. A subclass gives `read` and `download`.
+
+    If the data has no validation split, one is carved from the train split.
+    """
 
     Settings = DataSettings
+    settings: DataSettings
     splits: dict[str, list[Task]]
 
     def read(self, path: Path) -> dict[str, list[Task]]:
@@ -46,11 +54,11 @@ class DataEnv(ToolEnv):
         raise NotImplementedError
 
     def download(self) -> Path:
-        """Fetch the public source, with the helpers in `reflectgym.io.hub`."""
+        """Fetch the public source, with the functions of `reflectgym.io.hub`."""
         raise InputError(f"{self.name} has no public source. Set env.data= to your file or folder.")
 
     def carve_key(self, task: Task) -> str:
-        """Tasks with one key stay on one side of the line between train and validation."""
+        """The key that splits are carved by. Tasks with the same key land in the same split."""
         # This key keeps the carved splits the same from release to release, so that their scores compare.
         return format_1_key(task)
 
@@ -132,7 +140,7 @@ class DataEnv(ToolEnv):
 
 
 def question_key(task: Task) -> str:
-    """The same for one question under any id, so that a copy of a trained task is still recognised."""
+    """A key for the question that ignores the id, so that a copy of a trained task is recognised."""
     # An identity is set where the text alone doesn't tell tasks apart.
     return _text_key(task.extra.get("identity", task.question))
 
@@ -185,6 +193,7 @@ def read_rows(files: Iterable[Path], read_row: Callable[[dict[str, Any]], T], la
 
 
 def text_field(row: Mapping[str, Any], name: str) -> str:
+    """A row's field as text. A ValueError says that it is blank or of another type."""
     value = row[name]
     if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
         raise ValueError(f"{name} is {value!r:.40}, not text")
@@ -196,9 +205,10 @@ TEST_ONE_IN = 5
 
 
 class UnsplitEnv(DataEnv):
-    """A task's own key decides whether it is for testing, whatever other files are there."""
+    """An environment whose data has no splits. A task's own key decides whether it is a test task."""
 
     def read_tasks(self, path: Path) -> list[Task]:
+        """All the tasks of a file or a folder."""
         raise NotImplementedError
 
     def read(self, path: Path) -> dict[str, list[Task]]:

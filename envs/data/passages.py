@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import unescape
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings
 from reflectgym.episode import Need, Task
-from reflectgym.errors import InputError, check_address, check_choice, check_range
+from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
 from reflectgym.tools.corpus.reader import Corpus, Pages, Reader, other_way_to_page
 from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
@@ -21,15 +21,21 @@ from reflectgym.tools.tool import Tool, ToolResult
 
 @dataclass
 class PassageSettings(DataSettings):
-    corpus: str = "pooled"  # the paragraphs of all splits; own: only the question's; or a Wikipedia dump
-    search_url: str | None = None  # a retrieval server, in the place of a corpus
-    hits: int = 2  # pages that a search shows
-    search_only: bool = False  # offer neither retrieve nor lookup
-    metric: str = "f1"  # or em: what the answer is rewarded and reported by
+    """The settings of an environment whose tools search a corpus."""
+
+    corpus: str = "pooled"
+    """`pooled` is the paragraphs of all splits, and `own` only the question's. A path is a Wikipedia dump."""
+    search_url: str | None = None
+    """The address of a retrieval server, which takes the place of the corpus."""
+    hits: int = 2
+    """The number of pages that a search shows."""
+    search_only: bool = False
+    """Whether to offer only `search`, without `retrieve` and `lookup`."""
+    metric: Literal["f1", "em"] = "f1"
+    """The metric that the answer is rewarded and reported by."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_choice("env.metric", self.metric, ("f1", "em"))
         if self.search_url is not None:
             check_address("env.search_url", self.search_url, "http://localhost:8000/retrieve")
             if self.corpus != "pooled":
@@ -48,9 +54,13 @@ def page_need(title: str, evidence: str) -> Need:
 
 
 class PassageEnv(DataEnv):
-    """A task's `extra` holds its own `passages`, and under `absent` any supporting titles that they lack."""
+    """An environment whose tools search a corpus.
+
+    A task's `extra` holds its own `passages`, and under `absent` any supporting titles that they lack.
+    """
 
     Settings = PassageSettings
+    settings: PassageSettings
     answer_form = "Answer in a few words."
     reader: Reader
     store: PassageStore | None = None  # every task's paragraphs, where `read` keeps them on disk
@@ -64,6 +74,11 @@ class PassageEnv(DataEnv):
 
     def pose(self, task_id: str, question: str, answer: str) -> Task:
         return Task(task_id, question, (answer,), extra={"passages": []})
+
+    def question_extra(self, question: str) -> dict[str, Any]:
+        if self.pooled is None:
+            raise InputError("With env.corpus=own a new question has no paragraphs. Set env.corpus=pooled.")
+        return {"passages": []}
 
     def load_tasks(self, split: str) -> Sequence[Task]:
         tasks = super().load_tasks(split)
@@ -112,7 +127,7 @@ class PassageEnv(DataEnv):
         return "I will search." if call.name == "search" else "I need its page."
 
     def closing_thought(self, task: Task) -> str:
-        """By now the question lies several pages back."""
+        """Repeat the question, because by now it lies several pages back."""
         return f"I can answer. {task.question}"
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:

@@ -102,6 +102,21 @@ def describe_tool(spec: ToolSpec, context: str) -> str:
     return "\n".join([f"- {spec.name}({', '.join(names)}): {description}{limit}", *notes])
 
 
+def built_in_instructions(settings: EnvSettings, answer_form: str, single_turn: bool) -> str:
+    """The output format, how to plan and reflect, and when the episode stops."""
+    lines = [f"Output format: in each step write a short thought, then {MOVE_FORM}. {answer_form}".rstrip()]
+    if settings.context == "full":
+        lines.append(f"Start your first step with {PLAN_FORM}. You may revise it later.")
+    if settings.reflection in ("step", "both"):
+        lines.append(f"After a result, start with {REFLECTION_FORM}.")
+    if single_turn:
+        stop = "you have one step and get no results, so make all your calls in it"
+    else:
+        review = ", and reviewed it" if settings.reflection in ("final", "both") else ""
+        stop = f"you have given the answer{review}, or used {settings.max_steps} steps"
+    return "\n".join([*lines, f"Stop condition: {stop}."])
+
+
 class Context:
     """Writes one episode's observations. The transcript only grows, so each says only what changed."""
 
@@ -111,26 +126,11 @@ class Context:
         self._state = self._fields()
         self._calls = 0
 
-    def opening(self, tools: Sequence[ToolSpec], answer_form: str, single_turn: bool) -> str:
-        """What all tasks share comes first, so that a model reads it once for a whole batch."""
+    def opening(self, instructions: str, tools: Sequence[ToolSpec]) -> str:
+        """The prompt. What all tasks share comes first, so that a model reads it once for a whole batch."""
         settings, full = self.settings, self.settings.context == "full"
         lines = [
-            f"Output format: in each step write a short thought, then {MOVE_FORM}. {answer_form}".rstrip()
-        ]
-        if full:
-            lines.append(f"Start your first step with {PLAN_FORM}. You may revise it later.")
-        if settings.reflection in ("step", "both"):
-            lines.append(f"After a result, start with {REFLECTION_FORM}.")
-        if single_turn:
-            lines.append(
-                "Stop condition: you have one step and get no results, so make all your calls in it."
-            )
-        else:
-            review = ", and reviewed it" if settings.reflection in ("final", "both") else ""
-            lines.append(
-                f"Stop condition: you have given the answer{review}, or used {settings.max_steps} steps."
-            )
-        lines += [
+            instructions,
             "Candidate tools:" if full else "Tools:",
             *(describe_tool(t, settings.context) for t in tools),
         ]

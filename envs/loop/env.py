@@ -1,55 +1,68 @@
-"""The one loop that every environment runs."""
+"""`ToolEnv`: the Gymnasium interface to a family of tasks. A `Session` plays each of its episodes."""
 
 import copy
-from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
-from reflectgym.actions import REVIEW_VERDICTS, Action, parse_action
-from reflectgym.envs.loop.context import MOVE_FORM, PLAN_FORM, REVIEW_FORM, Context
-from reflectgym.envs.loop.family import TaskFamily
-from reflectgym.envs.loop.measures import measure
+from reflectgym.envs.loop.catalog import Catalog, by_name
+from reflectgym.envs.loop.context import built_in_instructions
+from reflectgym.envs.loop.family import TaskFamily, UngradedTask
+from reflectgym.envs.loop.session import Session
+from reflectgym.envs.loop.sharing import SharingGuard
 from reflectgym.envs.loop.space import AnyText
-from reflectgym.envs.loop.toolbox import FIND_TOOLS, Toolbox
-from reflectgym.episode import Due, Episode, Step, Stop, Task
+from reflectgym.envs.loop.toolbox import Toolbox
+from reflectgym.episode import Due, Episode, Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.io.cache import fingerprint, stable_number
-from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever, tool_text
+from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, Rubric
 from reflectgym.rewards.grading.text import GRADER_VERSION
 from reflectgym.settings import read_settings
-from reflectgym.tools.running import Scope
-from reflectgym.tools.state.shared import Watch
-from reflectgym.tools.state.variables import Variables, Walk
 from reflectgym.tools.tool import Tool
-
-LOOP_LENGTH = 3  # this many identical steps in a row end an episode
 
 
 class ToolEnv(TaskFamily, gym.Env[str, str]):
-    """A step is a reflection on the last result, a thought, and then calls or the answer."""
+    """A Gymnasium environment over text, in which a policy calls tools to do a task.
 
-    due: Due  # what the next action owes
-    scores: dict[str, float]  # each reward's, of the episode so far
-    _only: Collection[str] | None = None  # the tools on offer, where they were chosen
-    _added: Mapping[str, Tool] = {}  # those of them that are not its own
+    An action is a reflection on the last result, a thought, and then calls or the answer.
+    To add tasks of your own, subclass this and override the hooks that it inherits from `TaskFamily`.
+
+    Args:
+        split: The split to play. None is the split that the environment reports on.
+        rewards: A rubric, or the settings of rewards by name, which change the default ones.
+        retriever: The retriever that searches tools and passages, by name or by its settings.
+        render_mode: Always None. Gymnasium passes it.
+        **settings: Values for the fields of the class's `Settings`.
+
+    Raises:
+        InputError: A setting, the data or a tool can't be used.
+    """
+
+    split: str
+    """The name of the split that is played."""
+    tasks: Sequence[Task]
+    """The tasks of that split."""
+
+    _catalog = Catalog()
+    _playing: Session
 
     def __init__(
         self,
-        split: str | None = "train",  # None: the split that it reports on
+        split: str | None = "train",
         rewards: Rubric | Mapping[str, Any] | None = None,
         retriever: RetrieverSettings | Mapping[str, Any] | str = "bm25",
         render_mode: None = None,
         **settings: Any,
     ) -> None:
+        self._forget_episode()  # A run initialises a copy of the user's instance again.
         self.observation_space, self.action_space = AnyText(), AnyText()
         self.name = type(self).__name__.lower()
-        self.settings: Any = read_settings(self.Settings, settings, "env")
+        self.settings = read_settings(self.Settings, settings, "env")
         self.settings = replace(self.settings, max_steps=self.settings.step_limit())
         if self.single_turn:
             self.settings = replace(self.settings, reflection="off")
@@ -58,55 +71,25 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self.rubric = rewards if isinstance(rewards, Rubric) else _rubric(rewards or {})
         self.prepare()
         self._open_split(split or self.report_split)
+        self._sharing_guard = SharingGuard(self._unstarted_copy())
 
-    def prepare(self) -> None:
-        """Load what all splits share. `self.settings` is ready."""
-
-    @property
-    def most_steps(self) -> int:
-        return self.settings.max_steps
-
-    def with_split(self, split: str) -> Self:
-        other = copy.copy(self)
-        other._open_split(split)
-        return other
-
-    def with_settings(self, **changes: Any) -> Self:
-        """For settings of the loop, such as `max_steps`. The data is not read again."""
-        other = copy.copy(self)
-        kept = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
-        fixed = {"reflection": "off"} if self.single_turn else {}
-        other.settings = read_settings(self.Settings, kept | changes | fixed, "env")
-        if getattr(other.settings, "data", None) != kept.get("data"):
-            raise InputError("with_settings doesn't read data. Make a new environment for another env.data.")
-        return other
-
-    def with_tools(self, names: Collection[str], extra: Sequence[Tool] = ()) -> Self:
-        """A copy that offers only the named tools: its own, or else those of `extra`."""
-        own = self.tool_pool(self.tasks[0])
-        added = {tool.spec.name: tool for tool in extra if tool.spec.name not in own}
-        if missing := [name for name in names if name not in own and name not in added]:
-            raise InputError(f"The policy needs the tool {missing[0]}, which {self.name} doesn't have.")
-        other = self.with_settings(k=max(self.settings.k, len(names)))
-        other.shared = {name: tool for name, tool in (self.shared | added).items() if name in names}
-        other._only, other._added, other._indexes = names, {**self._added, **added}, {}
-        return other
-
-    def restart(self) -> None:
-        """Begin this episode's task afresh."""
-        self._start(self.episode.task)
-
-    def begin(self, task: Task) -> "ToolEnv":
-        """A private copy that has started on a task. Episodes of uneven length each get their own."""
-        other = copy.copy(self)
-        # A shared generator would make an episode's draws depend on those before it.
-        other.np_random = np.random.default_rng(stable_number("episode", task.id))
-        other._start(task)
-        return other
+    # Playing
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[str, dict[str, Any]]:
+        """Start an episode.
+
+        Args:
+            seed: Seeds the choice of tasks.
+            options: `{"task_id": ID}` chooses the task. Otherwise it is drawn at random.
+
+        Returns:
+            The prompt, and an info dictionary with `task_id`.
+
+        Raises:
+            InputError: The split has no task with that id.
+        """
         super().reset(seed=seed)
         task_id = (options or {}).get("task_id")
         if task_id is None:
@@ -120,65 +103,231 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self._start(task)
         return self.episode.prompt, {"task_id": task.id}
 
+    def begin(self, task: Task) -> "ToolEnv":
+        """Start an episode on a private copy, so that many episodes can be played side by side.
+
+        Args:
+            task: The task to play.
+
+        Returns:
+            The started copy. Its `episode.prompt` is the first observation.
+        """
+        other = self._unstarted_copy()
+        # A shared generator would make an episode's draws depend on those before it.
+        other.np_random = np.random.default_rng(stable_number("episode", task.id))
+        other._start(task)
+        return other
+
+    def restart(self) -> None:
+        """Start this episode's task again, with fresh tools."""
+        self._start(self.episode.task)
+
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        episode = getattr(self, "episode", None)
-        if episode is None or episode.stop:
+        """Play one action.
+
+        Args:
+            action: The text that the policy wrote. Any text is allowed.
+
+        Returns:
+            The observation, the reward, whether the policy answered, whether the episode was cut short,
+            and an info dictionary. That has `task_id` and `rewards`, and at the end `stop` and `metrics`.
+
+        Raises:
+            gymnasium.error.ResetNeeded: The episode is over or has not begun.
+        """
+        if not hasattr(self, "_playing") or self.episode.stop:
             raise gym.error.ResetNeeded("The episode is over or has not begun. Call reset().")
-        step = Step(parse_action(action), self.due)
-        episode.steps.append(step)
-        try:
-            stop = self._review(step) if step.due == Due.REVIEW else self._move(step)
-        except BaseException:
-            self._close_tools()
-            raise
-        episode.stop = stop
-        scores = self.rubric.scores(episode)
-        step.rewards, self.scores = self.rubric.change(self.scores, scores), scores
-        info: dict[str, Any] = {"task_id": episode.task.id, "rewards": dict(step.rewards)}
-        if stop:
+        step = self._playing.step(action)
+        info: dict[str, Any] = {"task_id": self.episode.task.id, "rewards": dict(step.rewards)}
+        if stop := self.episode.stop:
             self.end(stop)
-            info.update(stop=stop.value, metrics=dict(episode.metrics))
+            info.update(stop=stop.value, metrics=dict(self.episode.metrics))
         answered = stop == Stop.ANSWERED
         return step.observation, sum(step.rewards.values(), 0.0), answered, bool(stop) and not answered, info
 
     def end(self, stop: Stop) -> None:
-        """Close the episode. A policy calls this when it runs out of tokens, which only it can count."""
-        episode = self.episode
-        episode.stop = stop
-        grade = episode.answered[-1].grade if episode.answered else None
-        metrics = {**(grade or dict.fromkeys(self.grade_names, 0.0)), **measure(episode)}
-        if self.toolbox.index is not None and episode.task.needs:
-            missed = self.toolbox.misses_a_gold_tool()
-            metrics["retrieval_miss"] = missed
-            metrics["policy_error"] = not missed and not metrics["success"]
-        episode.metrics = {name: float(value) for name, value in metrics.items()}
-        self._close_tools()
+        """End the episode and record its metrics. A policy calls this when it runs out of tokens.
+
+        Args:
+            stop: Why the episode ends.
+        """
+        self._playing.end(stop)
 
     def close(self) -> None:
         """Close what this episode's tools opened. An episode that ends does so itself."""
-        self._close_tools()
+        self._close_session()
 
-    def watching(self, tool: Tool, scope: Scope) -> AbstractContextManager[None]:
-        """Around a call, this stops the run if episodes turn out to share state that a tool changes."""
-        package = type(self).__module__.partition(".")[0]
-        if package == "reflectgym" and tool.spec.name not in self._added:
-            return nullcontext()  # built-in tools share nothing, and those of `load_tools` watch themselves
+    @property
+    def due(self) -> Due:
+        """What the next action owes besides its move: a reflection, a review or nothing."""
+        return self._playing.due
 
-        def shared_variables() -> Variables:
-            walk = Walk(package)
-            if tool.spec.name in self.shared:
-                return walk.over([tool.function])
-            if type(self).episode_tools.__module__.startswith("reflectgym."):
-                return {}
-            # What `episode_tools` makes is private. What it finds on the environment or the task is not.
-            extra = self.episode.task.extra
-            walk.read("task.extra", "", extra, extra)
-            return walk.over([type(self).episode_tools, self._unplayed])
+    @property
+    def steps_left(self) -> int:
+        """The steps that this episode may still take."""
+        return self._playing.steps_left
 
-        return self._watch.over(scope, shared_variables)
+    @steps_left.setter
+    def steps_left(self, steps: int) -> None:
+        self._playing.steps_left = steps
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Each reward's score of the episode so far."""
+        return self._playing.scores
+
+    @property
+    def toolbox(self) -> Toolbox:
+        """This episode's tools, and the results of its calls."""
+        return self._playing.toolbox
+
+    # Changed copies
+
+    def with_split(self, split: str) -> Self:
+        """Make a copy that plays another split. The data is not read again.
+
+        Args:
+            split: The split's name.
+
+        Returns:
+            The copy.
+
+        Raises:
+            InputError: There is no such split, or it is empty.
+        """
+        other = self._unstarted_copy()
+        other._open_split(split)
+        return other
+
+    def with_tasks(self, tasks: Sequence[Task]) -> Self:
+        """Make a copy that plays other tasks with the same tools.
+
+        Args:
+            tasks: The tasks, usually some of this environment's own.
+
+        Returns:
+            The copy.
+        """
+        other = self._unstarted_copy()
+        other._set_tasks(tasks)
+        return other
+
+    def with_question(self, question: str) -> "ToolEnv":
+        """Make a copy whose one task asks a new question, which has no gold answer.
+
+        Its episode uses the real tools. It is not graded, so it has no rewards and no `success` metric.
+
+        Args:
+            question: The text of the task.
+
+        Returns:
+            The copy. `policy.play(copy, copy.tasks)` plays the question.
+
+        Raises:
+            InputError: The question is blank, or this environment's tools need more than a question.
+        """
+        if not isinstance(question, str) or not question.strip():
+            raise InputError(f"A question must be text that is not blank, not {question!r:.40}.")
+        task = UngradedTask("question", question.strip(), extra=self.question_extra(question.strip()))
+        other = self.with_tasks([task])
+        try:
+            other.begin(task).close()
+        except (LookupError, TypeError) as error:
+            raise InputError(
+                f"{self.name} can't start on a new question ({type(error).__name__}: {error}). Such a task "
+                "has no answers or needs, and its extra is what the method question_extra returns."
+            ) from error
+        return other
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Make a copy with other settings of the loop, such as `max_steps`. The data is not read again.
+
+        Args:
+            **changes: The new values.
+
+        Returns:
+            The copy.
+
+        Raises:
+            InputError: A value is not allowed, or `data` is among the changes.
+        """
+        other = self._unstarted_copy()
+        kept = {setting.name: getattr(self.settings, setting.name) for setting in fields(self.settings)}
+        fixed = {"reflection": "off"} if self.single_turn else {}
+        other.settings = read_settings(self.Settings, kept | changes | fixed, "env")
+        if getattr(other.settings, "data", None) != kept.get("data"):
+            raise InputError("with_settings doesn't read data. Make a new environment for another env.data.")
+        return other
+
+    def with_tools(self, names: Collection[str], extra: Sequence[Tool] = ()) -> Self:
+        """Make a copy that offers only some tools.
+
+        Args:
+            names: The tools to offer.
+            extra: Tools to use for the names that this environment lacks.
+
+        Returns:
+            The copy.
+
+        Raises:
+            InputError: A name is neither among the environment's tools nor in `extra`.
+        """
+        own = self.tool_pool(self.tasks[0])
+        added = {tool.spec.name: tool for tool in extra if tool.spec.name not in own}
+        if missing := [name for name in names if name not in own and name not in added]:
+            raise InputError(f"The policy needs the tool {missing[0]}, which {self.name} doesn't have.")
+        other = self.with_settings(k=max(self.settings.k, len(names)))
+        other._catalog = self._catalog.narrowed(names, added)
+        return other
+
+    # Describing
+
+    @property
+    def shared(self) -> Mapping[str, Tool]:
+        """The tools that all episodes share, by name."""
+        return self._catalog.shared
+
+    @property
+    def most_steps(self) -> int:
+        """The step limit of the longest episode."""
+        return self.settings.max_steps
+
+    @property
+    def has_system_prompt(self) -> bool:
+        """Whether `env.system_prompt` replaces the built-in instructions of any task."""
+        return self.settings.system_prompt is not None
+
+    def instructions(self) -> str:
+        """Give the text that starts every prompt, before the tools and the task.
+
+        Returns:
+            `env.system_prompt` if it is set, and otherwise the built-in instructions.
+        """
+        given = self.settings.system_prompt
+        return given or built_in_instructions(self.settings, self.answer_form, self.single_turn)
+
+    def tool_pool(self, task: Task) -> Mapping[str, Tool]:
+        """Make all the tools of a task, without starting an episode.
+
+        Args:
+            task: The task.
+
+        Returns:
+            The shared tools and fresh ones of the task's own, by name.
+        """
+        other = self._unstarted_copy()
+        other.episode = self._new_episode(task)
+        return self._catalog.pool_with(by_name(other.episode_tools(task)))
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        """All that makes a score on these tasks what it is, the policy aside."""
+        """Describe everything but the policy that a score depends on.
+
+        Args:
+            tasks: The tasks that are scored.
+
+        Returns:
+            The settings, and fingerprints of the tasks and tools, as JSON values.
+        """
         described = self.describe_data()
         if type(self).grade is TaskFamily.grade:
             described = {**described, "grader": GRADER_VERSION}
@@ -187,130 +336,65 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             "split": self.split,
             "data_fingerprint": fingerprint((task.id, task.question, task.answers) for task in tasks),
             "retriever": self.retriever.name,
-            **asdict(self.settings),
+            **self.settings.for_protocol(),
             **described,
             "described": list(described),
             "tools_fingerprint": fingerprint(asdict(tool.spec) for tool in self.shared.values()),
-            "tool_retriever": next((index.describe() for index in self._indexes.values()), None),
+            "tool_retriever": self._catalog.describe_retriever(),
         }
 
     def identity(self, tasks: Sequence[Task]) -> dict[str, Any]:
-        """The protocol, less where the data lies and which retriever's index happens to be built."""
+        """Describe the environment in a way that is the same on any machine and at any time.
+
+        Args:
+            tasks: The tasks that are scored.
+
+        Returns:
+            The protocol, without the data's path and without the index that happens to be built.
+        """
         return {
             key: value for key, value in self.protocol(tasks).items() if key not in ("data", "tool_retriever")
         }
 
-    def tool_pool(self, task: Task) -> Mapping[str, Tool]:
-        return ChainMap(_by_name(list(copy.copy(self).episode_tools(task))), self.shared)
-
     def _open_split(self, split: str) -> None:
         self.split = split
-        self.tasks: Sequence[Task] = self.load_tasks(split)
+        self._set_tasks(self.load_tasks(split))
         if not self.tasks:
             raise InputError(f"The {split} split of {self.name} has no tasks.")
-        self._by_id = {task.id: task for task in self.tasks}
-        tools = {**self._added, **_by_name(list(self.shared_tools()))}
-        self.shared = {name: tool for name, tool in tools.items() if self._only is None or name in self._only}
-        self._indexes: dict[tuple[tuple[str, str], ...], Retriever] = {}
-        if not hasattr(self, "_watch"):
-            self._watch = Watch()
-            self._unplayed = copy.copy(self)
+        self._load_shared_tools()
 
-    def _close_tools(self) -> None:
-        # A copy still holds the toolbox of the environment that it was made from.
-        if (toolbox := vars(self).get("toolbox")) is not None and toolbox.env is self:
-            toolbox.scope.close()
+    def _set_tasks(self, tasks: Sequence[Task]) -> None:
+        self.tasks, self._by_id = tasks, {task.id: task for task in tasks or ()}
+
+    def _load_shared_tools(self) -> None:
+        self._catalog = self._catalog.with_shared(self.shared_tools())
+
+    def _unstarted_copy(self) -> Self:
+        """A copy that shares the tasks and tools, but not the episode."""
+        other = copy.copy(self)
+        other._forget_episode()
+        return other
+
+    def _forget_episode(self) -> None:
+        for name in ("episode", "_playing"):
+            vars(self).pop(name, None)
+
+    def _new_episode(self, task: Task) -> Episode:
+        return Episode(task, self.name, self.settings.reflection, self.metric)
 
     def _start(self, task: Task) -> None:
-        self._close_tools()
-        self.episode = Episode(task, self.name, self.settings.reflection, self.metric)
-        own = _by_name(
-            [t for t in self.episode_tools(task) if self._only is None or t.spec.name in self._only]
-        )
-        if clash := next((name for name in own if name in self.shared), None):
-            raise InputError(f"Two tools are named {clash}. Rename one.")
-        pool = ChainMap(own, self.shared)
-        large = len(own) + len(self.shared) > self.settings.k
-        self.toolbox = Toolbox(self, task, pool, self._index(own, pool) if large else None)
-        self._context = Context(self.settings, task.question)
-        self.scores = {}
-        self.due = Due.NOTHING
-        self.steps_left: int = self.settings.max_steps
-        specs = [tool.spec for tool in self.toolbox.candidates.values()]
-        self.episode.prompt = self._context.opening(specs, self.answer_form, self.single_turn)
+        self._close_session()
+        self._forget_episode()
+        self.episode = self._new_episode(task)
+        pool, index = self._catalog.open(self.episode_tools(task), self.settings.k, self.retriever)
+        toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._catalog, task))
+        self._playing = Session(self, toolbox, self.rubric, self.instructions())
 
-    def _index(self, own: Mapping[str, Tool], pool: Mapping[str, Tool]) -> Retriever:
-        key = tuple((name, tool_text(tool.spec)) for name, tool in own.items())
-        if key not in self._indexes:
-            if FIND_TOOLS.name in pool:
-                raise InputError(f"{FIND_TOOLS.name} is the name of the tool search. Rename your tool.")
-            texts = {name: tool_text(tool.spec) for name, tool in pool.items()}
-            self._indexes[key] = build_retriever(self.retriever, texts)
-        return self._indexes[key]
-
-    def _move(self, step: Step) -> Stop | None:
-        action = step.action
-        if self.settings.context == "full" and len(self.episode.steps) == 1 and not action.plan:
-            action = step.action = _with_problem(action, f"Start with {PLAN_FORM}.")
-        if not action.calls and action.answer is None:
-            action = step.action = _with_problem(action, f"End with {MOVE_FORM}.")
-        step.results = tuple(self.toolbox.call(call) for call in action.calls)
-        if not (step.results and all(result.fault for result in step.results)):
-            self.steps_left -= 1
-
-        if action.answer is not None or self.single_turn:
-            reviewed = bool(self.episode.answered)
-            step.grade = {name: float(value) for name, value in self.grade(action.answer or "").items()}
-            if self.settings.reflection in ("final", "both") and not reviewed:
-                self.due = Due.REVIEW
-                step.observation = f"Review your answer: {REVIEW_FORM}"
-                return None
-            step.observation = "Done."
-            return Stop.ANSWERED
-
-        reflects = bool(step.results) and self.settings.reflection in ("step", "both")
-        self.due = Due.REFLECTION if reflects else Due.NOTHING
-        lists_tools = all(call.name == FIND_TOOLS.name for call in action.calls)
-        step.observation = self._context.after(action, step.results, self.steps_left, whole=lists_tools)
-        if not self.steps_left:
-            return Stop.STEP_LIMIT
-        return Stop.LOOP if _is_loop(self.episode.steps[-LOOP_LENGTH:]) else None
-
-    def _review(self, step: Step) -> Stop | None:
-        """A review costs no step. Anything but "wrong" lets the answer stand."""
-        action = step.action
-        verdict = action.reflection.verdict if action.reflection else None
-        if verdict not in REVIEW_VERDICTS or action.calls or action.answer is not None:
-            step.action = _with_problem(action, f"A review is only {REVIEW_FORM}.")
-        self.due = Due.NOTHING
-        if verdict == "wrong" and self.steps_left:
-            step.observation = f"Go on. Your next answer is final.\nSteps left: {self.steps_left}"
-            return None
-        step.observation = "Done."
-        return Stop.ANSWERED
+    def _close_session(self) -> None:
+        # A user's `copy.copy` still holds the session of the environment that it was made from.
+        if hasattr(self, "_playing") and self._playing.family is self:
+            self._playing.close()
 
 
 def _rubric(modules: Mapping[str, Any]) -> Rubric:
     return Rubric({name: read_settings(RewardSettings, m, f"rewards.{name}") for name, m in modules.items()})
-
-
-def _with_problem(action: Action, problem: str) -> Action:
-    return replace(action, problems=(*action.problems, problem))
-
-
-def _is_loop(steps: Sequence[Step]) -> bool:
-    """The same calls with the same results, time after time. Injected faults are not the policy's loop."""
-    return len(steps) == LOOP_LENGTH and all(
-        step.results
-        and not any(result.fault for result in step.results)
-        and [(r.call, r.text) for r in step.results] == [(r.call, r.text) for r in steps[0].results]
-        for step in steps
-    )
-
-
-def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
-    named: dict[str, Tool] = {}
-    for tool in tools:
-        if named.setdefault(tool.spec.name, tool) is not tool:
-            raise InputError(f"Two tools are named {tool.spec.name}. Rename one.")
-    return named

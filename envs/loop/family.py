@@ -22,108 +22,325 @@ _OFF_TOPIC = (
 )
 
 
-class TaskFamily:
-    Settings: ClassVar[type[EnvSettings]] = EnvSettings
-    metric: str = "success"  # the official metric, which the answer reward reads
-    grade_names: tuple[str, ...] = ("success",)  # all are 0 for an episode with no answer
-    report_split: str = "test"  # what a run is evaluated on
-    answer_form: str = ""  # a sentence for the prompt
-    single_turn: bool = False  # one action, whose calls get no feedback
-    cannot_pose: str | None = None  # why a question and an answer don't make a task here
+class UngradedTask(Task):
+    """A new question with no gold answer. Its episode gets no grade and no rewards."""
 
+
+def is_graded(task: Task) -> bool:
+    """Whether the task can be judged. Some tasks with no answers are, by their calls or the final state."""
+    return not isinstance(task, UngradedTask)
+
+
+class TaskFamily:
+    """The hooks that a subclass of `ToolEnv` can override. Only `load_tasks` and some tools are required.
+
+    Each episode is played on its own shallow copy of the environment. So a hook can read `self.episode`,
+    and what `episode_tools` assigns to `self` is private to that episode.
+    """
+
+    Settings: ClassVar[type[EnvSettings]] = EnvSettings
+    """The dataclass of settings. Each of its fields becomes a key `env.NAME`."""
+    metric: str = "success"
+    """The key of `grade` that is the official metric. The answer reward reads it."""
+    grade_names: tuple[str, ...] = ("success",)
+    """The keys of `grade`. They are all 0 for an episode with no answer."""
+    report_split: str = "test"
+    """The split that a run is evaluated on."""
+    answer_form: str = ""
+    """A sentence for the prompt, which says what an answer looks like."""
+    single_turn: bool = False
+    """Whether an episode is one action, whose calls get no feedback."""
+    cannot_pose: str | None = None
+    """Why a question and an answer don't make a task here, if they don't. AutoAct needs them to."""
+
+    settings: EnvSettings
+    """The values of `Settings`."""
     episode: Episode
+    """The episode that is being played."""
 
     # Tasks
 
+    def prepare(self) -> None:
+        """Load what all splits share. This is called once, when `self.settings` is ready."""
+
     def load_tasks(self, split: str) -> Sequence[Task]:
+        """Load the tasks of one split.
+
+        Args:
+            split: Usually `train`, `validation` or `test`.
+
+        Returns:
+            The tasks, each with an id of its own.
+
+        Raises:
+            InputError: There is no such split.
+        """
         raise NotImplementedError
 
     def subset(self, tasks: Sequence[Task], limit: int) -> Sequence[Task]:
-        """A fixed sample. Files are often sorted by level or type, which would bias their first rows."""
+        """Choose the tasks to evaluate under `eval.limit`.
+
+        Args:
+            tasks: The whole split.
+            limit: The most tasks to choose.
+
+        Returns:
+            A fixed sample. Files are often sorted by level or type, so their first rows would be biased.
+        """
         return sorted(tasks, key=lambda task: stable_number("subset", task.question))[:limit]
 
     def describe_data(self) -> dict[str, Any]:
-        """What else a protocol must say for two scores to be comparable. Extend it with `super()`."""
+        """Say what else must be equal for two scores to be comparable. Extend it with `super()`.
+
+        Returns:
+            JSON values by name, which join the protocol.
+        """
         return {"grader": GRADER_VERSION}
 
     def pose(self, task_id: str, question: str, answer: str) -> Task:
-        """A task from a question and an answer that a model wrote. A ValueError says why they make none."""
+        """Make a task from a question and an answer that a model wrote.
+
+        Args:
+            task_id: The id to give it.
+            question: The question.
+            answer: The answer to grade against.
+
+        Returns:
+            The task.
+
+        Raises:
+            ValueError: They don't make a task. The message says why.
+        """
         return Task(task_id, question, (answer,))
 
+    def question_extra(self, question: str) -> dict[str, Any]:
+        """Give what the tools need in `task.extra`, for a new question such as that of `reflectgym ask`.
+
+        Args:
+            question: The question, which has no gold answer.
+
+        Returns:
+            The task's `extra`.
+
+        Raises:
+            InputError: This environment has no tools for a new question.
+        """
+        return {}
+
     def answer_words(self, task: Task) -> str:
-        """The answer as a passage would state it."""
+        """Give the gold answer as a passage would state it.
+
+        Args:
+            task: The task.
+
+        Returns:
+            The answer's words. For a multiple-choice task that is the option's text, not its letter.
+        """
         return task.answers[0]
 
     # Tools
 
     def shared_tools(self) -> Iterable[Tool]:
-        """Tools with no state. Called once, however many episodes are played."""
+        """Make the tools that have no state. This is called once, however many episodes are played.
+
+        Returns:
+            The tools.
+        """
         return ()
 
     def episode_tools(self, task: Task) -> Iterable[Tool]:
-        """Tools whose state is private to an episode. Called at every reset: assign that state anew here."""
+        """Make the tools whose state is private to an episode. Assign that state anew here.
+
+        Args:
+            task: The task of the episode that is starting.
+
+        Returns:
+            The tools.
+        """
         return ()
 
     def withheld_tools(self, task: Task) -> Collection[str]:
-        """Tools of a searched pool that the retriever never offers for this task."""
+        """Name the tools of a searched pool that the retriever must never offer for a task.
+
+        Args:
+            task: The task.
+
+        Returns:
+            The tools' names.
+        """
         return ()
 
     def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
+        """Check a call's arguments before it runs.
+
+        Args:
+            spec: The tool's document.
+            arguments: The arguments, with any variables filled in.
+
+        Returns:
+            What is wrong, in words for the policy, or None.
+        """
         return argument_problem(spec, arguments)
 
     def alternatives(self, call: Call) -> list[Call]:
-        """Calls to other tools that do the same job. Only a tool that has one can go down."""
+        """Find other ways to make a call. Only a tool that has one can meet the fault `down`.
+
+        Args:
+            call: The call.
+
+        Returns:
+            Calls to other tools that do the same job.
+        """
         return []
 
     def irrelevant_result(self, call: Call, generator: random.Random) -> str:
+        """Write the result of a call that meets the fault `irrelevant`.
+
+        Args:
+            call: The call.
+            generator: The source of any random choice.
+
+        Returns:
+            Text that is of no use for the task.
+        """
         return generator.choice(_OFF_TOPIC)
 
     # Judging
 
     def grade(self, answer: str) -> dict[str, float]:
-        """Whether the answer is one of the task's. Signs, points and zeros count."""
+        """Grade an answer to `self.episode.task`.
+
+        By default it must be one of the task's answers. Signs, decimal points and zeros count.
+
+        Args:
+            answer: The policy's answer.
+
+        Returns:
+            A number from 0 to 1 for each of `grade_names`, among which is `success`.
+        """
         return {"success": any(same_phrase(answer, gold) for gold in self.episode.task.answers)}
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
-        """The open needs that a successful call meets: any evidence it brings, and one call to be made."""
+        """Judge a successful call.
+
+        By default it meets every need whose evidence it brings, and at most one need for a call to be made.
+
+        Args:
+            open_needs: The needs that are not met yet, by their index in the task.
+            call: The call.
+            result: What the tool returned.
+
+        Returns:
+            The indexes of the needs that the call meets.
+        """
         allowed = {index: need for index, need in open_needs.items() if need.allows(call.name)}
         found = [index for index, need in allowed.items() if need.evidence in result.evidence]
         made = [index for index, need in allowed.items() if need.evidence is None and _accepts(need, call)]
         return (*found, *made[:1])
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
-        """Whether the labels can't judge this successful call, which met no need."""
+        """Excuse a successful call that met no need.
+
+        Args:
+            call: The call.
+            result: What the tool returned.
+
+        Returns:
+            True if the labels can't judge the call. Otherwise it counts as wasted.
+        """
         return False
 
-    # Scripted play
+    # Scripted play: the oracle, and the demonstrations of the warm start
 
     def gold_answer(self, task: Task) -> str:
+        """Give the answer that scripted play writes.
+
+        Args:
+            task: The task.
+
+        Returns:
+            An answer that `grade` accepts.
+        """
         return task.answers[0]
 
     def oracle_call(self, need: Need) -> Call:
+        """Choose the oracle's call for a need.
+
+        Args:
+            need: An open need.
+
+        Returns:
+            A call that meets it. It may use what only the labels know.
+        """
         return need.call
 
     def can_be_met(self, need: Need) -> bool:
+        """Say whether scripted play should try to meet a need.
+
+        Args:
+            need: An open need.
+
+        Returns:
+            False if no call can meet it, as when the corpus lacks its page.
+        """
         return True
 
     def can_demonstrate(self, task: Task) -> bool:
-        """With no labels for calls, a demonstration would teach answering without a tool."""
+        """Say whether a task may be used for a demonstration.
+
+        Args:
+            task: The task.
+
+        Returns:
+            By default, whether its calls are labelled. Otherwise it would teach answering without a tool.
+        """
         return task.needs is not None
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
-        """The next call to imitate, made only from `seen`: the question and the results so far."""
+        """Choose a demonstration's next call, which a policy must be able to imitate.
+
+        Args:
+            open_needs: The needs that are not met yet.
+            seen: The question and the results so far.
+
+        Returns:
+            A call whose arguments come only from `seen`, or None to pass over this task.
+        """
         return next(
             (need.call for need in open_needs if _comes_from(need.call.arguments, seen.lower())), None
         )
 
     def thought(self, call: Call) -> str:
+        """Write the thought that comes before a scripted call.
+
+        Args:
+            call: The call.
+
+        Returns:
+            A short sentence.
+        """
         return f"I will call {call.name}."
 
     def closing_thought(self, task: Task) -> str:
+        """Write the thought that comes before a scripted answer.
+
+        Args:
+            task: The task.
+
+        Returns:
+            A short sentence.
+        """
         return "I can answer."
 
     def plan(self, question: str) -> str:
-        """A plan written from the question alone."""
+        """Write the plan that starts a scripted episode under `env.context=full`.
+
+        Args:
+            question: The question, which is all that the plan may draw on.
+
+        Returns:
+            The text between the plan's tags.
+        """
         names = dict.fromkeys(re.findall(r"(?<= )[A-Z]\w+(?: [A-Z]\w+)*", question))
         return write_plan("do the task", list(names)[:4], "an answer", ["use the tools", "answer"])
 

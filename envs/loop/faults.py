@@ -3,11 +3,14 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import ClassVar, Literal, get_args
 
 from reflectgym.episode import Status
-from reflectgym.errors import InputError, check_choice, check_range
+from reflectgym.errors import InputError
 from reflectgym.io.cache import stable_number
+from reflectgym.settings import Section, Share
 
+FaultKind = Literal["timeout", "rate_limit", "empty", "irrelevant", "down"]
 STATUS_OF_FAULT = {
     "timeout": Status.TIMEOUT,
     "rate_limit": Status.RATE_LIMITED,
@@ -20,21 +23,26 @@ MAX_FAULTS_PER_STEP_ALLOWED = 3
 
 
 @dataclass
-class FaultSettings:
-    rate: float = 0.0  # the chance that a valid call meets a fault
+class FaultSettings(Section):
+    """Faults to inject into valid calls, so that a policy learns to recover from them."""
+
+    section: ClassVar[str] = "env.faults"
+
+    rate: Share = 0.0
+    """The chance that a valid call meets a fault."""
     seed: int = 0
-    kinds: list[str] = field(default_factory=lambda: list(STATUS_OF_FAULT))
+    """The seed of the faults. It is not the run's, so that all runs meet the same faults."""
+    kinds: list[FaultKind] = field(default_factory=lambda: list(get_args(FaultKind)))
+    """The kinds of fault to draw from."""
 
     def __post_init__(self) -> None:
-        check_range("env.faults.rate", self.rate, 0, 1)
+        super().__post_init__()
         if not self.kinds:
             raise InputError("env.faults.kinds is empty. To turn faults off, set env.faults.rate=0.")
-        for kind in self.kinds:
-            check_choice("env.faults.kinds", kind, STATUS_OF_FAULT)
 
 
 class Faults:
-    """One episode's faults, keyed on seed, task, tool and attempt: a group's episodes meet the same ones."""
+    """One episode's faults. They depend on seed, task, tool and attempt, so a group meets the same ones."""
 
     def __init__(self, settings: FaultSettings, task_id: str, max_steps: int) -> None:
         self.settings, self.task_id = settings, task_id

@@ -2,21 +2,20 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.envs.loop.context import describe_tool, variable_name
+from reflectgym.envs.loop.family import TaskFamily, is_graded
 from reflectgym.envs.loop.faults import STATUS_OF_FAULT, Faults
-from reflectgym.episode import CallResult, Status, Task, ToolSpec
+from reflectgym.episode import CallResult, Status, ToolSpec
 from reflectgym.retrievers import Retriever
 from reflectgym.tools.calls import run_tool, unknown_tool_message
 from reflectgym.tools.corpus.reader import NO_RESULTS
 from reflectgym.tools.running import Scope
 from reflectgym.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from reflectgym.envs.loop.env import ToolEnv
 
 FIND_TOOLS = ToolSpec(
     "find_tools",
@@ -26,9 +25,18 @@ FIND_TOOLS = ToolSpec(
 
 
 class Toolbox:
-    def __init__(self, env: "ToolEnv", task: Task, pool: Mapping[str, Tool], index: Retriever | None) -> None:
-        self.env, self.task, self.pool, self.index = env, task, pool, index
-        self.faults = Faults(env.settings.faults, task.id, env.settings.max_steps)
+    """The tools of the episode that `family` has begun. `guard` gives a context for each call to run in."""
+
+    def __init__(
+        self,
+        family: TaskFamily,
+        pool: Mapping[str, Tool],
+        index: Retriever | None,
+        guard: Callable[[Tool, Scope], AbstractContextManager[None]],
+    ) -> None:
+        self.family, self.pool, self.index, self._guard = family, pool, index, guard
+        self.task, self.settings = family.episode.task, family.settings
+        self.faults = Faults(self.settings.faults, self.task.id, self.settings.max_steps)
         self.variables: dict[str, str] = {}
         self.results: list[CallResult] = []
         self._uses: Counter[str] = Counter()
@@ -37,6 +45,7 @@ class Toolbox:
         weakref.finalize(self, self.scope.close)  # for an episode that is dropped before it ends
 
     def call(self, call: Call) -> CallResult:
+        """Refuse the call, inject a fault, or run it, and record the result."""
         result = self._refusal(call) or self._injected_fault(call) or self._run(call)
         self.results.append(result)
         if result.status == Status.OK:
@@ -44,31 +53,33 @@ class Toolbox:
         return result
 
     def can_call(self, tool: str) -> bool:
+        """Whether the tool is a candidate, and is not down."""
         return tool in self.candidates and tool not in self.faults.down
 
     def misses_a_gold_tool(self) -> bool:
+        """Whether the task has a need that no candidate can meet."""
         return any(not any(map(need.allows, self.candidates)) for need in self.task.needs or ())
 
     def _first_candidates(self) -> dict[str, Tool]:
         names = self._search(self.task.question)
-        if self.env.settings.candidates == "oracle":
+        if self.settings.candidates == "oracle":
             gold = list(dict.fromkeys(need.call.name for need in self.task.needs or ()))
             others = [name for name in names if name not in gold]
             # Sorted, so that a tool's place doesn't mark it as gold.
-            names = sorted(gold + others[: max(0, self.env.settings.k - len(gold))])
+            names = sorted(gold + others[: max(0, self.settings.k - len(gold))])
         found = {name: self.pool[name] for name in names}
         # A single turn gets no results, so it has no use for a tool search.
-        return found if self.env.single_turn else {**found, FIND_TOOLS.name: Tool(FIND_TOOLS, self._find)}
+        return found if self.family.single_turn else {**found, FIND_TOOLS.name: Tool(FIND_TOOLS, self._find)}
 
     def _search(self, query: str) -> list[str]:
         assert self.index is not None
-        k, withheld = self.env.settings.k, self.env.withheld_tools(self.task)
+        k, withheld = self.settings.k, self.family.withheld_tools(self.task)
         return [hit.id for hit in self.index.search(query, k + len(withheld)) if hit.id not in withheld][:k]
 
     def _find(self, query: str) -> str:
         found = {name: self.pool[name] for name in self._search(query) if name not in self.candidates}
         self.candidates.update(found)
-        context = self.env.settings.context
+        context = self.settings.context
         return "\n".join(describe_tool(tool.spec, context) for tool in found.values()) or "No new tools."
 
     def _refusal(self, call: Call) -> CallResult | None:
@@ -84,14 +95,14 @@ class Toolbox:
         if spec.call_limit is not None and self._uses[call.name] >= spec.call_limit:
             message = f"{call.name} has reached its limit of {spec.call_limit} calls. Use another tool."
             return CallResult(call, Status.UNAVAILABLE, message)
-        if problem := self.env.argument_problem(spec, self._resolved(call.arguments)):
+        if problem := self.family.argument_problem(spec, self._resolved(call.arguments)):
             return CallResult(call, Status.BAD_ARGUMENTS, problem)
         return None
 
     def _injected_fault(self, call: Call) -> CallResult | None:
         if not self.faults.settings.rate or self._is_tool_search(call):
             return None
-        replaceable = any(self.can_call(other.name) for other in self.env.alternatives(call))
+        replaceable = any(self.can_call(other.name) for other in self.family.alternatives(call))
         if (drawn := self.faults.draw(call.name, replaceable)) is None:
             return None
         kind, generator = drawn
@@ -101,23 +112,23 @@ class Toolbox:
             "down": f"{call.name} is down. Use another tool.",
             "empty": NO_RESULTS,
         }
-        text = texts.get(kind) or self.env.irrelevant_result(call, generator)
+        text = texts.get(kind) or self.family.irrelevant_result(call, generator)
         return CallResult(call, STATUS_OF_FAULT[kind], text, fault=kind)
 
     def _run(self, call: Call) -> CallResult:
         self._uses[call.name] += 1
         resolved = Call(call.name, self._resolved(call.arguments))
-        tool, timeout = self.candidates[call.name], self.env.settings.tool_timeout
+        tool, timeout = self.candidates[call.name], self.settings.tool_timeout
         status, output = run_tool(
-            tool, resolved.arguments, timeout, self.scope, lambda: self.env.watching(tool, self.scope)
+            tool, resolved.arguments, timeout, self.scope, lambda: self._guard(tool, self.scope)
         )
         if status != Status.OK:
             return CallResult(call, status, output.text)
         already = {index for result in self.results for index in result.met}
         needs = {index: need for index, need in enumerate(self.task.needs or ()) if index not in already}
-        met = self.env.needs_met(needs, resolved, output)
+        met = self.family.needs_met(needs, resolved, output) if is_graded(self.task) else ()
         unjudged = (
-            self.task.needs is None or self._is_tool_search(call) or self.env.is_neutral(resolved, output)
+            self.task.needs is None or self._is_tool_search(call) or self.family.is_neutral(resolved, output)
         )
         repeated = any(
             (result.call, result.text) == (call, output.text) and not result.fault for result in self.results

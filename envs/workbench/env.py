@@ -20,14 +20,23 @@ from reflectgym.tools.tool import Tool, ToolResult
 
 @dataclass
 class WorkBenchSettings(DataSettings):
+    """The settings of WorkBench."""
+
     max_steps: int = 20
+    """The most steps in an episode."""
     result_chars: int = 4000
+    """A longer result is summarised."""
     k: int = len(FUNCTIONS)
-    extra_tools: str | None = None  # tool documents to hide the real tools among
+    """The most tools to offer. By default that is all of WorkBench's own."""
+    extra_tools: str | None = None
+    """A file of tool documents to hide the real tools among."""
 
 
 class WorkBench(UnsplitEnv):
+    """Office tasks. Each episode changes its own copy of the tables, and is scored on their final state."""
+
     Settings = WorkBenchSettings
+    settings: WorkBenchSettings
     cannot_pose = "its tasks are scored on the final state"
     answer_form = (
         "Today is Thursday, 2023-11-30. Meetings fall between 9am and 6pm. "

@@ -37,11 +37,12 @@ def lines_of(episode: Episode) -> list[Line]:
         action, thought = step.action, step.action.thought
         if step.due == Due.REVIEW:
             if (review := action.reflection) and review.verdict in REVIEW_VERDICTS:
-                true = bool((episode.steps[index - 1].grade or {})["success"]) == (review.verdict == "right")
+                grade = episode.steps[index - 1].grade
+                true = not grade or bool(grade["success"]) == (review.verdict == "right")
                 lines.append(Line(REFLECT, f"Review: {review.text}\nVerdict: {review.verdict}", sound=true))
         elif action.answer is not None:
             # A wrong answer that was later replaced is history, and nothing to imitate.
-            stands = step is episode.answered[-1] or bool((step.grade or {})["success"])
+            stands = step is episode.answered[-1] or bool((step.grade or {}).get("success"))
             lines += [
                 plan_line(thought, ANSWER, stands),
                 Line(TOOL, f"Answer: {action.answer}", ANSWER, stands),

@@ -37,6 +37,12 @@ class AgentPolicy:
         return {**self.model.describe(), "policy": self.name, **shown, **self.protocol}
 
     def check(self, env: ToolEnv) -> None:
+        """Raise an InputError if the environment has a setting that this agent would ignore."""
+        if env.has_system_prompt and self.agent is not plain_transcript:
+            raise InputError(
+                f"policy={self.name} writes its own prompts, so it can't use env.system_prompt. "
+                "Set env.system_prompt=null, or use policy=local or policy=endpoint."
+            )
         for setting, allowed in self.supports.items():
             if getattr(env.settings, setting) not in allowed:
                 raise InputError(f"policy={self.name} needs env.{setting}={' or '.join(allowed)}.")

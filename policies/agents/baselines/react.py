@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from reflectgym.actions import Call, parse_action, write_action
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.loop.family import is_graded
 from reflectgym.episode import Due, Episode
 from reflectgym.policies.agents import history
 from reflectgym.policies.agents.baselines.specialists import specs_of
@@ -68,7 +69,8 @@ def reflexion(session: ToolEnv, examples: Sequence[Example], trials: int) -> Dia
     advice = ""
     for trial in range(1, trials + 1):
         yield from react(session, examples, advice)
-        if session.episode.metrics["success"] or trial == trials:
+        # Only a gold label can say that a trial failed, so an ungraded question gets one trial.
+        if trial == trials or not is_graded(session.episode.task) or session.episode.metrics["success"]:
             return
         diagnosis = yield Ask((f"{as_text(lines_of(session.episode))}\n\n{DIAGNOSE}",))
         advice += f"\nYour note on failed attempt {trial}: {diagnosis.strip()}"
