@@ -13,7 +13,7 @@ from pathlib import Path
 from parallel_runs import train_all
 
 from reflectgym.algorithms import RL_ALGORITHMS
-from reflectgym.cli.main import main
+from reflectgym.evaluation.compare.api import compare
 from reflectgym.storage.run_folder import RunFolder
 
 SEEDS, TUNING_SEED = range(5), 5
@@ -55,7 +55,7 @@ def study(out: Path, settings: list[str]) -> None:
             for algo, seed in product(RL_ALGORITHMS, SEEDS)
         }
     )
-    main(["compare", str(out / "runs"), f"out={out / 'comparison'}"])
+    print(compare(out / "runs", out=out / "comparison"))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """`reflectgym compare`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from rich.console import Console
@@ -32,7 +32,7 @@ def run(arguments: Sequence[str]) -> None:
     """Compare runs, print the table, and write its files."""
     paths, settings = read_arguments("compare", arguments)
     out = Path(settings.out or "comparison").expanduser()
-    print_comparison(compare(*paths, **asdict(settings) | {"out": out}), out)
+    print_comparison(compare(*paths, **asdict(replace(settings, out=str(out)))), out)
 
 
 def read_arguments(command: str, arguments: Sequence[str]) -> tuple[list[Path], CompareSettings]:

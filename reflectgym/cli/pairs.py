@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reflectgym.errors import InputError, check_range
+from reflectgym.errors import InputError
 from reflectgym.evaluation.compare.pairs import export_pairs
-from reflectgym.settings import read_settings
+from reflectgym.settings import Positive, Section, read_settings
 from reflectgym.storage.run_folder import RunFolder
 
 
 @dataclass
-class PairSettings:
-    out: str = "pairs"
-    limit: int | None = None
-    seed: int = 0
+class PairSettings(Section):
+    """The settings of `reflectgym pairs`."""
 
-    def __post_init__(self) -> None:
-        if self.limit is not None:
-            check_range("limit", self.limit, 1)
+    out: str = "pairs"
+    """The folder to write to."""
+    limit: Positive | None = None
+    """The most pairs. By default there is one for each task that both runs scored."""
+    seed: int = 0
+    """The seed of the choice of tasks, and of which run stands first."""
 
 
 def run(arguments: Sequence[str]) -> None:
+    """Export two runs' episodes for blind rating."""
     if len(arguments) < 2 or any("=" not in argument for argument in arguments[2:]):
         raise InputError("Write: reflectgym pairs RUN RUN [out=DIR] [limit=N] [seed=0]")
     first, second = (RunFolder.open(Path(argument).expanduser()) for argument in arguments[:2])

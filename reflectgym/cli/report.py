@@ -1,7 +1,7 @@
 """`reflectgym report`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from reflectgym.cli.arguments import paths_and_settings
@@ -14,6 +14,7 @@ from reflectgym.storage.run_folder import RunFolder
 
 
 def run(arguments: Sequence[str]) -> None:
+    """Write the HTML report of one run, or of a comparison of several."""
     paths, words = paths_and_settings(arguments)
     named = dict(word.split("=", 1) for word in words)
     out = Path(named["out"]).expanduser() if "out" in named else None
@@ -25,5 +26,5 @@ def run(arguments: Sequence[str]) -> None:
         print(write_run_report(folder, out))
     else:
         paths, settings = read_arguments("report", arguments)
-        comparison = compare(*paths, **asdict(settings) | {"out": None})
+        comparison = compare(*paths, **asdict(replace(settings, out=None)))
         print(write_comparison_report(comparison, out or Path("comparison.html")))

@@ -1,0 +1,1 @@
+"""Scoring a policy or a retriever, and comparing and reporting the scores."""

@@ -1,56 +1,79 @@
 """Playing a policy on held-out tasks."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, ClassVar
+
+from pydantic import Field
 
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data.env import format_1_key, question_key
 from reflectgym.episode import Episode, Status, Stop, Task
-from reflectgym.errors import InputError, ServiceError, check_range
+from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.episodes import episode_row
-from reflectgym.evaluation.results import Results, Scope, make_results
-from reflectgym.evaluation.scores import MAX_ERROR_SHARE, add_best_of, score_episodes
+from reflectgym.evaluation.failures import outcome
+from reflectgym.evaluation.results import Scope, make_results
+from reflectgym.evaluation.saved_rollouts import SavedRollouts
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, add_best_of, are_too_many, score_episodes
 from reflectgym.io.cache import stable_number
 from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
-from reflectgym.storage.saves import ResumeFolder, SavedRollouts
+from reflectgym.settings import Positive, Section
+from reflectgym.storage.results import Results
+from reflectgym.storage.saves import ResumeFolder
 from reflectgym.storage.tracking import Tracker
 
 
 @dataclass
-class EvalSettings:
-    split: str | None = None  # None: the split that the environment reports on
-    limit: int | None = None  # a fixed sample of this many tasks; None for all
-    untrained: bool = True  # in training, also evaluate the model as it came
-    checkpoint: str | None = None  # a folder of the run's checkpoints/; None for its final adapter
-    attempts: int = 1  # at each task. Scores are of the first, and pass@k is added
-    allow_trained: bool = False  # permit tasks that the run trained on
+class EvalSettings(Section):
+    """Which tasks a policy is scored on, and how often."""
 
-    def __post_init__(self) -> None:
-        check_range("eval.attempts", self.attempts, 1, 1000)
-        if self.limit is not None:
-            check_range("eval.limit", self.limit, 1)
+    section: ClassVar[str] = "eval"
+
+    split: str | None = None
+    """The split to score on. By default it is the one that the environment reports on."""
+    limit: Positive | None = None
+    """The size of a fixed sample of the split's tasks, or `all`."""
+    untrained: bool = True
+    """Whether training also scores the model as it came."""
+    checkpoint: str | None = None
+    """A folder of the run's `checkpoints/`, in the place of its final adapter."""
+    attempts: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How often each task is played. Scores are of the first attempt, and pass@k is added."""
+    allow_trained: bool = False
+    """Whether to permit tasks that the run trained on."""
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The first attempt's episodes and their results, and the episodes of any later attempts."""
+
     episodes: list[Episode]
     results: Results
     later_attempts: list[list[Episode]]
 
     def save(self, tracker: Tracker, step: int = 0, name: str = "episodes") -> None:
+        """Log the scores at a step of the `eval` axis, and write the episodes to `NAME.jsonl`."""
         rounds = self.results["planning_rounds"]["mean"]
         tracker.log("eval", step, {**self.results["metrics"], "planning_rounds": rounds})
         tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
-        tracker.log_episodes(name, self.episodes)
+        tracker.log_table(name, map(_table_row, self.episodes))
         for number, episodes in enumerate(self.later_attempts, 2):
             tracker.run.write(f"{name}_attempt_{number}.jsonl", map(episode_row, episodes))
 
 
 class Evaluator:
-    """One fixed set of tasks, which any number of policies can sit."""
+    """One fixed set of tasks, on which any number of policies can be scored.
+
+    Args:
+        env: The environment, on any split.
+        settings: The split, the number of tasks and the number of attempts.
+        trained_keys: The keys of the tasks that the policy was trained on.
+
+    Raises:
+        InputError: Some of the tasks were trained on, and the settings don't allow that.
+    """
 
     def __init__(self, env: ToolEnv, settings: EvalSettings, trained_keys: Collection[str] = ()) -> None:
         split = settings.split or env.report_split
@@ -79,8 +102,23 @@ class Evaluator:
         saves: ResumeFolder | None = None,
         name: str = "eval",
     ) -> Evaluation:
-        """With `saves`, episodes are kept there under `name`, and none is played twice."""
+        """Play every task, and score the episodes.
+
+        Args:
+            policy: What chooses the actions.
+            seed: The seed of the episodes.
+            label: The text of the progress bar.
+            saves: Where episodes are kept as they end, so that a resumed run plays none twice.
+            name: The start of the files' names in `saves`.
+
+        Returns:
+            The episodes and their results.
+
+        Raises:
+            ServiceError: Too many episodes failed on every try.
+        """
         if saves:
+            # Unfinished runs have a file of this name.
             saves.pin("exam", [self.env.identity(self.tasks)])
         with progress(label, len(self.tasks) * self.attempts) as advance:
 
@@ -104,7 +142,7 @@ class Evaluator:
         if failed := [episode.error for episodes in later for episode in episodes if episode.error]:
             warn(f"{len(failed)} later attempts failed, so pass@k omits their tasks. The first: {failed[0]}")
         scores = score_episodes(episodes, list(self.env.rubric.weights), self.env.most_steps)
-        cut = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
+        scores["cut_actions"] = sum(segment.cut for rollout in rollouts for segment in rollout.segments)
         scope = Scope(
             tasks_in_split=len(self.env.tasks),
             split_fingerprint=self.env.protocol(self.env.tasks)["data_fingerprint"],
@@ -113,23 +151,33 @@ class Evaluator:
             attempts=self.attempts,
             reward_weights=self.env.rubric.weights,
         )
-        results = make_results(
-            {**scores, "cut_actions": cut}, self.env.protocol(self.tasks), scope, policy.describe()
-        )
+        results = make_results(scores, self.env.protocol(self.tasks), scope, policy.describe())
         _warn_of_lost_scores(episodes, results)
         return Evaluation(episodes, results, later)
 
 
+def _table_row(episode: Episode) -> dict[str, object]:
+    return {
+        "task": episode.task.id,
+        "question": episode.task.question,
+        "gold": "; ".join(episode.task.answers),
+        "answer": episode.answer or "",
+        "outcome": outcome(episode),
+        "return": float(episode.total_reward),
+        "steps": "\n\n".join(f"{s.action.text}\n{s.observation}\n{s.rewards}" for s in episode.steps),
+    }
+
+
 def _check_errors(episodes: Sequence[Episode]) -> None:
     errors = [episode.error for episode in episodes if episode.error]
-    if len(errors) > MAX_ERROR_SHARE * len(episodes):
+    if are_too_many(len(errors), len(episodes)):
         raise ServiceError(
             f"{len(errors)} of {len(episodes)} episodes failed on every try. That is over "
             f"{MAX_ERROR_SHARE:.0%}, so the run is unfinished and has no score. The first error: {errors[0]}"
         )
 
 
-def _warn_of_lost_scores(episodes: Sequence[Episode], results: Mapping[str, Any]) -> None:
+def _warn_of_lost_scores(episodes: Sequence[Episode], results: Results) -> None:
     if results["errors"]:
         first = next(episode.error for episode in episodes if episode.error)
         warn(f"{results['errors']} episodes failed, and are left out of the scores. The first error: {first}")
@@ -150,7 +198,7 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: Mapping[str, Any]
         warn("No fault was injected: no valid call was made, or none that env.faults.kinds can hit.")
     if cut := results["cut_actions"]:
         warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
-    if cut := results["stops"].get(Stop.TOKEN_BUDGET):
+    if spent := results["stops"].get(Stop.TOKEN_BUDGET):
         warn(
-            f"{cut} episodes ran out of tokens, and count as misses. See policy.max_tokens, or the server's."
+            f"{spent} episodes ran out of tokens, and count as misses. See policy.max_tokens, or the server's."
         )

@@ -1,4 +1,4 @@
-"""Why an episode failed: the earliest link of the chain that broke."""
+"""Sorting episodes by the first thing that went wrong in them."""
 
 from reflectgym.episode import Episode, Status
 
@@ -17,6 +17,7 @@ OUTCOMES = (
 
 
 def outcome(episode: Episode) -> str:
+    """Which of `OUTCOMES` an episode had."""
     if episode.error:
         return ERROR
     if episode.metrics["success"]:

@@ -1,54 +1,82 @@
-"""What makes an examination, and whether several runs sat the same one."""
+"""Which keys of a protocol must agree for runs to be compared, and whether they do."""
 
 from collections.abc import Collection, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any
 
 from reflectgym.masking import mask_settings
 
+# Environments and policies add keys of their own, so a protocol is read here as a plain mapping.
 Protocol = Mapping[str, Any]
 
-# The model, the rewards and the way of reflecting belong to the method.
-PROTOCOL = (
-    "env",
-    "split",
-    "data_fingerprint",
-    "tools_fingerprint",
-    "tool_retriever",
-    "k",
-    "candidates",
-    "hits",
-    "search_only",
-    "max_steps",
-    "tool_timeout",
-    "result_chars",
-    "faults",
-    "metric",
-    "match",
-    "decoding",
-    "attempts",
-    "tasks_trained_on",
-)
-_INPUTS_OF_THE_EXAM = ("env.", "retriever.")
-# An environment's other settings make the examination too, but for those of the method and of training,
-# and those for which a fingerprint stands.
-_NOT_OF_THE_EXAM = (
-    *("name", "reflection", "context", "train_tasks", "weights", "parts"),
-    *("data", "hold_out", "corpus", "search_url", "tools", "extra_tools", "pool", "seed", "hops"),
-)
+
+class Agree(Enum):
+    """When runs must agree in a key."""
+
+    ALWAYS = auto()
+    FOR_ONE_MODEL = auto()
+    """In a table that shows one model under several methods."""
+    NEVER = auto()
+
+
+# What runs must share for their scores to be compared. The rewards and the way of reflecting belong to the
+# method. An environment's setting that is not named here must always agree.
+COMPARABLE = {
+    "env": Agree.ALWAYS,
+    "split": Agree.ALWAYS,
+    "data_fingerprint": Agree.ALWAYS,
+    "tools_fingerprint": Agree.ALWAYS,
+    "tool_retriever": Agree.ALWAYS,
+    "k": Agree.ALWAYS,
+    "candidates": Agree.ALWAYS,
+    "hits": Agree.ALWAYS,
+    "search_only": Agree.ALWAYS,
+    "max_steps": Agree.ALWAYS,
+    "tool_timeout": Agree.ALWAYS,
+    "result_chars": Agree.ALWAYS,
+    "faults": Agree.ALWAYS,
+    "system_prompt": Agree.ALWAYS,  # A run that lacks it had the built-in prompt.
+    "metric": Agree.ALWAYS,
+    "match": Agree.ALWAYS,
+    "decoding": Agree.ALWAYS,
+    "attempts": Agree.ALWAYS,
+    "tasks_trained_on": Agree.ALWAYS,
+    "model": Agree.FOR_ONE_MODEL,
+    "corpus_fingerprint": Agree.FOR_ONE_MODEL,
+    "retriever": Agree.FOR_ONE_MODEL,
+    "inputs.model": Agree.FOR_ONE_MODEL,
+    # These settings of an environment belong to the method or to training.
+    **dict.fromkeys(("name", "reflection", "context", "train_tasks", "weights", "parts"), Agree.NEVER),
+    # A fingerprint stands for these.
+    **dict.fromkeys(("data", "hold_out", "corpus", "search_url", "tools", "extra_tools"), Agree.NEVER),
+    **dict.fromkeys(("pool", "seed", "hops"), Agree.NEVER),
+}
+# The code and the files behind these settings must agree too.
+_CHECKED_INPUTS = ("env.", "retriever.")
 
 
 def protocol_keys(
-    protocols: Collection[Protocol], env_settings: Sequence[Mapping[str, Any]] = ()
+    protocols: Collection[Protocol],
+    env_settings: Sequence[Mapping[str, Any]] = (),
+    for_one_model: bool = False,
 ) -> list[str]:
-    """`PROTOCOL`, what each environment says of its data, its own settings, and the code that they name."""
+    """The keys that these runs must agree in.
+
+    They are those of `COMPARABLE`, what each environment says of its data, the environments' own settings,
+    and the digests of the code that those name.
+    """
     described = [key for one in protocols for part in _parts(one) for key in part.get("described", ())]
     settings = [
-        key for env in env_settings for part in _parts(env) for key in part if key not in _NOT_OF_THE_EXAM
+        key
+        for env in env_settings
+        for part in _parts(env)
+        for key in part
+        if COMPARABLE.get(key) is not Agree.NEVER
     ]
-    inputs = [
-        key for one in protocols for key in one.get("inputs") or () if key.startswith(_INPUTS_OF_THE_EXAM)
-    ]
-    return list(dict.fromkeys([*PROTOCOL, *described, *settings, *inputs]))
+    inputs = [key for one in protocols for key in one.get("inputs") or () if key.startswith(_CHECKED_INPUTS)]
+    wanted = (Agree.ALWAYS, Agree.FOR_ONE_MODEL) if for_one_model else (Agree.ALWAYS,)
+    listed = [key for key, when in COMPARABLE.items() if when in wanted]
+    return list(dict.fromkeys([*listed, *described, *settings, *inputs]))
 
 
 def first_difference(protocols: Mapping[str, Protocol], key: str) -> str | None:
@@ -59,7 +87,7 @@ def first_difference(protocols: Mapping[str, Protocol], key: str) -> str | None:
         values = {name: inputs.get(key.removeprefix("inputs.")) for name, inputs in recorded.items()}
     else:
         values = {
-            name: _value(one, key) for name, one in protocols.items() if _speaks_of(one, key, protocols)
+            name: _value(one, key) for name, one in protocols.items() if _is_held_to(one, key, protocols)
         }
     names = list(values)
     if other := next((name for name in names if values[name] != values[names[0]]), None):
@@ -68,8 +96,8 @@ def first_difference(protocols: Mapping[str, Protocol], key: str) -> str | None:
 
 
 def unchecked_inputs(protocols: Sequence[Protocol]) -> list[str]:
-    """The inputs of the examination that some runs recorded, where others recorded none at all."""
-    keys = [key for key in protocol_keys(protocols) if key.startswith(_INPUTS_OF_THE_EXAM)]
+    """The inputs that must agree but can't be checked, because some runs recorded no inputs at all."""
+    keys = [key for key in protocol_keys(protocols) if key.startswith(_CHECKED_INPUTS)]
     return [] if all("inputs" in one for one in protocols) else keys
 
 
@@ -78,14 +106,16 @@ def _parts(protocol: Protocol) -> list[Protocol]:
 
 
 def _value(protocol: Protocol, key: str) -> Any:
-    """A mixture has most keys once for each of its parts."""
+    """A key's value. A mixture has most keys once for each of its parts."""
     of_parts = {name: part.get(key) for name, part in protocol.get("parts", {}).items()}
     return protocol.get(key, of_parts or None)
 
 
-def _speaks_of(protocol: Protocol, key: str, protocols: Mapping[str, Protocol]) -> bool:
+def _is_held_to(protocol: Protocol, key: str, protocols: Mapping[str, Protocol]) -> bool:
     """An older run lacks the keys that came later, and is not held to them."""
-    if key in PROTOCOL or "inputs" in protocol or any(key in part for part in _parts(protocol)):
+    if COMPARABLE.get(key) is Agree.ALWAYS or "inputs" in protocol:
+        return True
+    if any(key in part for part in _parts(protocol)):
         return True
     older = (one for one in protocols.values() if "inputs" not in one)
     return any(key in part for one in older for part in _parts(one))

@@ -15,7 +15,7 @@ class _NotSaved(dict[str, Any]):
 
 
 def rescored(episode: Episode, rubric: Rubric) -> Episode:
-    """Each reward sees what it would have seen in play: the steps so far, and no metrics."""
+    """An episode with new rewards. Each sees what it would have in play: the steps so far, and no metrics."""
     if episode.error:
         return episode
     so_far = replace(episode, task=replace(episode.task, extra=_NotSaved()), steps=[], stop=None, metrics={})

@@ -1,8 +1,8 @@
 """From episodes to the numbers in `results.json`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from reflectgym.evaluation.statistics import (
     summarise,
     to_columns,
 )
+from reflectgym.storage.results import Gain, Protocol, Scores, Summary
 
 # A run with a larger share of failed episodes has no score: it is unfinished.
 MAX_ERROR_SHARE = 0.02
@@ -29,21 +30,34 @@ def scored(episodes: Sequence[Episode]) -> list[Episode]:
     return sound
 
 
-def has_too_many_errors(results: Mapping[str, Any]) -> bool:
+def has_too_many_errors(results: Summary) -> bool:
     """Whether so many episodes failed that the rest can't stand for the tasks."""
-    errors = results.get("errors", 0)
-    return bool(errors > MAX_ERROR_SHARE * (results["n"] + errors))
+    return are_too_many(results.get("errors", 0), task_count(results))
 
 
-def step_limit_of(protocol: Mapping[str, Any]) -> int:
+def are_too_many(errors: int, played: int) -> bool:
+    """Whether this many failures among the episodes that were played leave no score."""
+    return errors > MAX_ERROR_SHARE * played
+
+
+def task_count(summary: Summary) -> int:
+    """How many tasks were played, including those whose episodes failed."""
+    return summary["n"] + summary.get("errors", 0)
+
+
+def step_limit_of(protocol: Protocol) -> int:
     """The most steps that an episode may take, in any part of a mixture."""
     return max(part.get("max_steps", 0) for part in (protocol, *protocol.get("parts", {}).values()))
 
 
-def score_episodes(
-    episodes: Sequence[Episode], reward_names: Sequence[str], step_limit: int = 0
-) -> dict[str, Any]:
-    """The interval of the planning rounds allows for an episode of `step_limit` steps."""
+def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str], step_limit: int = 0) -> Scores:
+    """Score episodes, overall and by each tag of their tasks. Those that failed are counted and left out.
+
+    Args:
+        episodes: One for each task.
+        reward_names: The rewards whose parts of the return are reported.
+        step_limit: The most steps of an episode, which the interval of the planning rounds allows for.
+    """
     sound = scored(episodes)
     groups: dict[str, dict[str, list[Episode]]] = defaultdict(lambda: defaultdict(list))
     for episode in episodes:
@@ -51,7 +65,7 @@ def score_episodes(
             groups[tag][value].append(episode)
     parts = reward_parts(sound)
     return {
-        **_summary(episodes, step_limit),
+        **cast(Scores, _summary(episodes, step_limit)),
         "tool_timeouts": sum(r.status == Status.TIMEOUT and not r.fault for e in sound for r in e.results),
         "tool_crashes": sum(r.status == Status.CRASHED for e in sound for r in e.results),
         "faults_injected": sum(bool(r.fault) for e in sound for r in e.results),
@@ -67,6 +81,7 @@ def score_episodes(
 
 
 def best_of(metric: str, attempts: int) -> str:
+    """The name of a metric's best value over several attempts."""
     return f"pass@{attempts}" if metric == "success" else f"{metric}_best_of_{attempts}"
 
 
@@ -84,7 +99,7 @@ def reward_parts(episodes: Sequence[Episode]) -> dict[str, float]:
     return {name: sum(values) / len(episodes) for name, values in totals.items()}
 
 
-def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str) -> dict[str, Any]:
+def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str) -> Gain:
     """The mean change in a metric, with its interval, over the `n` tasks that failed neither time."""
     pairs = [(old, new) for old, new in zip(before, after, strict=True) if not (old.error or new.error)]
     if not pairs:
@@ -99,9 +114,10 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str
     }
 
 
-def _summary(played: Sequence[Episode], step_limit: int) -> dict[str, Any]:
+def _summary(played: Sequence[Episode], step_limit: int) -> Summary:
     episodes = [episode for episode in played if episode.error is None]
-    summary = {**summarise(episode.metrics for episode in episodes), "errors": len(played) - len(episodes)}
+    summary = summarise(episode.metrics for episode in episodes)
+    summary["errors"] = len(played) - len(episodes)
     if rounds := [sum(step.due != Due.REVIEW for step in episode.steps) for episode in episodes]:
         bounds = mean_interval(rounds, (0, max(step_limit, *rounds)) if step_limit else None)
         summary["planning_rounds"] = {"mean": float(np.mean(rounds)), "interval": list(bounds)}

@@ -14,32 +14,36 @@ from reflectgym.evaluation.statistics import (
     share_interval,
 )
 
-Statistic = Callable[..., float]  # of each method's mean score at each seed
+Statistic = Callable[..., float]  # It takes an array for each method, of its runs' mean scores.
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value, and the two ends of its 95% interval."""
+
     value: float
     low: float
     high: float
 
 
 def mean(runs: np.ndarray) -> float:
+    """The mean of the runs' scores."""
     return float(runs.mean())
 
 
 def interquartile_mean(runs: np.ndarray) -> float:
-    """Of whole runs. That of single tasks, whose scores are mostly 0 or 1, would say little."""
+    """The IQM of whole runs' scores. That of single tasks, which mostly score 0 or 1, would say little."""
     cut = len(runs) // 4
     return float(np.sort(runs)[cut : len(runs) - cut].mean())
 
 
 def difference(first: np.ndarray, second: np.ndarray) -> float:
+    """The first method's mean less the second's."""
     return float(first.mean() - second.mean())
 
 
 def chance_of_improvement(first: np.ndarray, second: np.ndarray) -> float:
-    """That a run of the first method beats a run of the second. A tie counts as half."""
+    """The probability that a run of the first method beats one of the second. A tie counts as half."""
     return float((np.sign((first[:, None] - second).round(12)) + 1).mean() / 2)
 
 
@@ -89,7 +93,7 @@ def student_margins(runs: np.ndarray, limits: Interval | None = None) -> np.ndar
 
 
 def _task_margins(scores: tuple[np.ndarray, ...], limits: Interval) -> np.ndarray:
-    """Below and above a mean or a difference, were the seeds fixed."""
+    """The margins below and above a mean or a difference, if the seeds were fixed."""
     used = ~np.isnan(np.concatenate(scores)).all(0)
     centre, influence, leverage = 0.0, np.zeros(used.sum()), 1.0
     for sign, array in zip((1, -1), scores, strict=False):

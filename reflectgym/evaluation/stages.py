@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import cast
 
 from reflectgym.episode import Episode
 from reflectgym.evaluation.evaluator import Evaluation, Evaluator
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.policies import Policy
+from reflectgym.storage.results import Results, Summary
 from reflectgym.storage.tracking import Tracker
 
 # Each stage's step on the `eval` axis, and its name.
@@ -21,19 +22,22 @@ _KEPT = ("n", "errors", "metrics", "intervals", "counts", "planning_rounds", "by
 
 
 class StageEvaluations:
+    """Evaluates each stage of a training run, and collects the scores."""
+
     def __init__(self, evaluator: Evaluator, tracker: Tracker, seed: int) -> None:
         self.evaluator, self.tracker, self.seed = evaluator, tracker, seed
         self._done: dict[str, Evaluation] = {}
 
     def evaluate(self, stage: str, policy: Policy, last: bool = False) -> None:
+        """Score the policy after one of `STAGES`. The `last` stage's episodes go to `episodes.jsonl`."""
         step, label = STAGES[stage]
         self._done[stage] = done = self.evaluator.evaluate(
             policy, self.seed, f"Evaluating ({label})", self.tracker.saves, f"eval_{stage}"
         )
         done.save(self.tracker, step, "episodes" if last else f"episodes_{stage}")
 
-    def results(self) -> dict[str, Any]:
-        """Those of the last stage, with those of every stage under `stages`."""
+    def results(self) -> Results:
+        """The results of the last stage, with every stage's scores under `stages`."""
         played = {stage: done.episodes for stage, done in self._done.items()}
         scores = {stage: done.results for stage, done in self._done.items()}
         return {
@@ -43,10 +47,14 @@ class StageEvaluations:
 
 
 def stage_summaries(
-    played: Mapping[str, Sequence[Episode]], scores: Mapping[str, Mapping[str, Any]], metric: str
-) -> dict[str, Any]:
+    played: Mapping[str, Sequence[Episode]], scores: Mapping[str, Summary], metric: str
+) -> dict[str, Summary]:
     """Each stage's scores, with its gain over the stage before it."""
-    stages = {stage: {key: results[key] for key in _KEPT} for stage, results in scores.items()}
+    stages = {stage: _kept(summary) for stage, summary in scores.items()}
     for before, after in pairwise(played):
         stages[after]["gain"] = paired_gain(played[before], played[after], metric)
     return stages
+
+
+def _kept(summary: Mapping[str, object]) -> Summary:
+    return cast(Summary, {key: summary[key] for key in _KEPT})

@@ -1,10 +1,11 @@
 """Means over tasks and their intervals, as plain functions. `benchmarks/coverage.py` checks the coverage."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv
+
+from reflectgym.storage.results import Summary
 
 CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2
@@ -14,7 +15,7 @@ Interval = tuple[float, float]
 Values = Sequence[float] | np.ndarray
 
 
-def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
+def summarise(rows: Iterable[Mapping[str, float]]) -> Summary:
     """Means and intervals over one row of scores a task. A row omits what does not apply: see `counts`."""
     rows = list(rows)
     columns = to_columns(rows)
@@ -28,6 +29,7 @@ def summarise(rows: Iterable[Mapping[str, float]]) -> dict[str, Any]:
 
 
 def to_columns(rows: Iterable[Mapping[str, float]]) -> dict[str, list[float]]:
+    """The values of each name, from the rows that have it."""
     columns: dict[str, list[float]] = {}
     for row in rows:
         for name, value in row.items():
@@ -56,7 +58,10 @@ def mean_interval(values: Values, limits: Interval | None = None) -> Interval:
 
 
 def limits_of(values: Values) -> Interval:
-    """0 and 1 for a score. What has no known range, such as a count, may go as far again as it has gone."""
+    """The range that values may take: 0 to 1 for scores.
+
+    Values with no known range, such as counts, are allowed to go as far again as they have gone.
+    """
     least, most = float(np.min(values)), float(np.max(values))
     if least >= 0 and most <= 1:
         return 0.0, 1.0
@@ -87,7 +92,7 @@ def balanced_accuracy(judged: np.ndarray, right: np.ndarray) -> tuple[float, Int
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:
-    """Between rows. One that is constant goes with no other."""
+    """The correlations between rows. A constant row is taken as uncorrelated."""
     centred = rows - rows.mean(1, keepdims=True)
     lengths = np.linalg.norm(centred, axis=1, keepdims=True)
     units = centred / np.where(lengths > 1e-12, lengths, np.inf)
@@ -97,7 +102,7 @@ def _correlations(rows: np.ndarray) -> np.ndarray:
 
 
 def _quantile(values: np.ndarray, level: float) -> float:
-    """Of their mean under uniformly random weights, by the beta distribution with its range and moments."""
+    """A quantile of the mean under uniformly random weights, from the beta with its range and moments."""
     least, span = values.min(), np.ptp(values)
     if span < 1e-12:
         return float(values[-1])

@@ -1,17 +1,18 @@
 """A stored run's results, with the intervals and the counts of errors that a new run would have."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.scores import score_episodes, step_limit_of
 from reflectgym.evaluation.stages import stage_summaries
 from reflectgym.evaluation.statistics import INTERVAL_METHOD, share_interval
+from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import RunFolder
 
 
-def current_results(run: RunFolder, results: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
-    """Bootstrap intervals are worked out again from the episodes. The folder stays as it is."""
+def current_results(run: RunFolder, results: Results | None = None) -> Results:
+    """A run's results, with any older bootstrap intervals worked out again. The folder is not changed."""
     results = results or run.results()
     if results.get("interval_method") == INTERVAL_METHOD:
         return results
@@ -19,18 +20,18 @@ def current_results(run: RunFolder, results: Mapping[str, Any] | None = None) ->
     files = {stage: run.path / f"episodes_{stage}.jsonl" for stage in stages[:-1]}
     files[stages[-1] if stages else ""] = run.path / "episodes.jsonl"
     if not all(path.exists() for path in files.values()):
-        return _from_means(results)
+        return cast(Results, _from_means(results))
     limit = step_limit_of(results["protocol"])
     played = {stage: read_episodes(path) for stage, path in files.items()}
     scores = {stage: score_episodes(episodes, (), limit) for stage, episodes in played.items()}
-    found = {**results, **list(scores.values())[-1], "rewards": results["rewards"]}
+    found = cast(Results, {**results, **list(scores.values())[-1], "rewards": results["rewards"]})
     if stages:
         found["stages"] = stage_summaries(played, scores, results["protocol"]["metric"])
     return found
 
 
 def _from_means(summary: Mapping[str, Any]) -> dict[str, Any]:
-    """A retriever's run keeps no episodes. Scores of 0 or 1 spread the most, so theirs is a safe interval."""
+    """Intervals for a run with no episodes. Those of scores of 0 or 1 are the widest, and so are safe."""
     counts = summary.get("counts", {})
     intervals = {
         name: list(share_interval(mean, counts.get(name, summary["n"])))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from filelock import FileLock, Timeout
@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from reflectgym.errors import InputError
 from reflectgym.io.files import append_json_lines, json_lines, read_json_values, read_text, write_atomically
 from reflectgym.masking import mask_settings
+from reflectgym.storage.results import Results
 
 FORMAT = 1
 LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
@@ -26,7 +27,7 @@ INCIDENTAL = (
     *("policy.batch_size", "policy.draft_tokens", "policy.static_cache"),
     *("train.micro_batch", "train.gradient_checkpointing"),
 )
-BEST = "best"  # the checkpoint that validation tasks chose
+BEST = "best"  # This names the checkpoint that the validation tasks chose.
 # All that a run may write. A folder that has any of it already is not used.
 _WRITTEN = re.compile(
     r"config\.yaml|results\.json|report\.html|adapter|base_model|checkpoints|code|given|resume|retriever|stages|wandb"
@@ -37,10 +38,13 @@ _WRITTEN = re.compile(
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run."""
+
     path: Path
 
     @staticmethod
     def check_free(path: Path) -> None:
+        """Raise an `InputError` if a run in this folder would overwrite anything."""
         if path.exists() and (not path.is_dir() or (path / "config.yaml").exists()):
             held = "already holds a run" if path.is_dir() else "is a file"
             hint = ", or go on with it by resume=true" if (path / "resume").is_dir() else ""
@@ -64,7 +68,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """For one process at a time. The system frees the lock of one that is killed."""
+        """Keep other processes out of the folder. The system frees the lock if this one is killed."""
         lock = FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -84,6 +88,7 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
+        """Open an existing run, or raise an `InputError` that says why the folder is not one."""
         if not (path / "config.yaml").is_file():
             raise InputError(f"{path} is not a run folder: it has no config.yaml. Give the out= of a run.")
         run = cls(path)
@@ -95,14 +100,17 @@ class RunFolder:
 
     @property
     def adapter(self) -> Path:
+        """The folder of the final adapter."""
         return self.path / "adapter"
 
     @property
     def checkpoints(self) -> Path:
+        """The folder of the adapters that were saved on the way."""
         return self.path / "checkpoints"
 
     @property
     def stages(self) -> Path:
+        """The folder of the data that AutoAct's and FireAct's stages made."""
         return self.path / "stages"
 
     @property
@@ -112,56 +120,65 @@ class RunFolder:
 
     @property
     def saves(self) -> Path:
+        """The folder of what an unfinished run needs to go on."""
         return self.path / "resume"
 
     @property
     def is_finished(self) -> bool:
+        """Whether the run has written its results."""
         return (self.path / "results.json").exists()
 
     @property
     def base_model(self) -> Path:
-        """Only a model that was built on the spot is kept here."""
+        """The folder of the base model, which is kept only if the run built it."""
         return self.path / "base_model"
 
     def record_trained(self, keys: Mapping[str, str]) -> None:
-        """`keys` holds, by id, what each trained task or query is recognised by."""
+        """Record the trained tasks or queries. `keys` maps each id to the key that recognises it."""
         self.write("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
 
     def trained_keys(self) -> set[str]:
+        """The keys of the tasks or queries that the run trained on."""
         path = self.path / "trained_tasks.jsonl"
         return {row["key"] for row in read_json_values(path)} if path.exists() else set()
 
     def record_chosen(self, keys: Mapping[str, str]) -> None:
-        """Likewise, the tasks that choose the best checkpoint."""
+        """Record the tasks that choose the best checkpoint, as `record_trained` does."""
         self.write("chosen_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
 
     def chosen_keys(self) -> set[str] | None:
+        """The keys of the tasks that chose the best checkpoint. It is None if there is no record."""
         path = self.path / "chosen_tasks.jsonl"
         return {row["key"] for row in read_json_values(path)} if path.exists() else None
 
     def config(self) -> dict[str, Any]:
+        """The content of `config.yaml`."""
         try:
             return dict(yaml.safe_load(read_text(self.path / "config.yaml")))
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.yaml'} is damaged: {error}") from error
 
-    def results(self) -> Any:
-        return read_json_values(self.path / "results.json")[0]
+    def results(self) -> Results:
+        """The content of `results.json`."""
+        return cast(Results, read_json_values(self.path / "results.json")[0])
 
-    def write_results(self, results: Mapping[str, Any]) -> None:
-        """Write `n`, `metrics`, `intervals`, `protocol` and any more, adding the format and the versions."""
+    def write_results(self, results: Results) -> None:
+        """Write `results.json`, adding the format and the libraries' versions."""
         protocol = mask_settings(results["protocol"]) | {"versions": {n: version(n) for n in LIBRARIES}}
         document = {"format": FORMAT, **results, "protocol": protocol}
         write_atomically(self.path / "results.json", json.dumps(document, indent=2, allow_nan=False) + "\n")
 
     def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Add rows to a JSON Lines file of the run."""
         append_json_lines(self.path / name, rows)
 
     def write(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Write a JSON Lines file of the run atomically."""
         write_atomically(self.path / name, json_lines(rows))
 
 
 def flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested settings, with its dotted key."""
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{key}.")

@@ -1,25 +1,25 @@
 """What an unfinished run keeps so that it can go on. A run that finishes deletes it."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from reflectgym.episode import Task
 from reflectgym.errors import InputError
-from reflectgym.evaluation.episodes import episode_from_row, episode_row
-from reflectgym.inference.tokens import Segment
 from reflectgym.io.cache import fingerprint
-from reflectgym.io.files import append_json_lines, read_json_values, recover_json_lines, write_atomically
-from reflectgym.policies.rollout import Rollout, RolloutStore
+from reflectgym.io.files import read_json_values, write_atomically
 
 
 @dataclass(frozen=True)
 class ResumeFolder:
+    """The `resume/` folder of a run."""
+
     folder: Path
 
     def path(self, name: str) -> Path:
+        """The path of a file in the folder, which is created if need be."""
         self.folder.mkdir(exist_ok=True)
         return self.folder / name
 
@@ -39,24 +39,8 @@ class ResumeFolder:
             )
 
 
-class SavedRollouts(RolloutStore):
-    """It writes each episode as it ends. One that failed is not kept, so a resumed run tries it again."""
-
-    def __init__(self, path: Path | None, tasks: Sequence[Task], advance: Callable[[int], object]) -> None:
-        super().__init__()
-        self._path, self._advance = path, advance
-        for row in recover_json_lines(path) if path else ():
-            episode = replace(episode_from_row(row), task=tasks[row["index"]])
-            self.done[row["index"]] = Rollout(episode, [Segment([], cut=True)] * row["cut_actions"])
-        advance(len(self.done))
-
-    def add(self, index: int, rollout: Rollout) -> None:
-        super().add(index, rollout)
-        if rollout.episode.error:
-            return
-        if self._path:
-            cut = sum(segment.cut for segment in rollout.segments)
-            append_json_lines(
-                self._path, [{"index": index, "cut_actions": cut, **episode_row(rollout.episode)}]
-            )
-        self._advance(1)
+def __getattr__(name: str) -> Any:
+    """`SavedRollouts` has moved to `reflectgym.evaluation.saved_rollouts`."""
+    if name != "SavedRollouts":
+        raise AttributeError(name)
+    return import_module("reflectgym.evaluation.saved_rollouts").SavedRollouts

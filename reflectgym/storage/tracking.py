@@ -4,34 +4,46 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from types import TracebackType
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from reflectgym.episode import Episode
-from reflectgym.evaluation.failures import outcome
 from reflectgym.io.files import recover_json_lines
 from reflectgym.progress import note, warn
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.saves import ResumeFolder
 
+if TYPE_CHECKING:
+    from wandb import Run as WandbRun
+
 LOG = "metrics.jsonl"
-WANDB_PATIENCE = 60  # seconds, to start and to finish
+WANDB_PATIENCE = 60  # W&B gets this many seconds to start, and as many to finish.
 
 
 class Tracker:
-    """A context manager. Each phase has its own step axis, because W&B drops a log to an earlier step."""
+    """Logs a run's metrics to its folder and to W&B. Use it as a context manager.
+
+    Each phase has its own step axis, because W&B drops what is logged to an earlier step.
+
+    Args:
+        run: The run's folder.
+        project: The W&B project.
+        mode: `auto`, `offline` or `disabled`, as for `wandb.mode`.
+    """
 
     def __init__(self, run: RunFolder, project: str = "reflectgym", mode: str = "auto") -> None:
         self.run, self.saves = run, ResumeFolder(run.saves)
         self._lines = {(line["phase"], line["step"]): line for line in recover_json_lines(run.path / LOG)}
         self._started = time.monotonic() - max((line["seconds"] for line in self._lines.values()), default=0)
         self._phases: set[str] = set()
-        self._wandb = None if mode == "disabled" else _start_wandb(run, project, mode)
+        joined = None if mode == "disabled" else _join_sweep_run(run)
+        self._own_wandb = None if mode == "disabled" or joined else _start_wandb(run, project, mode)
+        self._wandb = joined or self._own_wandb
 
     def log(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
-        """A resumed run may come to a step again. Its line then stands once, with the new values."""
+        """Log one step of a phase. If a resumed run repeats a step, the new values replace the old."""
         earlier = self._lines.get((phase, step))
         seconds = earlier["seconds"] if earlier else round(time.monotonic() - self._started, 1)
         self._lines[phase, step] = line = {"phase": phase, "step": step, "seconds": seconds, **metrics}
@@ -59,13 +71,14 @@ class Tracker:
             if its_phase == phase
         }
 
-    def log_episodes(self, name: str, episodes: Sequence[Episode]) -> None:
+    def log_table(self, name: str, rows: Iterable[Mapping[str, object]]) -> None:
+        """Send W&B a table, with as many of the rows as it takes. With W&B off, the rows are not read."""
         if self._wandb:
             import wandb
 
-            rows = [_table_row(episode) for episode in episodes[: wandb.Table.MAX_ROWS]]
+            taken = list(islice(rows, wandb.Table.MAX_ROWS))
             with self._surviving_wandb():
-                self._wandb.log({name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])})
+                self._wandb.log({name: wandb.Table(list(taken[0]), [list(row.values()) for row in taken])})
 
     def __enter__(self) -> Self:
         return self
@@ -73,9 +86,9 @@ class Tracker:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        if self._wandb:
+        if self._own_wandb:
             with self._surviving_wandb():
-                self._wandb.finish(exit_code=1 if error else 0)
+                self._own_wandb.finish(exit_code=1 if error else 0)
 
     @contextmanager
     def _surviving_wandb(self) -> Iterator[None]:
@@ -86,20 +99,8 @@ class Tracker:
             self._wandb = None
 
 
-def _table_row(episode: Episode) -> dict[str, Any]:
-    return {
-        "task": episode.task.id,
-        "question": episode.task.question,
-        "gold": "; ".join(episode.task.answers),
-        "answer": episode.answer or "",
-        "outcome": outcome(episode),
-        "return": float(episode.total_reward),
-        "steps": "\n\n".join(f"{s.action.text}\n{s.observation}\n{s.rewards}" for s in episode.steps),
-    }
-
-
 def wandb_mode(requested: str) -> str:
-    """Online only where the user is logged in, since an online start with no login prompts."""
+    """The mode to start W&B in. It is online only with a login, since W&B would otherwise prompt for one."""
     mode = os.environ.get("WANDB_MODE", "online") if requested == "auto" else requested
     return "offline" if mode == "online" and not _logged_in() else mode
 
@@ -114,22 +115,36 @@ def _logged_in() -> bool:
     return get_netrc_auth(wandb.setup().settings.base_url) is not None
 
 
-def _start_wandb(run: RunFolder, project: str, requested: str) -> Any:
+def _join_sweep_run(run: RunFolder) -> "WandbRun | None":
+    """The run of a sweep's agent, if the user has started it already. The sweep looks for metrics there."""
     import wandb
 
-    def start(mode: Any) -> Any:
+    if wandb.run is None or not wandb.run.sweep_id:
+        return None
+    wandb.run.config.update({"resolved": run.config()}, allow_val_change=True)
+    note(f"W&B: the sweep's run {wandb.run.id}")
+    return wandb.run
+
+
+def _start_wandb(run: RunFolder, project: str, requested: str) -> "WandbRun":
+    import wandb
+
+    def start(mode: Any) -> "WandbRun":
         patience = {"init_timeout": WANDB_PATIENCE, "finish_timeout": WANDB_PATIENCE}
         return wandb.init(
             project=project,
             name=run.path.name,
-            dir=run.path.resolve(),  # its service may have another working folder
+            dir=run.path.resolve(),  # W&B's service may have another working folder.
             mode=mode,
+            # This leaves `wandb.run` and any run of the user's alone.
+            reinit="create_new",
+            # Under a sweep's agent, W&B takes the agent's project and id in place of ours.
             id=ResumeFolder(run.saves).once("wandb", lambda: secrets.token_hex(6)),
             resume="allow" if mode == "online" else None,
             # A sweep over `env` replaces a top-level `env` subtree with a string.
             config={"resolved": run.config()},
             allow_val_change=True,
-            # Its metadata has the command line, and its code the user's changes. Either may hold a key.
+            # The metadata holds the command line, and saved code the user's edits. Either may hold a secret.
             settings=wandb.Settings(
                 silent=True, console="off", x_disable_meta=True, save_code=False, **cast(Any, patience)
             ),

@@ -203,3 +203,15 @@ def test_python_compares_runs_and_writes_only_where_it_is_told_to(tmp_path, monk
 def test_python_refuses_what_it_cannot_compare(runs, keywords, message):
     with pytest.raises(InputError, match=message):
         api.compare(*runs, **keywords)
+
+
+def test_a_run_with_no_system_prompt_on_record_had_the_built_in_one(tmp_path):
+    write_run(tmp_path / "older", [1])
+    write_run(tmp_path / "newer", [1], seed=1, settings={"env": {"system_prompt": None}}, inputs={})
+    assert [len(method.runs) for method in api.compare(tmp_path).methods] == [2]
+    own = {"system_prompt": "Be brief."}
+    write_run(tmp_path / "own", [1], settings={"env": own}, inputs={}, **own)
+    for other in ("older", "newer"):
+        with pytest.raises(InputError, match="differ in system_prompt"):
+            api.compare(tmp_path / other, tmp_path / "own")
+    assert len(api.compare(tmp_path, allow=["system_prompt"]).methods) == 2

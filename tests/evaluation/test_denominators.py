@@ -8,7 +8,7 @@ import pytest
 
 from reflectgym import InputError
 from reflectgym.cli.main import main
-from reflectgym.cli.tables import print_results
+from reflectgym.cli.results import print_results
 from reflectgym.evaluation.compare.comparison import compare
 from reflectgym.evaluation.compare.groups import find_runs
 from reflectgym.evaluation.compare.method_table import method_table

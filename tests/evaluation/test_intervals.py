@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 from reflectgym.cli.main import main
-from reflectgym.cli.tables import print_results
+from reflectgym.cli.results import print_results
 from reflectgym.evaluation import seeds
 from reflectgym.evaluation.report.curves import curve, rl_log
 from reflectgym.evaluation.scores import paired_gain

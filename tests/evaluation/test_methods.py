@@ -39,7 +39,9 @@ def test_grpo_is_the_baseline_where_labels_name_other_settings_too(tmp_path):
 
 
 def test_the_baseline_is_the_grpo_that_training_means():
-    assert groups.GRPO.items() <= {f"algo.{key}": value for key, value in asdict(GRPO()).items()}.items()
+    assert (
+        groups.PLAIN_GRPO.items() <= {f"algo.{key}": value for key, value in asdict(GRPO()).items()}.items()
+    )
 
 
 def test_files_of_one_name_keep_as_much_of_their_paths_as_tells_them_apart(tmp_path):

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from reflectgym import Call, InputError, Need, Task, ToolSpec
-from reflectgym.evaluation.retrieval.data import Query, from_tasks, load_retrieval_data
+from reflectgym.evaluation.retrieval.data import Query, from_tasks
+from reflectgym.evaluation.retrieval.layouts import load_retrieval_data
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.retrievers import RetrieverSettings
 

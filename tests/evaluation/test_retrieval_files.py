@@ -5,7 +5,8 @@ import json
 import pytest
 
 from reflectgym import InputError
-from reflectgym.evaluation.retrieval.data import HELD_OUT, Query, RetrievalData, load_retrieval_data
+from reflectgym.evaluation.retrieval.data import HELD_OUT, Query, RetrievalData
+from reflectgym.evaluation.retrieval.layouts import load_retrieval_data
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.io.cache import fingerprint
 from reflectgym.retrievers import RetrieverSettings

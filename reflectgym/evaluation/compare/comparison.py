@@ -16,12 +16,12 @@ from reflectgym.evaluation.compare.groups import (
 )
 from reflectgym.evaluation.compare.tables import Comparison, Method
 from reflectgym.evaluation.protocols import unchecked_inputs
-from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, are_too_many
 from reflectgym.evaluation.seeds import estimate
 from reflectgym.io.files import read_json_values
 from reflectgym.progress import warn
 
-FEWEST_SEEDS = 3  # for any verdict
+FEWEST_SEEDS = 3  # With fewer, no verdict is given.
 ENOUGH_SEEDS = 5
 LOWER_IS_BETTER = ("wasted_call_rate", "repeated_call_rate", "retrieval_miss", "policy_error")
 _FINAL, _WARM = "episodes.jsonl", "episodes_warm_start.jsonl"
@@ -33,6 +33,7 @@ def compare(
     against: str | None = None,
     allow: Collection[str] = (),
 ) -> Comparison:
+    """Rank the methods among runs that `find_runs` found. The arguments are those of `reflectgym.compare`."""
     left_out = [f"{run.folder.path.name} ({run.flaw})" for run in runs if run.flaw]
     if left_out:
         warn(f"These runs are left out: {', '.join(f'{r.folder.path} ({r.flaw})' for r in runs if r.flaw)}")
@@ -92,9 +93,7 @@ class _Scores:
 
     def has_warm_start(self, run: ComparedRun) -> bool:
         errors = self.errors([run], _WARM)
-        return self.has(run, _WARM) and not has_too_many_errors(
-            {"n": len(self.tasks) - errors, "errors": errors}
-        )
+        return self.has(run, _WARM) and not are_too_many(errors, len(self.tasks))
 
     def omissions(self) -> list[str]:
         """Notes on every episode that stands in no mean."""

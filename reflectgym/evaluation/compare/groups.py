@@ -5,19 +5,21 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from reflectgym.algorithms import GRPO
 from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation.protocols import first_difference, protocol_keys
-from reflectgym.evaluation.scores import has_too_many_errors
+from reflectgym.evaluation.scores import has_too_many_errors, task_count
 from reflectgym.masking import mask_settings
+from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
 
-# Data is told apart by its fingerprint.
+# These settings never set two methods apart. Data does, but by its fingerprint and not by its path.
 _NO_PART_OF_A_METHOD = (
     *("seed", "command", "run", "env.data", "env.hold_out", "eval.untrained", "policy.device"),
     *("train.save_every", "train.validation_tasks", "name", "given", "trust", "endpoint.key_variable"),
@@ -25,44 +27,40 @@ _NO_PART_OF_A_METHOD = (
 _OF_TRAINING = ("algo.", "warmup.", "train.", "lora.")
 _ALSO_IN_TRAINING = ("env.", "rewards.", "retriever.", "policy.max_", "policy.dtype")
 KIND, TRAINED_ON = "kind", "trained.data"
-DIGEST = "@"  # after a setting's key, for the digest of the code or the files that the setting names
-GRPO = {
-    "algo.estimator": "grpo",
-    "algo.normalise_batch": False,
-    "algo.loss": "episode_mean",
-    "algo.ratio": "token",
-    "algo.epsilon": 0.2,
-    "algo.epsilon_high": None,
-    "algo.beta": 0.0,
-    "algo.resample": 0,
-}
+DIGEST = "@"  # KEY@ holds the digest of the code or the files that the setting KEY names.
+# GRPO's estimator never reads gamma, so that setting can't make a run less like GRPO.
+PLAIN_GRPO = {f"algo.{key}": value for key, value in asdict(GRPO()).items() if key not in ("name", "gamma")}
 _ABSOLUTE_PATH = re.compile(r"(?<![^\s:'])/(?!/)[^:']+")
 
 
 @dataclass
 class ComparedRun:
+    """A run as a comparison sees it: its score, its seed, and the settings that make its method."""
+
     folder: RunFolder
 
     @cached_property
-    def results(self) -> dict[str, Any]:
+    def results(self) -> Results:
+        """Its `results.json`."""
         return self.folder.results()
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        """Its `config.yaml`."""
         return self.folder.config()
 
     @cached_property
     def flaw(self) -> str | None:
-        """Why it has no score that could be ranked."""
+        """Why it has no score that could be ranked, or None if it has one."""
         if not self.folder.is_finished:
             return "did not finish"
         if has_too_many_errors(self.results):
-            errors = self.results["errors"]
-            return f"{errors} of its {self.results['n'] + errors} episodes failed"
+            return f"{self.results['errors']} of its {task_count(self.results)} episodes failed"
         return None
 
     @cached_property
-    def training(self) -> dict[str, Any]:
+    def training(self) -> Mapping[str, Any]:
+        """The record of its policy's training, which is empty for an untrained policy."""
         return self.results["protocol"].get("training") or {}
 
     @cached_property
@@ -106,12 +104,14 @@ class ComparedRun:
 
     @cached_property
     def seed(self) -> int:
+        """The seed of its training, or else of its evaluation."""
         return self.training["seed"] if self.training else self.config["seed"]
 
 
 def _flat(config: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
     digests = {key + DIGEST: digest for key, digest in (record.get("inputs") or {}).items()}
-    return dict(flattened(mask_settings(config))) | digests
+    # A run from before this setting had the built-in prompt, and is one method with those that still do.
+    return {"env.system_prompt": None} | dict(flattened(mask_settings(config))) | digests
 
 
 def find_runs(paths: Sequence[Path]) -> list[ComparedRun]:
@@ -135,7 +135,7 @@ def _run_folders(path: Path) -> Iterator[RunFolder]:
 
 
 def check_protocols(runs: Sequence[ComparedRun], allowed: Collection[str]) -> list[str]:
-    """The allowed keys in which the runs do differ."""
+    """Refuse runs whose protocols differ, except in `allowed` keys. Return those in which they do differ."""
     protocols = {str(run.folder.path): run.results["protocol"] for run in runs}
     keys = protocol_keys(protocols.values(), [run.config.get("env", {}) for run in runs])
     for key in allowed:
@@ -151,7 +151,7 @@ def check_protocols(runs: Sequence[ComparedRun], allowed: Collection[str]) -> li
 
 
 def group_runs(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
-    """By name, or else by a label that says what differs. A group's runs are in the order of their seeds."""
+    """Group runs into methods, by `name` or else by a label that says what differs, in order of seed."""
     runs = sorted(runs, key=lambda run: run.seed)
     _unite_copies(runs)
     methods = _by_settings(runs)
@@ -188,17 +188,17 @@ def default_baseline(groups: Mapping[str, Sequence[ComparedRun]]) -> str:
     def distance(label: str) -> tuple[bool, bool, int, int]:
         settings = groups[label][0].settings
         is_grpo = settings[KIND] == "grpo"
-        changes = sum(settings.get(key, value) != value for key, value in GRPO.items())
+        changes = sum(settings.get(key, value) != value for key, value in PLAIN_GRPO.items())
         estimator = settings.get("algo.estimator", "grpo")
         own_rewards = sum(key.endswith(".function") and bool(value) for key, value in settings.items())
         other = estimator != "grpo"
-        return ":" in estimator, not is_grpo, changes + len(GRPO) * other if is_grpo else 0, own_rewards
+        return ":" in estimator, not is_grpo, changes + len(PLAIN_GRPO) * other if is_grpo else 0, own_rewards
 
     return min(groups, key=distance)
 
 
 def _unite_copies(runs: Sequence[ComparedRun]) -> None:
-    """The same file in another folder is the same method, so its runs get one spelling of its path."""
+    """Give copies of one file the same path, since a copy in another folder is the same method."""
     spellings: dict[tuple[str, str, str], Any] = {}
     for run in runs:
         for key, value in run.settings.items():
@@ -242,7 +242,7 @@ def _by_settings(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
 
 
 def _plain_label(run: ComparedRun) -> str:
-    """The user's own estimator never passes for the algorithm whose other settings it has."""
+    """The label where nothing differs. A user's own estimator is named, so that it can't pass for GRPO."""
     estimator = run.settings.get("algo.estimator", "")
     return f"algo.estimator={_shortened(estimator, 1)}" if ":" in estimator else str(run.settings[KIND])
 

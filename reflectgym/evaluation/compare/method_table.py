@@ -4,26 +4,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from reflectgym.errors import InputError
-from reflectgym.evaluation.protocols import PROTOCOL, first_difference, protocol_keys
-from reflectgym.evaluation.report.cells import markdown_table, score_cell, task_count
-from reflectgym.evaluation.scores import best_of, has_too_many_errors
+from reflectgym.evaluation.protocols import first_difference, protocol_keys
+from reflectgym.evaluation.report.cells import markdown_table, score_cell
+from reflectgym.evaluation.scores import best_of, has_too_many_errors, task_count
+from reflectgym.storage.results import Results, Summary
 
-# The rows must agree on these besides the examination, since only their methods may differ.
-SHARED = (*PROTOCOL, "model", "corpus_fingerprint", "retriever")
 LEVELS = {"level": ("easy", "medium", "hard"), "grades": ("1-4", "5-8", "9-12")}
 
 
-def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
+def method_table(rows: Mapping[str, Results]) -> str:
+    """The Markdown table of one model's results under several methods, by each method's name."""
     protocols = {name: results["protocol"] for name, results in rows.items()}
-    for key in dict.fromkeys([*SHARED, *protocol_keys(protocols.values()), "inputs.model"]):
+    for key in protocol_keys(protocols.values(), for_one_model=True):
         if found := first_difference(protocols, key):
             raise InputError(f"The rows differ in {key}, so they can't stand in one table: {found}.")
     first = next(iter(rows.values()))
     protocol = first["protocol"]
     metric, attempts = protocol["metric"], protocol["attempts"]
-    tag = next((tag for tag in (*LEVELS, *first["by"]) if tag in first["by"]), None)
+    tag = next((tag for tag in (*LEVELS, *first["by"]) if tag in first["by"]), "")
     groups = first["by"].get(tag, {})
-    levels = [level for level in dict.fromkeys([*LEVELS.get(tag or "", ()), *groups]) if level in groups]
+    levels = [level for level in dict.fromkeys([*LEVELS.get(tag, ()), *groups]) if level in groups]
     best = [best_of(metric, attempts)] if attempts > 1 else []
     header = [
         "Method",
@@ -54,16 +54,17 @@ def method_table(rows: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n\n".join([markdown_table(lines), *notes]) + "\n"
 
 
-def _counted_cell(summary: Mapping[str, Any] | None, name: str) -> str:
+def _counted_cell(summary: Summary | None, name: str) -> str:
     """A score that is not over all the tasks in its column's heading says its own n."""
     count = summary["counts"].get(name, 0) if summary else 0
     return score_cell(summary, name) + (f" (n={count})" if summary and count != task_count(summary) else "")
 
 
-def _remarks(results: Mapping[str, Any]) -> list[str]:
+def _remarks(results: Results) -> list[str]:
     """What a row had that others may not, and what may have lowered its score."""
     protocol = results["protocol"]
-    training, remarks = protocol.get("training") or {}, [f"{protocol['worked_examples']} worked examples"]
+    training: Mapping[str, Any] = protocol.get("training") or {}
+    remarks = [f"{protocol['worked_examples']} worked examples"]
     if count := training.get("trajectories"):
         remarks.append(f"trained on {count} trajectories by {training['teacher']}")
         questions = "grounded questions" if training.get("grounded") else "questions"

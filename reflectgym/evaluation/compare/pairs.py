@@ -5,7 +5,7 @@ import json
 import os
 import random
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError
@@ -17,9 +17,23 @@ from reflectgym.storage.run_folder import RunFolder
 POINTS = ("rounds", "thought", "tool", "arguments", "coherence")
 
 
-def export_pairs(
-    runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None, seed: int
-) -> dict[str, Any]:
+class RunCounts(TypedDict):
+    """How many of a run's episodes were scored, and how many failed."""
+
+    run: str
+    n: int
+    errors: int
+
+
+class PairCounts(TypedDict):
+    """What `counts.json` holds."""
+
+    pairs: int
+    tasks_in_both: int
+    runs: list[RunCounts]
+
+
+def export_pairs(runs: tuple[RunFolder, RunFolder], out: Path, limit: int | None, seed: int) -> PairCounts:
     """Write `pairs.csv` for the raters, and `key.json` and `counts.json` for you. Returns the counts."""
     sheet, key, record = out / "pairs.csv", out / "key.json", out / "counts.json"
     if taken := next((path for path in (sheet, key, record) if os.path.lexists(path)), None):
@@ -47,11 +61,11 @@ def export_pairs(
         answers.append(
             {"pair": number, "task_id": task[0], "A": str(runs[swap].path), "B": str(runs[1 - swap].path)}
         )
-    of_runs = [
+    of_runs: list[RunCounts] = [
         {"run": str(run.path), "n": len(sound), "errors": sum(bool(episode.error) for episode in episodes)}
         for run, sound, episodes in zip(runs, (first, second), played, strict=True)
     ]
-    counts = {"pairs": len(rows), "tasks_in_both": len(shared), "runs": of_runs}
+    counts: PairCounts = {"pairs": len(rows), "tasks_in_both": len(shared), "runs": of_runs}
     try:
         out.mkdir(parents=True, exist_ok=True)
         with sheet.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -66,7 +80,7 @@ def export_pairs(
 
 
 def _shown(episode: Episode) -> str:
-    """In one form for every method, and with no review, which would give the method away.
+    """An episode in one form for every method, and with no review, which would give the method away.
 
     It starts with "Task:", so no spreadsheet takes it for a formula.
     """

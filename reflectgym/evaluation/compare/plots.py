@@ -60,5 +60,5 @@ def _curves(comparison: Comparison, axis: str) -> Figure | None:
 
 
 def _plain(label: str) -> str:
-    """Matplotlib reads what stands between dollar signs as mathematics."""
+    """Escape dollar signs, between which Matplotlib would read mathematics."""
     return label.replace("$", r"\$")

@@ -2,27 +2,22 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors
+from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors, task_count
+from reflectgym.storage.results import Summary
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
-    """The first row is the header."""
+    """A Markdown table, whose first row is the header."""
     lines = [rows[0], ["---"] * len(rows[0]), *rows[1:]]
     escapes = str.maketrans({"|": "\\|", "<": "\\<", "\n": " "})
     return "\n".join("| " + " | ".join(cell.translate(escapes) for cell in line) + " |" for line in lines)
 
 
 def markdown_text(text: str) -> str:
-    """Text that Markdown would otherwise take for emphasis, code, a link or mathematics."""
+    """Escape what Markdown would take for emphasis, code, a link or mathematics."""
     return re.sub(r"[\\`*\[\]&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.splitlines()))
-
-
-def task_count(summary: Mapping[str, Any]) -> int:
-    """How many tasks were played, including those whose episodes failed."""
-    return int(summary["n"] + summary.get("errors", 0))
 
 
 def counted(name: str, counts: Sequence[int], errors: Sequence[int] = ()) -> str:
@@ -36,7 +31,7 @@ def counted(name: str, counts: Sequence[int], errors: Sequence[int] = ()) -> str
     )
 
 
-def stage_rows(stages: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[list[str]]:
+def stage_rows(stages: Sequence[Summary], names: Sequence[str]) -> list[list[str]]:
     """A column for each stage: these metrics, the gain, and the counts of scored and of failed episodes."""
     rows = []
     for name in names:
@@ -50,10 +45,11 @@ def stage_rows(stages: Sequence[Mapping[str, Any]], names: Sequence[str]) -> lis
             f"gain in {gains[0]['metric']}", [g["n"] for g in gains], [g["errors"] for g in gains]
         )
         rows.append([label, "", *(interval_cell(gain["mean"], gain["interval"], "+") for gain in gains)])
-    return [*rows, *([key, *(str(stage.get(key, 0)) for stage in stages)] for key in ("n", "errors"))]
+    rows.append(["n", *(str(stage["n"]) for stage in stages)])
+    return [*rows, ["errors", *(str(stage.get("errors", 0)) for stage in stages)]]
 
 
-def error_notes(stages: Sequence[Mapping[str, Any]]) -> list[str]:
+def error_notes(stages: Sequence[Summary]) -> list[str]:
     """What must be said beside scores of which too many episodes failed."""
     return [
         f"{stage['errors']} of {task_count(stage)} episodes failed, which is over {MAX_ERROR_SHARE:.0%}. "
@@ -63,14 +59,15 @@ def error_notes(stages: Sequence[Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def score_cell(summary: Mapping[str, Any] | None, name: str) -> str:
+def score_cell(summary: Summary | None, name: str) -> str:
+    """A metric's mean and interval, or `n/a`."""
     if summary is None or name not in summary["metrics"]:
         return "n/a"
     return interval_cell(summary["metrics"][name], summary["intervals"][name])
 
 
 def interval_cell(mean: float, interval: list[float], sign: str = "") -> str:
-    """The ends are rounded outwards, so that the interval as it is printed covers no less."""
+    """A mean and its interval. The ends are rounded outwards, so that the printed interval covers no less."""
     ends = math.floor(round(interval[0] * 100, 6)) / 100, math.ceil(round(interval[1] * 100, 6)) / 100
     low, high = (f"{end:.2f}".replace("0.", ".") if abs(end) < 1 else f"{end:.2f}" for end in ends)
     return f"{mean:{sign}.3f} [{low},{high}]"

@@ -22,6 +22,8 @@ Log = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class Curve:
+    """The points of a learning curve, and the edges of its band."""
+
     x: list[float]
     y: list[float]
     low: list[float]
@@ -29,7 +31,7 @@ class Curve:
 
 
 def rl_log(run: RunFolder) -> Log:
-    """Its `seconds` are RL's own, since a warm start may have come from the cache."""
+    """A run's logged RL steps. Their `seconds` count from RL's start, as a warm start may be cached."""
     path = run.path / "metrics.jsonl"
     lines = read_json_values(path) if path.exists() else []
     steps = [index for index, line in enumerate(lines) if line["phase"] == "rl"]
@@ -82,5 +84,5 @@ def band(values: np.ndarray, tasks: float | None) -> Interval:
 
 
 def _has(line: dict[str, Any], metric: str) -> bool:
-    """A step whose gradient was not finite logs NaN."""
+    """Whether the metric is there and finite. A step whose gradient was not finite logs NaN."""
     return bool(np.isfinite(line.get(metric, np.nan)))

@@ -14,7 +14,7 @@ from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
 from reflectgym.evaluation.report.cells import error_notes, stage_rows
 from reflectgym.evaluation.report.curves import AXES, Log, curve, rl_log
-from reflectgym.evaluation.scores import reward_parts, scored
+from reflectgym.evaluation.scores import reward_parts, scored, task_count
 from reflectgym.evaluation.stages import STAGES
 from reflectgym.evaluation.stored import current_results
 from reflectgym.io.files import read_bytes, read_json_values
@@ -22,18 +22,19 @@ from reflectgym.io.outputs import opens_with, write_outputs
 from reflectgym.masking import mask, mask_settings
 from reflectgym.storage.run_folder import RunFolder, flattened
 
-MOST_EPISODES = 20_000  # in the browser; the counts are of all
+MOST_EPISODES = 20_000  # The page shows at most so many, but its counts are of all.
 _BOOKKEEPING = ("phase", "step", "group_size", *AXES.values())
 
 
 def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
+    """Write a finished run's report, by default to `report.html` in its folder, and return its path."""
     results = current_results(run)
     protocol, name = results["protocol"], run.path.resolve().name
     stages = {STAGES[name][1]: stage for name, stage in results.get("stages", {}).items()} or {
         "score": results
     }
     table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
-    tasks = results["n"] + results.get("errors", 0)
+    tasks = task_count(results)
     notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
     page = render_page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
     path = path or run.path / "report.html"
@@ -54,6 +55,7 @@ def render_page(
     groups: Mapping[str, Sequence[RunFolder]],
     metric: str | None = None,
 ) -> str:
+    """The HTML of a report: a table, its notes, and the curves and episodes of each group of runs."""
     folders = [run for runs in groups.values() for run in runs]
     protocol, each = folders[0].results()["protocol"], max(1, MOST_EPISODES // len(folders))
     data = {

@@ -16,11 +16,16 @@ HELD_OUT = "held_out"  # the part of a train split that a run did not train on
 
 @dataclass(frozen=True)
 class Query:
+    """A request, with the tools that it needs."""
+
     id: str
     text: str
-    gold: tuple[str, ...]  # tool ids, each once
-    subquestions: tuple["Query", ...] = ()  # labels: for training, never for evaluation
-    grades: tuple[int, ...] = ()  # of each gold tool, where the data grades relevance
+    gold: tuple[str, ...]
+    """The ids of the tools that it needs, each once."""
+    subquestions: tuple["Query", ...] = ()
+    """Its parts. They are labels, which training may use and evaluation never does."""
+    grades: tuple[int, ...] = ()
+    """The relevance of each gold tool, where the data grades it."""
 
     @property
     def needed(self) -> set[str]:
@@ -39,13 +44,18 @@ class Query:
 
     @property
     def gains(self) -> dict[str, int]:
+        """Each gold tool's grade, which is 1 where the data has none."""
         return dict(zip(self.gold, self.grades or [1] * len(self.gold), strict=True))
 
 
 @dataclass(frozen=True)
 class RetrievalData:
-    tools: dict[str, str]  # id -> text
-    queries: dict[str, list[Query]]  # by split
+    """A pool of tools, and splits of queries whose gold tools are all in the pool."""
+
+    tools: dict[str, str]
+    """Each tool's text by its id."""
+    queries: dict[str, list[Query]]
+    """The queries of each split."""
     source: str = "memory"
 
     def __post_init__(self) -> None:
@@ -64,6 +74,7 @@ class RetrievalData:
             self._check(part, where)
 
     def split(self, name: str) -> list[Query]:
+        """The queries of a split, which must exist and have some."""
         check_choice("split", name, [split for split, queries in self.queries.items() if queries])
         return self.queries[name]
 
@@ -98,18 +109,20 @@ class RetrievalData:
         return replace(self, queries={**self.queries, HELD_OUT: left})
 
     def pool_fingerprint(self) -> str:
+        """A digest of the tools, in any order."""
         return fingerprint(sorted(self.tools.items()))
 
 
 def queries_fingerprint(queries: Iterable[Query]) -> str:
+    """A digest of the queries and their labels."""
     return fingerprint(asdict(query) for query in queries)
 
 
 def load_retrieval_data(path: Path | str) -> RetrievalData:
     """Read a folder in the layout of BEIR, StableToolBench or Seal-Tools."""
-    from reflectgym.evaluation.retrieval.layouts import read_layout
+    from reflectgym.evaluation.retrieval.layouts import load_retrieval_data as load
 
-    return read_layout(Path(path).expanduser())
+    return load(path)
 
 
 def from_tasks(tools: Sequence[ToolSpec], tasks_by_split: Mapping[str, Sequence[Task]]) -> RetrievalData:

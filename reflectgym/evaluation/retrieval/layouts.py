@@ -20,7 +20,9 @@ NOT_DATA = ("", ".md", ".py", ".ipynb", ".sh", ".log", ".pdf", ".png", ".zip")
 SEAL_SPLITS = ("train", "dev", "test_in_domain", "test_out_domain")
 
 
-def read_layout(folder: Path) -> RetrievalData:
+def load_retrieval_data(path: Path | str) -> RetrievalData:
+    """Read a folder in the layout of BEIR, StableToolBench or Seal-Tools."""
+    folder = Path(path).expanduser()
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Give data= the folder that holds the data set's files.")
     files = _files(folder, RECORD_SUFFIXES)
@@ -73,7 +75,7 @@ def _name_the_rest(folder: Path, read: Collection[Path | None]) -> None:
 
 
 def _refuse_the_rest(folder: Path, read: Collection[Path | None], form: str) -> None:
-    """For a folder whose files are the splits."""
+    """Refuse unread files in a folder whose files are the splits, since one may be a misnamed split."""
     if names := _unread(folder, read):
         raise InputError(
             f"{names} in {folder} may hold a split, and would be passed over. "
@@ -216,6 +218,7 @@ def _read_toolbench(folder: Path, files: dict[str, Path]) -> RetrievalData:
 
 
 def toolbench_id(tool: str, api: str) -> str:
+    """The id of one API of a ToolBench tool."""
     return f"{tool} :: {api}"
 
 

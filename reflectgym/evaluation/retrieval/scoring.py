@@ -3,13 +3,14 @@
 import math
 import random
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from typing import Any
 
 from reflectgym.errors import InputError, check_range
+from reflectgym.evaluation.results import RetrievalScope, make_retrieval_results
 from reflectgym.evaluation.retrieval.data import HELD_OUT, Query, RetrievalData, queries_fingerprint
 from reflectgym.evaluation.statistics import summarise
 from reflectgym.progress import note, progress
 from reflectgym.retrievers import Retriever, RetrieverSettings, build_retriever
+from reflectgym.storage.results import Results
 
 CUTOFFS = (3, 5, 10)
 QUERIES_AT_ONCE = 512
@@ -54,11 +55,22 @@ def evaluate_retrieval(
     limit: int | None = None,
     seen_tools: Set[str] | None = None,
     refused: Collection[str] = (),
-) -> dict[str, Any]:
-    """`n`, `metrics`, `intervals` and `protocol` for one split, searched against the whole pool.
+) -> Results:
+    """Score a retriever on one split, searching the whole pool.
 
-    With `seen_tools`, `by` gives apart the queries that need only those tools, and the other queries.
-    `refused` holds the keys of the queries that the retriever was trained on.
+    Args:
+        data: The tools and the queries.
+        settings: The retriever to build.
+        split: By default, the data's test split.
+        limit: The size of a fixed sample of the queries.
+        seen_tools: The tools seen in training. `by` then scores apart the queries that need only those.
+        refused: The keys of the queries that the retriever was trained on.
+
+    Returns:
+        The scores and their protocol.
+
+    Raises:
+        InputError: There is no such split, or some of its queries are `refused`.
     """
     split = split or data.test_split()
     if split is None:
@@ -77,19 +89,18 @@ def evaluate_retrieval(
     if repeats := len(queries) - len({query.key for query in queries}):
         note(f"{repeats} of the {len(queries)} queries repeat another's text, and count as in trec_eval.")
     retriever = build_retriever(settings, data.tools)
-    protocol = {
-        "task": "retrieval",
-        "data": data.source,
-        "data_fingerprint": queries_fingerprint(queries),
-        "corpus_fingerprint": data.pool_fingerprint(),
-        "pool_size": len(data.tools),
-        "split": split,
-        "tasks_in_split": len(data.split(split)),
-        "metric": "ndcg@5",
-        "retriever": retriever.describe(),
-    }
+    scope = RetrievalScope(
+        data=data.source,
+        data_fingerprint=queries_fingerprint(queries),
+        corpus_fingerprint=data.pool_fingerprint(),
+        pool_size=len(data.tools),
+        split=split,
+        tasks_in_split=len(data.split(split)),
+        metric="ndcg@5",
+        retriever=retriever.describe(),
+    )
     rows = score_queries(retriever, queries)
-    results = {**summarise(rows), "protocol": protocol}
+    results = make_retrieval_results(summarise(rows), scope)
     if seen_tools is not None:
         groups: dict[str, list[dict[str, float]]] = {}
         for query, row in zip(queries, rows, strict=True):

@@ -1,0 +1,144 @@
+"""What `results.json` holds, as typed dictionaries."""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, Required, TypedDict
+
+
+class TrainingRecord(TypedDict, total=False):
+    """What a policy or a retriever was trained on. Each kind of training fills in the keys that it has."""
+
+    algo: str
+    seed: Required[int]
+    given: list[str]
+    """The `algo.*` keys that were set by hand. An algorithm's name stands for the rest."""
+    inputs: dict[str, str]
+    finished: bool
+    warm_start: str | None
+    """Where the supervised stage's labels came from."""
+    demonstrations: int
+    rl_episodes: int
+    data_fingerprint: str
+    teacher: str | None
+    meta_agent: str
+    brief: dict[str, Any]
+    grounded: bool
+    filtered: bool
+    rounds: int
+    worked_examples: int
+    trajectories: int
+    stages_fingerprint: str
+
+
+class Protocol(TypedDict, total=False):
+    """The conditions of a score. Each environment and policy adds its own settings as further keys."""
+
+    env: str
+    task: str
+    split: Required[str]
+    metric: Required[str]
+    """The task's official metric."""
+    data: str
+    data_fingerprint: str
+    """Of the tasks that were played. `split_fingerprint` is of the whole split."""
+    split_fingerprint: str
+    corpus_fingerprint: str | None
+    tools_fingerprint: str
+    corpus: str | None
+    corpus_passages: int
+    pool_size: int
+    retriever: dict[str, Any] | None
+    tool_retriever: dict[str, Any] | None
+    candidates: str
+    max_steps: int
+    faults: dict[str, Any]
+    system_prompt: str
+    """It is absent where the built-in prompt was used."""
+    parts: dict[str, "Protocol"]
+    """The protocol of each environment in a mixture."""
+    tasks_in_split: int
+    tasks_trained_on: int
+    attempts: int
+    reward_weights: dict[str, float]
+    policy: str
+    saw_labels: bool
+    """Whether the gold answer told the policy when to try again."""
+    worked_examples: int
+    decoding: dict[str, Any]
+    model: str
+    profile: str
+    inputs: dict[str, str]
+    """For each setting that names code or a tool's data, the digest of those files."""
+    training: TrainingRecord
+    run: str
+    run_settings: dict[str, Any]
+    checkpoint: str | None
+    rescored_from: str
+    versions: dict[str, str]
+
+
+class Mean(TypedDict):
+    """A mean over tasks, with the two ends of its 95% interval."""
+
+    mean: float
+    interval: list[float]
+
+
+class Gain(Mean):
+    """The change in a metric since the stage before, over the `n` tasks that failed in neither stage."""
+
+    metric: str
+    n: int
+    errors: int
+
+
+class Summary(TypedDict):
+    """The scores of a set of tasks."""
+
+    n: int
+    """How many tasks were scored."""
+    errors: NotRequired[int]
+    """How many tasks failed on every try, and are left out."""
+    metrics: dict[str, float]
+    """The mean of each metric."""
+    intervals: dict[str, list[float]]
+    """The two ends of each mean's 95% interval."""
+    interval_method: NotRequired[str]
+    """Results that lack it are older, and hold percentile bootstraps."""
+    counts: dict[str, int]
+    """To how many tasks each metric applied."""
+    planning_rounds: NotRequired[Mean]
+    """The steps of an episode, not counting reviews."""
+    verdicts_judged: NotRequired[dict[str, int]]
+    """How many of the policy's verdicts were judged, by what the right verdict was."""
+    gain: NotRequired[Gain]
+    """A stage's gain over the stage before it."""
+    by: NotRequired[dict[str, dict[str, "Summary"]]]
+    """The same scores for each value of each tag."""
+
+
+class Scores(Summary, total=False):
+    """A summary, with what only episodes have. A retriever's scores lack these keys."""
+
+    rewards: dict[str, float | None]
+    """Each reward's mean weighted part of the return. It is None for one that applied to no episode."""
+    mean_return: float
+    mean_steps: float
+    stops: dict[str, int]
+    """How many episodes ended in each way."""
+    cut_actions: int
+    """How many actions reached `policy.max_action_tokens`."""
+    tool_timeouts: int
+    tool_crashes: int
+    faults_injected: int
+
+
+class Results(Scores, total=False):
+    """A run's scores, and the protocol under which they hold."""
+
+    format: int
+    """The version of the run folder's format."""
+    protocol: Required[Protocol]
+    stages: dict[str, Summary]
+    """The scores after each stage of training."""
+    yields: dict[str, Mapping[str, float]]
+    """What each stage of AutoAct or FireAct made and dropped."""
