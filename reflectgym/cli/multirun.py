@@ -1,10 +1,9 @@
 """`-m`: Hydra's multirun, with any of its launchers. Hydra expands the values, and each job is a run."""
 
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 import hydra
@@ -12,8 +11,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 
-from reflectgym.cli.sweep import run_name
-from reflectgym.errors import InputError, ReflectGymError
+from reflectgym.errors import InputError
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.sweeps.jobs import Job, pending, run_for_launcher, run_name
 from reflectgym.masking import mask_settings
 
 # Hydra can't hold both `algo` and `algo.beta`, so it is given flat keys.
@@ -21,6 +21,7 @@ _DOT = "__dot__"
 
 
 def run(command: str, arguments: Sequence[str]) -> None:
+    """Check a job for each combination of the swept values, and have Hydra's launcher run them."""
     own = [word for word in arguments if word.lstrip("+~").startswith(("hydra.", "hydra/"))]
     if bare := next((word for word in arguments if "=" not in word), None):
         raise InputError(f"Write settings as key=value, such as seed=0,1,2, and not as {bare}.")
@@ -39,27 +40,38 @@ def run(command: str, arguments: Sequence[str]) -> None:
     fixed = [f"{key}={_unquoted(text)}" for key, text in given.items() if key not in swept]
     working_folder = Path.cwd()
 
-    @hydra.main(config_path=None, version_base="1.3")
-    def job(values: DictConfig) -> None:
-        varied = {str(key).replace(_DOT, "."): str(value) for key, value in values.items()}
-        folder = out / run_name(varied)
-        words = [command, *fixed, *(f"{key}={value}" for key, value in varied.items()), f"out={folder}"]
-        # A process of its own, so that no launcher's worker carries one run's state into the next.
-        process = subprocess.Popen([sys.executable, "-P", "-m", "reflectgym.cli", *words], cwd=working_folder)
-        try:
-            process.wait()
-        finally:
-            process.terminate()  # when this job is stopped, so that the run saves
-        if process.wait():
-            raise ReflectGymError(f"The run {folder.name} failed.")
+    def job_of(varied: Mapping[str, str]) -> Job:
+        words = [*fixed, *(f"{key}={value}" for key, value in varied.items())]
+        return Job(command, parse_arguments(words), out / run_name(varied))
 
+    @hydra.main(config_path=None, version_base="1.3")
+    def launch(values: DictConfig) -> None:
+        varied = {str(key).replace(_DOT, "."): str(value) for key, value in values.items()}
+        run_for_launcher(job_of(varied), working_folder)
+
+    choices = [_values(parser, given[key]) for key in swept]
+    jobs = [job_of(dict(zip(swept, values, strict=True))) for values in product(*choices)]
+    if any("hydra/launcher" in word for word in own):
+        # The runs may go to machines with another profile, so only they can tell what is finished.
+        for job in jobs:
+            job.config()
+    elif jobs:
+        pending(jobs)
     overrides = [f"+{key.replace('.', _DOT)}={given[key]}" for key in swept]
     before = sys.argv
     sys.argv = [command, "--multirun", f"hydra.sweep.dir='{hydra_folder}'", *own, *overrides]
     try:
-        job()
+        launch()
     finally:
         sys.argv = before
+
+
+def _values(parser: OverridesParser, text: str) -> list[str]:
+    """The values of a swept key, as a job will get them. It is empty where only Hydra can work them out."""
+    override = parser.parse_override(f"k={text}")
+    if "${" in text or not (override.is_choice_sweep() or override.is_range_sweep()):
+        return []
+    return [str(parser.parse_override(f"k={one}").value()) for one in override.sweep_string_iterator()]
 
 
 def _unquoted(text: str) -> str:

@@ -1,6 +1,6 @@
 import json
 import signal
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -8,10 +8,12 @@ import wandb
 import yaml
 from wandb.sdk.launch.sweeps.utils import create_sweep_command_args
 
+from reflectgym import InputError
 from reflectgym.cli.main import main
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import load_config
 from reflectgym.experiment.sweeps.files import read_sweep
+from reflectgym.experiment.sweeps.jobs import Job, pending, run_here
 from reflectgym.io.files import read_records
 from reflectgym.storage import tracking
 from reflectgym.storage.run_folder import RunFolder, flattened
@@ -65,13 +67,15 @@ def test_none_and_lists_arrive_as_wandb_spells_them():
 def test_a_sweep_survives_a_failed_run_and_then_does_only_what_is_left(tmp_path, capsys):
     (tmp_path / "sweep.yaml").write_text(PLAYING)
     (tmp_path / "reward.py").write_text(
-        "def mine(episode):\n    return 2 * ('guess' in episode.steps[0].action.text)"
+        "import os\n\ndef mine(episode):\n"
+        "    return 2 * ('guess' in episode.steps[0].action.text and os.path.exists('outage'))"
     )
+    (tmp_path / "outage").touch()
     arguments = ["sweep", "sweep.yaml", "out=study", "jobs=2", "wandb.mode=disabled"]
     assert "1 of 2 runs failed" in refusal(capsys, *arguments)
     done = tmp_path / "study/policy=oracle/results.json"
     written = done.stat().st_mtime_ns
-    (tmp_path / "reward.py").write_text("def mine(episode):\n    return 1")
+    (tmp_path / "outage").unlink()
     main(arguments)
     assert done.stat().st_mtime_ns == written
     assert [json.loads(done.read_text())["protocol"][key] for key in ("reflection", "hops")] == [
@@ -79,7 +83,7 @@ def test_a_sweep_survives_a_failed_run_and_then_does_only_what_is_left(tmp_path,
         [1, 3],
     ]
     assert "| random | 1 | 0.000" in (tmp_path / "study/comparison/comparison.md").read_text()
-    assert "was run with eval.limit=4, not 5" in refusal(capsys, *arguments, "eval.limit=5")
+    assert "was started with eval.limit=4, not 5" in refusal(capsys, *arguments, "eval.limit=5")
 
 
 def test_a_random_sweep_draws_the_same_runs_and_more_with_a_higher_count():
@@ -119,6 +123,31 @@ def test_hydras_multirun_makes_a_run_of_each_value(tmp_path):
     for mode in ("off", "step"):
         env = RunFolder.open(tmp_path / f"many/env.reflection={mode}").config()["env"]
         assert (env["reflection"], env["hops"]) == (mode, [1, 3])
+    done = tmp_path / "many/env.reflection=off/results.json"
+    written = done.stat().st_mtime_ns
+    main(["evaluate", "-m", "env.reflection=choice(off)", *fixed, "out=many"])
+    assert done.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("launcher", [[], ["hydra/launcher=basic"]])
+def test_hydras_multirun_checks_every_run_before_the_first(tmp_path, capsys, launcher):
+    words = ["evaluate", "-m", "policy=oracle,'randon'", "seed=range(2)", "profile=cpu", "out=many"]
+    assert "Did you mean random" in refusal(capsys, *words, *launcher)
+    assert not (tmp_path / "many").exists()
+
+
+def test_jobs_are_all_checked_first_and_a_finished_one_is_skipped(tmp_path):
+    settings = {"policy.name": "oracle", "profile": "cpu", "eval.limit": "2", "wandb.mode": "disabled"}
+    first, second = (Job("evaluate", settings | {"seed": seed}, tmp_path / seed) for seed in "01")
+    with pytest.raises(InputError, match="Did you mean seed"):
+        list(run_here([first, replace(second, settings=settings | {"sead": "1"})]))
+    assert not first.folder.exists()
+    assert [run.results()["n"] for run in run_here([first])] == [2]
+    assert pending([first, second]) == [second]
+    later = Job("evaluate", {"run": str(second.folder)}, tmp_path / "later")
+    assert pending([second, later]) == [second, later]
+    with pytest.raises(InputError, match="was started with seed=0, not 1"):
+        pending([replace(second, folder=first.folder)])
 
 
 def test_runs_that_share_a_warm_start_compute_it_once_and_get_the_same_adapter(tmp_path, capsys):
@@ -146,7 +175,7 @@ def test_the_best_checkpoint_is_chosen_on_validation_tasks(tmp_path, monkeypatch
         done.results["metrics"]["success"] = next(scores) if self.env.split == "validation" else 1.0
         return done
 
-    monkeypatch.setattr(Evaluator, "sit", scripted)
+    monkeypatch.setattr(Evaluator, "evaluate", scripted)
     reward = "rewards.mine.function=tests.helpers:length_reward"
     train(tmp_path / "run", "train.steps=3", "train.save_every=1", "train.validation_tasks=2", reward)
     saved = {path.parent.name: path.read_bytes() for path in tmp_path.glob("run/checkpoints/*/*.safetensors")}
@@ -180,3 +209,39 @@ def test_wandb_gets_the_resolved_config_a_step_metric_and_the_episodes(tmp_path,
     scores, table = seen["logs"]
     assert scores["eval/success"] == 1 and isinstance(table["episodes"], wandb.Table)
     assert table["episodes"].get_column("outcome") == ["solved"] * 3
+
+
+def test_wandb_gets_a_run_each_time_and_the_users_own_run_is_left_alone(tmp_path):
+    with wandb.init(mode="offline", dir=tmp_path) as mine:
+        for name in "ab":
+            with tracking.Tracker(RunFolder.create(tmp_path / name, {}), mode="offline") as tracker:
+                tracker.log("eval", 0, {"success": 1})
+                tracker.log_table("episodes", [{"task": name}])
+            assert wandb.run is mine and "resolved" not in mine.config
+        mine.log({"still": 1})
+        assert mine.summary["still"] == 1 and "eval/success" not in dict(mine.summary)
+    assert len({path.name for path in tmp_path.glob("[ab]/wandb/offline-*/run-*.wandb")}) == 2
+
+
+@pytest.fixture
+def agent(monkeypatch):
+    """What W&B's agent sets before it starts a run."""
+    wandb.teardown()
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep1")
+    monkeypatch.setenv("WANDB_RUN_ID", "agents1")
+    yield
+    wandb.teardown()
+
+
+def test_wandb_logs_to_the_run_that_a_sweeps_agent_chose(tmp_path, agent):
+    with tracking.Tracker(RunFolder.create(tmp_path / "a", {}), mode="offline") as tracker:
+        tracker.log("eval", 0, {"success": 1})
+    assert [path.name for path in tmp_path.glob("a/wandb/offline-*/*.wandb")] == ["run-agents1.wandb"]
+
+
+def test_wandb_joins_an_agents_run_that_the_user_has_started(tmp_path, agent):
+    with wandb.init(mode="offline", dir=tmp_path) as mine:
+        with tracking.Tracker(RunFolder.create(tmp_path / "a", {"seed": 3}), mode="offline") as tracker:
+            tracker.log("eval", 0, {"success": 1})
+        assert wandb.run is mine and mine.config["resolved"] == {"seed": 3}
+        assert mine.summary["eval/success"] == 1

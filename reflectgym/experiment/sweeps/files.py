@@ -1,111 +1,27 @@
 """A W&B sweep file, read into the settings of each of its runs."""
 
-import math
 import os
 import random
 import re
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from itertools import count, islice, product, takewhile
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from reflectgym.errors import InputError, check_choice
+from reflectgym.experiment.keys import parse_arguments
+from reflectgym.experiment.sweeps.distributions import distribution, draw, grid_values
+from reflectgym.experiment.sweeps.jobs import Job, run_name
 from reflectgym.io.files import check_size, read_text
 from reflectgym.progress import note
 from reflectgym.storage.run_folder import flattened
 
-Spec = Mapping[str, Any]
-
-_LISTED = ("categorical", "categorical_w_probabilities")
-_QUANTISABLE = ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal", "beta")
-DISTRIBUTIONS = (
-    *("constant", *_LISTED, "int_uniform", "inv_log_uniform", "inv_log_uniform_values"),
-    *(start + name for name in _QUANTISABLE for start in ("", "q_")),
-)
-
-
-def distribution(key: str, spec: Spec) -> str:
-    """The one that is named, or else the one that W&B infers."""
-    if "distribution" in spec:
-        check_choice(f"{key}.distribution", spec["distribution"], DISTRIBUTIONS)
-        kind = str(spec["distribution"])
-    elif "value" in spec or "values" in spec:
-        kind = "constant" if "value" in spec else "categorical"
-    else:
-        whole = all(spec[bound].lstrip("+-").isdigit() for bound in ("min", "max"))
-        kind = "int_uniform" if whole else "uniform"
-    if kind in _LISTED and not (isinstance(spec["values"], list) and spec["values"]):
-        raise ValueError(f"the values of {key} are not a list with something in it")
-    if "min" in spec and "max" in spec and not float(spec["min"]) <= float(spec["max"]):
-        raise ValueError(f"the min of {key} is above its max")
-    if not float(spec.get("q", 1)) > 0:
-        raise ValueError(f"the q of {key} is not above 0")
-    return kind
-
-
-def grid_values(key: str, spec: Spec) -> Iterable[Any]:
-    """As in W&B, a range of integers takes in its max, and one in steps of `q` stops before it."""
-    kind = distribution(key, spec)
-    if kind in _LISTED:
-        return list(spec["values"])
-    if kind == "int_uniform":
-        return map(str, range(int(spec["min"]), int(spec["max"]) + 1))
-    if kind == "q_uniform":
-        low, high, q = Decimal(spec["min"]), Decimal(spec["max"]), Decimal(spec.get("q", 1))
-        return map(_plain, takewhile(lambda value: value < high, (low + q * step for step in count())))
-    raise InputError(
-        f"A grid can't go through {key}, which is {kind}. Give it values, int_uniform or q_uniform, "
-        "or use method: random."
-    )
-
-
-def draw(key: str, spec: Spec, generator: random.Random) -> Any:
-    """One value. A number that is not quantised has four digits, which keeps its run's name short."""
-    kind = distribution(key, spec)
-    if kind in _LISTED:
-        weights = list(map(float, spec["probabilities"])) if "probabilities" in spec else None
-        return generator.choices(spec["values"], weights)[0]
-    if kind == "int_uniform":
-        return str(generator.randint(int(spec["min"]), int(spec["max"])))
-    value = _number(kind.removeprefix("q_"), spec, generator)
-    if kind.startswith("q_"):
-        q = Decimal(spec.get("q", 1))
-        return _plain(round(Decimal(value) / q) * q)
-    short = f"{value:.4g}"
-    is_bounded = kind == "uniform" or kind.endswith("_values")
-    return (
-        short if not is_bounded or float(spec["min"]) <= float(short) <= float(spec["max"]) else repr(value)
-    )
-
-
-def _number(kind: str, spec: Spec, generator: random.Random) -> float:
-    if kind == "beta":
-        return generator.betavariate(float(spec.get("a", 1)), float(spec.get("b", 1)))
-    if kind in ("normal", "log_normal"):
-        value = generator.normalvariate(float(spec.get("mu", 0)), float(spec.get("sigma", 1)))
-        return value if kind == "normal" else math.exp(value)
-    low, high = float(spec["min"]), float(spec["max"])
-    if kind.endswith("_values"):
-        if low <= 0:
-            raise ValueError(f"{kind} needs a min above 0")
-        return math.exp(generator.uniform(math.log(low), math.log(high)))
-    # The bounds of the other logarithmic distributions are those of the exponent.
-    value = generator.uniform(low, high)
-    return value if kind == "uniform" else math.exp(value if kind == "log_uniform" else -value)
-
-
-def _plain(number: Decimal) -> str:
-    """A whole number has no point, so that a setting which counts can take it."""
-    return f"{number.normalize():f}"
-
-
 MAX_RUNS = 10_000
-MAX_CHARS = 1_000_000  # with its aliases expanded
+MAX_CHARS = 1_000_000  # This counts a file with its aliases expanded.
 # Each run is given its parameters as key=value, in whatever form the command asks for them.
 _ARGUMENTS = (
     *("args", "args_no_hyphens", "args_no_boolean_flags", "args_no_equals", "args_json", "args_json_file"),
@@ -117,13 +33,32 @@ _VARIABLE = re.compile(r"\$\{envvar:(\w+)\}")
 
 @dataclass(frozen=True)
 class Sweep:
-    command: str  # train or evaluate
+    """What a sweep file asks for."""
+
+    command: str
+    """`train` or `evaluate`."""
     fixed: dict[str, str]
-    runs: list[dict[str, str]]  # what varies
+    """The settings that all runs share."""
+    runs: list[dict[str, str]]
+    """The settings that vary, for each run."""
+
+    def jobs(self, given: Mapping[str, str], out: Path) -> list[Job]:
+        """A job for each run, in a folder under `out`. What is `given` wins over the fixed settings."""
+        if swept := given.keys() & _parsed(self.runs[0]).keys():
+            raise InputError(
+                f"The sweep varies {min(swept).removesuffix('.name')}. Change its values in the file."
+            )
+        jobs = [
+            Job(self.command, {**_parsed(self.fixed), **_parsed(varied), **given}, out / run_name(varied))
+            for varied in self.runs
+        ]
+        if reserved := {key for job in jobs for key in job.settings} & {"out", "resume"}:
+            raise InputError(f"The sweep sets each run's {min(reserved)}. Take it out.")
+        return jobs
 
 
 def read_sweep(path: Path, count: int | None = None) -> Sweep:
-    """`count` is the most runs. A random sweep draws the same ones every time."""
+    """Read a sweep file into at most `count` runs. A random sweep draws the same ones every time."""
     try:
         # Every value stays text, as it is on a command line: to YAML 1.1, `off` would be false.
         document = yaml.load(read_text(path), yaml.BaseLoader)
@@ -179,8 +114,12 @@ def _sweep(document: Mapping[str, Any], count: int | None) -> Sweep:
     return Sweep(command, fixed, list({tuple(run.items()): run for run in taken}.values()))
 
 
+def _parsed(settings: Mapping[str, str]) -> dict[str, str]:
+    return parse_arguments([f"{key}={value}" for key, value in settings.items()])
+
+
 def _merged(node: Any) -> Any:
-    """With YAML's `<<` keys carried out, which a loader that keeps every value as text leaves as they are."""
+    """Apply YAML's `<<` keys, which the loader that keeps every value as text leaves alone."""
     if isinstance(node, list):
         return list(map(_merged, node))
     if not isinstance(node, dict):
@@ -201,7 +140,7 @@ def _leaves(parameters: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _filled(word: str) -> str:
-    """A server's command keeps each variable's name, since its value may be a secret."""
+    """Fill in environment variables. An MCP server's command keeps their names, as they may be secrets."""
     if unset := next((name for name in _VARIABLE.findall(word) if name not in os.environ), None):
         raise InputError(f"The sweep's command needs the environment variable {unset}. Set it.")
     return _VARIABLE.sub(lambda found: f"${found[1]}" if "mcp:" in word else os.environ[found[1]], word)
