@@ -16,6 +16,7 @@ EPISODES = 500
 
 
 def measure(env: ToolEnv) -> str:
+    """Replay demonstrations, and report the times of steps and resets."""
     steps, resets = [], []
     for shown in demonstrations(env, EPISODES, seed=0, mistakes=0.15, noise=0):
         started = time.perf_counter()

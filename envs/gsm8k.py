@@ -46,15 +46,18 @@ class Calculation:
 
     @classmethod
     def of(cls, expression: str, result: str) -> "Calculation":
+        """Read a calculation from the calculator's input and output."""
         operands = re.findall(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", expression)
         return cls(tuple(sorted(_rounded(float(number)) for number in operands)), _rounded(float(result)))
 
     @classmethod
     def of_need(cls, need: Need) -> "Calculation":
+        """The calculation that a need asks for."""
         return cls.of(need.call.arguments["expression"], need.evidence or "")
 
     @property
     def returns_an_operand(self) -> bool:
+        """Whether its value is one of its own numbers."""
         return abs(self.value) in self.operands
 
     @property

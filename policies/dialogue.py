@@ -13,11 +13,18 @@ from reflectgym.inference.tokens import DEFAULT_ADAPTER, Segment
 
 @dataclass(frozen=True)
 class Ask:
-    turns: tuple[str, ...]  # the user's and the assistant's by turns, the user's first and last
+    """One request to a chat model."""
+
+    turns: tuple[str, ...]
+    """The user's and the assistant's turns, alternating. The first and the last are the user's."""
     adapter: str = DEFAULT_ADAPTER
-    tools: tuple[ToolSpec, ...] = ()  # where the reply is an action, for a server's native calls
-    step: int = 0  # of the episode
-    keeps_thought: bool = False  # else the agent is sent only what follows a reasoning model's thought
+    """The name of the adapter that replies."""
+    tools: tuple[ToolSpec, ...] = ()
+    """The tools for a server's native calls, where the reply is an action."""
+    step: int = 0
+    """The index of the episode's step."""
+    keeps_thought: bool = False
+    """Whether the agent is sent a reasoning model's thought as well as what follows it."""
 
 
 Dialogue = Generator[Ask, str, None]
@@ -25,30 +32,38 @@ OnDone = Callable[[int, list[Segment]], object]  # is given a dialogue's index, 
 
 
 class OutOfTokens(InputError):
+    """A prompt that is longer than `policy.max_tokens`. In an episode it counts as a failure."""
+
     def __init__(self, length: int, limit: int) -> None:
         super().__init__(f"A prompt has {length} tokens, and the limit is {limit}. Raise policy.max_tokens.")
 
 
 class ServerOverflow(InputError):
-    """A prompt that a server's context can't hold. In an episode it is a miss, as `OutOfTokens` is."""
+    """A prompt that a server's context can't hold. In an episode it counts as a failure."""
 
 
 class Rejected(ReflectGymError):
-    """A server's content filter stopped a reply, or it couldn't read its model's call. That is a miss."""
+    """A server filtered a reply, or couldn't read its model's call. That counts as a failure."""
 
 
 class ChatModel(Protocol):
+    """A model, local or served, that answers the asks of many dialogues at once."""
+
     def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
         """Run each dialogue to its end. An ask that can't be answered is thrown into it as an error."""
         ...
 
-    def at_temperature(self, temperature: float) -> "ChatModel": ...
+    def at_temperature(self, temperature: float) -> "ChatModel":
+        """The same model, sampling at another temperature."""
+        ...
 
-    def describe(self) -> dict[str, Any]: ...
+    def describe(self) -> dict[str, Any]:
+        """The model and its decoding, for a protocol."""
+        ...
 
 
 def few_shot(instruction: str, shots: Sequence[Sequence[str]], turns: Sequence[str]) -> tuple[str, ...]:
-    """Examples stand as earlier turns, which small models follow better than quoted text."""
+    """Chat turns with the examples as earlier turns, which small models follow better than quoted text."""
     first, *rest = (turn for part in (*shots, turns) for turn in part)
     return (f"{instruction}\n{first}", *rest)
 

@@ -66,7 +66,7 @@ def choice_columns(rows: Sequence[Mapping[str, Any]], golds: Sequence[str]) -> l
 
 
 def read_choices(row: Mapping[str, Any], columns: Sequence[str]) -> Choices | None:
-    """None for a question that has no choices."""
+    """A row's choices, or None if its question has none."""
     filled = [name for name in columns if not is_blank(row.get(name))]
     if not filled:
         return None

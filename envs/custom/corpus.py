@@ -18,7 +18,7 @@ _BLOCKS = "p div li tr dt pre blockquote section article header footer table tit
 
 
 def read_passages(path: Path) -> list[Passage]:
-    """A table with `text` and perhaps `title`; or documents, whose paragraphs are titled by the file."""
+    """Read a table with `text` and perhaps `title`, or documents, whose paragraphs take the file's name."""
     if path.is_dir():
         passages, unread = [], []
         for file in _files(path, set()):

@@ -53,7 +53,7 @@ class _Draft:
 
 
 def read_tasks(file: Path, floats_allowed: bool) -> list[Task]:
-    """Where the file names a task's split, that is in `extra["split"]`, beside the columns with no role."""
+    """Read a file's tasks. `extra` holds the columns with no role, and `split` if the file names one."""
     rows = read_user_rows(file, [QUESTION_COLUMNS, (*ANSWER_COLUMNS, "messages")])
     # A table has no other way to hold a list. Elsewhere, text is text unless the whole column was saved so.
     saved_lists = [is_list_of_texts(row.get(_first(row, ANSWER_COLUMNS) or "")) for row in rows]

@@ -18,6 +18,7 @@ _LABEL = re.compile(rf"\b({'|'.join(FIELDS)})(?: form)?:", re.IGNORECASE)
 
 
 def write_plan(goal: str, objects: Sequence[str], output: str, subtasks: Sequence[str]) -> str:
+    """The text of a plan, in the form that `read_plan` reads."""
     values = (goal, ", ".join(objects) or "none", "none", output, "; ".join(subtasks))
     return " | ".join(f"{name}: {value}" for name, value in zip(FIELDS, values, strict=True))
 
@@ -35,6 +36,8 @@ def read_plan(text: str) -> dict[str, str]:
 
 
 class PlanState:
+    """What the policy's plan says, and which of its subgoals are done."""
+
     def __init__(self) -> None:
         self.parse: dict[str, str] = {}
         self.done: list[str] = []
@@ -70,10 +73,12 @@ _PLAIN_KEYWORDS = {"type", "description", "title", "default", "enum"}
 
 
 def variable_name(call_number: int) -> str:
+    """The name by which a later call can use a call's whole result."""
     return f"$result{call_number}"
 
 
 def describe_tool(spec: ToolSpec, context: str) -> str:
+    """A tool's entry in a prompt, in the `compact` or the `full` form."""
     description = " ".join(spec.description.split())
     limit = "" if spec.call_limit is None else f" At most {spec.call_limit} calls."
     if context == "full":

@@ -10,6 +10,7 @@ _PASSING = (Status.TIMEOUT, Status.RATE_LIMITED)
 
 
 def measure(episode: Episode) -> dict[str, float]:
+    """The metrics of tool use that apply to this episode."""
     results, needs = episode.results, episode.task.needs
     ran = [result for result in results if result.status not in (Status.MALFORMED, Status.UNKNOWN_TOOL)]
     samples: dict[str, Sequence[float]] = {

@@ -13,6 +13,8 @@ _HEADER_BYTES = 4
 
 
 class AnyText(Text):
+    """A Gymnasium space that contains every string."""
+
     def __init__(self) -> None:
         super().__init__(max_length=32)  # the length of a sample, not a limit
 

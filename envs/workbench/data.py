@@ -44,13 +44,14 @@ _SENDERS = ("email_send_email", "email_forward_email", "email_reply_email")
 
 
 def download_workbench() -> Path:
+    """Fetch the tables and the tasks, and return their folder."""
     names = [name for name, _ in TABLES.values()] + [f"{TASKS}/{domain}_{TASKS}.csv" for domain in DOMAINS]
     urls = {name: f"{SOURCE}/processed/{name}" for name in names}
     return download_files({**urls, ADDRESSES: f"{SOURCE}/raw/{ADDRESSES}"})
 
 
 def read_workbench(path: Path) -> tuple[Records, list[Task]]:
-    """`path` holds the tables, or is a clone of the repository, or is one file of tasks in either."""
+    """Read the tables and tasks from their folder, a clone of the repository, or one file of tasks."""
     folder = path.parent.parent if path.is_file() else path
     folder = folder / "data" / "processed" if (folder / "data" / "processed").is_dir() else folder
     records = _read_records(folder)

@@ -15,6 +15,7 @@ _ADDRESS = re.compile(r"[\w.]+@[\w.]+")
 
 
 def needs_a_check(request: str) -> bool:
+    """Whether the request depends on a condition or a ranking."""
     return bool(_NEEDS_A_CHECK.search(_QUOTED.sub("", request)))
 
 

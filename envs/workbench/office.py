@@ -26,7 +26,7 @@ class Records:
 
 
 class Office:
-    """Rows are replaced and never edited, so an episode's own copy of a table is a shallow one.
+    """One episode's tables. Rows are replaced and never edited, so a shallow copy of each is enough.
 
     Each write returns its effect as evidence, by which two calls that do the same are recognised.
     """
@@ -38,24 +38,28 @@ class Office:
         self._touched: set[tuple[str, str]] = set()
 
     def row(self, table: str, row_id: str) -> Row:
+        """The row with this id."""
         if row_id not in self.tables[table]:
             raise ToolError(f"There is no {ID_COLUMNS[table]} {row_id}. Search for it, and keep its zeros.")
         return self.tables[table][row_id]
 
     def field(self, table: str, row_id: str, field: str) -> str:
+        """One cell of a row."""
         row = self.row(table, row_id)
         if field not in row:
             raise ToolError(f"There is no field {field}. The fields are: {', '.join(row)}.")
         return row[field]
 
     def add(self, table: str, row: Row) -> ToolResult:
-        # The id of a deleted row is not used again, lest the new row pass for the old one.
+        """Add a row under a new id."""
+        # The id of a deleted row is not used again, or a new row could be taken for the old one.
         row_id = f"{max(map(int, ['0', *self.tables[table], *self.records.tables[table]])) + 1:08d}"
         self.tables[table][row_id] = {ID_COLUMNS[table]: row_id, **row}
         self._touched.add((table, row_id))
         return ToolResult(f"Done. Its {ID_COLUMNS[table]} is {row_id}.", (_key(table, "new", row),))
 
     def update(self, table: str, row_id: str, field: str, value: str) -> ToolResult:
+        """Change one cell of a row."""
         row = self.row(table, row_id)
         effect = _key(table, row_id, {field: filled(value)})
         self.tables[table][row_id] = {**row, field: value}
@@ -63,12 +67,14 @@ class Office:
         return ToolResult("Updated.", () if effect == _key(table, row_id, {field: row[field]}) else (effect,))
 
     def delete(self, table: str, row_id: str) -> ToolResult:
+        """Delete a row."""
         self.row(table, row_id)
         del self.tables[table][row_id]
         self._touched.add((table, row_id))
         return ToolResult("Deleted.", (_key(table, row_id, {}),))
 
     def plot(self, path: str) -> ToolResult:
+        """Record that a chart was asked for."""
         self.plots.append(path)
         return ToolResult(f"Recorded as {path}", (path,))
 
@@ -91,6 +97,7 @@ def _key(table: str, row_id: str, row: Row) -> str:
 
 
 def page_of(rows: Sequence[Row], page: int, page_size: int) -> str:
+    """One page of rows, as text for the policy."""
     if page < 1 or page_size < 1:
         raise ToolError("page and page_size start at 1.")
     first = int((page - 1) * page_size)
@@ -101,10 +108,12 @@ def page_of(rows: Sequence[Row], page: int, page_size: int) -> str:
 
 
 def containing(rows: Iterable[Row], **parts: str) -> list[Row]:
+    """The rows whose named cells contain these texts, whatever their case."""
     return [row for row in rows if all(part.lower() in row[name].lower() for name, part in parts.items())]
 
 
 def has_words(query: str, *cells: str) -> bool:
+    """Whether each word of the query is in one of the cells."""
     text = " ".join(cells).lower()
     return all(word in text for word in query.lower().split())
 
@@ -118,6 +127,7 @@ def between(rows: Iterable[Row], column: str, first: str, last: str) -> list[Row
 
 
 def moment(text: str) -> datetime:
+    """Parse a date, with or without a time."""
     try:
         return datetime.fromisoformat(text).replace(tzinfo=None)
     except ValueError:
@@ -125,29 +135,33 @@ def moment(text: str) -> datetime:
 
 
 def written_as(text: str, form: str) -> str:
-    """Tables are compared as text, so another spelling of a date is refused, and not stored to fail later."""
+    """Check a date's spelling. Tables are compared as text, so another one would fail the task later."""
     if text != (expected := moment(text).strftime(form)):
         raise ToolError(f"Write {text} as {expected}.")
     return text
 
 
 def day(text: str) -> str:
+    """Check that the text is a date written as YYYY-MM-DD."""
     return written_as(text, "%Y-%m-%d")
 
 
 def address(text: str) -> str:
+    """Check an email address, and put it in lower case."""
     if "@" not in text:
         raise ToolError(f"{text[:40]} is not an email address. Look the person up in the company directory.")
     return text.lower()
 
 
 def filled(text: str) -> str:
+    """Check that the text is not empty."""
     if not text:
         raise ToolError("A value is empty.")
     return text
 
 
 def one_of(value: str, choices: Sequence[str]) -> str:
+    """Check that the value is one of the choices."""
     if value not in choices:
         raise ToolError(f"{value[:40]} is not one of: {', '.join(choices)}.")
     return value

@@ -23,9 +23,11 @@ LOOK_UPS = frozenset(name for name, f in FUNCTIONS.items() if f.__annotations__[
 
 @cache
 def spec_of(name: str) -> ToolSpec:
+    """A tool's document, without its first parameter, the office."""
     spec = tool_from_function(partial(FUNCTIONS[name], None)).spec
     return ToolSpec(spec.name, spec.description, spec.parameters)
 
 
 def office_tools(office: Office) -> list[Tool]:
+    """All the tools, working on this office."""
     return [Tool(spec_of(name), partial(function, office)) for name, function in FUNCTIONS.items()]

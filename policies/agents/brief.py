@@ -21,18 +21,21 @@ _STRICT = with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))
 @_STRICT
 @dataclass(frozen=True)
 class WorkedStep:
+    """One call of a worked example, with its result."""
+
     thought: str
     tool: str
     arguments: dict[str, Any]
     result: str
-    planned: str | None = (
-        None  # for ReWOO: a tool and its arguments before any result, with #E1 for the first
-    )
+    planned: str | None = None
+    """For ReWOO: the tool and its arguments as written before any result, with #E1 for the first."""
 
 
 @_STRICT
 @dataclass(frozen=True)
 class Example:
+    """A question and its answer. With steps, it is a worked example."""
+
     question: str
     answer: str
     steps: tuple[WorkedStep, ...] = ()  # these make it a worked example
@@ -40,7 +43,7 @@ class Example:
     review: str = "The results support the answer."
 
     def episode(self, session: ToolEnv) -> Episode:
-        """As if it had been played in this environment."""
+        """The example as an episode, as if it had been played in this environment."""
         steps = []
         for step in self.steps:
             call = Call(step.tool, step.arguments)
@@ -59,15 +62,19 @@ class Example:
 @_STRICT
 @dataclass(frozen=True)
 class Brief:
+    """A task's name, its description and a few examples."""
+
     name: str
     description: str
     examples: tuple[Example, ...]
 
     @property
     def fingerprint(self) -> str:
+        """A digest of the brief's content."""
         return fingerprint([asdict(self)])
 
     def posed(self, env: ToolEnv, example: Example) -> Task:
+        """An example as a task of this environment."""
         try:
             return env.pose("example", example.question, example.answer)
         except ValueError as error:
@@ -85,6 +92,7 @@ class Brief:
 
 
 def read_brief(path: Path) -> Brief:
+    """Read a brief from a YAML file."""
     documents = read_yaml_values(path, text_keys=("question", "answer", "result"))
     try:
         brief = TypeAdapter(Brief).validate_python(documents[0] if len(documents) == 1 else None)
@@ -101,6 +109,7 @@ def read_brief(path: Path) -> Brief:
 
 @cache
 def built_in_brief(env: str) -> Brief | None:
+    """The brief that comes with a built-in environment, if it has one."""
     return (
         read_brief(Path(__file__).with_name("briefs") / f"{_BUILT_IN[env]}.yaml")
         if env in _BUILT_IN

@@ -24,6 +24,8 @@ _NOT_OF_THE_ANSWER = re.compile(r"(?im)^the answer is\b:?|\banswer\**:\**\Z")
 
 @dataclass(frozen=True)
 class Line:
+    """A piece of an episode, and the role that wrote it."""
+
     speaker: str
     text: str
     action: str = ""  # a tool's name, or ANSWER
@@ -31,7 +33,7 @@ class Line:
 
 
 def lines_of(episode: Episode) -> list[Line]:
-    """Without the count of steps left, so that they don't depend on the step limit."""
+    """An episode as lines. They omit the steps left, so that they don't depend on the step limit."""
     lines = [Line(WORLD, f"Task: {episode.task.question}")]
     for index, step in enumerate(episode.steps):
         action, thought = step.action, step.action.thought
@@ -59,18 +61,20 @@ def lines_of(episode: Episode) -> list[Line]:
 
 
 def plan_line(thought: str, action: str, sound: bool = True) -> Line:
+    """The planner's line for a thought and the name of an action."""
     start = f"Thought: {' '.join(thought.split())}\n" if thought else ""
     return Line(PLAN, f"{start}Action: {action}", action, sound)
 
 
 def as_text(lines: Iterable[Line]) -> str:
+    """The lines as one text."""
     return "\n".join(line.text for line in lines)
 
 
 def prompt(
     instruction: str, shown: Sequence[Sequence[Line]], lines: Sequence[Line], *speakers: str
 ) -> tuple[str, ...]:
-    """The speakers' lines are the assistant's turns, and all between them the user's."""
+    """Chat turns in which the speakers' lines are the assistant's, and all others the user's."""
 
     def turns(of: Sequence[Line]) -> list[str]:
         return [as_text(run) for _, run in groupby(of, lambda line: line.speaker in speakers)]
@@ -81,6 +85,7 @@ def prompt(
 
 
 def list_actions(tools: Iterable[ToolSpec]) -> str:
+    """The list of tools for a prompt, which ends with the action that answers."""
     tools = list(tools)
     if any(spec.name == ANSWER for spec in tools):
         raise InputError(f"This method gives its answer by an action named {ANSWER}. Rename your tool.")
@@ -118,6 +123,7 @@ def chosen_actions(reply: str, names: Collection[str]) -> list[str]:
 
 
 def marked_answer(reply: str) -> str | None:
+    """The text in answer tags or after the last `Answer:`, if there is any."""
     return parse_action(reply).answer or [None, *re.findall(r"(?i)\banswer\**:[*\s]*([^*\s].*)", reply)][-1]
 
 
@@ -128,7 +134,7 @@ def read_answer(reply: str) -> str:
 
 
 def read_call(reply: str, spec: ToolSpec) -> Call:
-    """Bare text will do for a tool's one text argument. What can't be read is passed on, to be refused."""
+    """Read a tool's arguments. Bare text is its one text argument, and the environment refuses the rest."""
     text = re.sub(r"(?i)^\s*arguments:", "", reply).strip()
     properties, required = spec.parameters.get("properties", {}), spec.parameters.get("required", [])
     arguments: Any = text if properties else {}
@@ -152,6 +158,7 @@ def write_move(thought: str, spec: ToolSpec | None, reply: str) -> str:
 
 
 def write_review(reply: str) -> str:
+    """The action for a reply that holds a review and its verdict."""
     match = re.search(r"(?i)\bverdict:\W*(right|wrong)\b", reply)
     if match is None:
         return write_action(thought=reply)
@@ -160,7 +167,7 @@ def write_review(reply: str) -> str:
 
 
 def _observed(step: Step) -> str:
-    """The environment words a break of its grammar in tags, which these lines don't use."""
+    """A step's observation. Errors of format are reworded, because these lines use no tags."""
     if not step.results:
         return f"Error: Name one of the actions. An {ANSWER} can't be empty."
     if all(result.call.problem for result in step.results):

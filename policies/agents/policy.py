@@ -19,20 +19,25 @@ Agent = Callable[[ToolEnv, Sequence[Example]], Dialogue]
 
 @dataclass
 class AgentPolicy:
+    """A policy whose agent writes the prompts, and whose chat model replies to them."""
+
     name: str
     agent: Agent
     model: ChatModel
-    examples: int = 0  # the most worked examples to show
-    brief: Brief | None = None  # None: the environment's own, if it has one
-    supports: Mapping[str, Sequence[str]] = field(
-        default_factory=dict
-    )  # the values it allows of env settings
+    examples: int = 0
+    """The most worked examples to show."""
+    brief: Brief | None = None
+    """The source of worked examples. None is the environment's built-in brief, if it has one."""
+    supports: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The values that the agent allows for some of the environment's settings."""
     protocol: Mapping[str, Any] = field(default_factory=dict)
+    """What `describe` adds to a protocol."""
     adapt: Callable[[ToolEnv], ToolEnv] = lambda env: env
+    """Makes the copy of an environment that the agent plays in."""
     _most_shown: int = field(default=0, init=False)
 
     def describe(self) -> dict[str, Any]:
-        """`worked_examples` is what was really shown, which the brief and the tools may have limited."""
+        """Describe the policy for a protocol. `worked_examples` counts those that were really shown."""
         shown = {"worked_examples": self._most_shown, "brief": self.brief and self.brief.fingerprint}
         return {**self.model.describe(), "policy": self.name, **shown, **self.protocol}
 
@@ -50,14 +55,14 @@ class AgentPolicy:
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
     ) -> list[Rollout]:
+        """Play one episode of each task that `store` lacks, and return all the rollouts in order."""
         self.check(env)
         env, store, episodes = self.adapt(env), store or RolloutStore(), {}
 
         def dialogue(index: int) -> Dialogue:
             session = env.begin(tasks[index])
-            examples = self._examples(
-                session
-            )  # `describe` counts them, also of a task that was played before
+            # This comes first, because `describe` also counts the examples of tasks that were played before.
+            examples = self._examples(session)
             if index in store.done:
                 return
             with recording_errors(session):
@@ -95,7 +100,7 @@ def plain_transcript(session: ToolEnv, _: Sequence[Example]) -> Dialogue:
 
 
 def _relayed(session: ToolEnv, dialogue: Dialogue) -> Dialogue:
-    """Each ask gets its step's number. An agent that reads plain lines never sees a draft."""
+    """Pass on an agent's asks with their step numbers, and its replies without a model's thought."""
     with suppress(StopIteration):
         ask = next(dialogue)
         while True:

@@ -22,11 +22,11 @@ from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue
 from reflectgym.tools.sources import load_tools
 
 FILE = "team.json"
-DIVISIONS = ("roles", "single", "tools")
 UNTRAINED = "untrained"
 
 
 def role_instructions(brief: Brief, tools: Sequence[ToolSpec], answer_form: str) -> dict[str, str]:
+    """The text that starts each role's prompt, by role."""
     actions = history.list_actions(tools)
     return {
         PLAN: f"{brief.description}\nYou plan. Write Thought: and one sentence, then Action: and a name.\n"
@@ -39,15 +39,16 @@ def role_instructions(brief: Brief, tools: Sequence[ToolSpec], answer_form: str)
 
 @dataclass(frozen=True)
 class Team:
-    """It is saved with its adapters, so that they always meet the prompts that they were trained on."""
+    """A team's prompts and tools. They are saved with its adapters, which were trained on them."""
 
     instructions: dict[str, str]  # by role; a team that doesn't reflect has two
     tools: tuple[str, ...]
     library: tuple[str, ...]  # the sources of those that the environment doesn't have
-    division: str  # one of DIVISIONS, or UNTRAINED
+    division: str  # a value of `algo.division`, or UNTRAINED
 
     @classmethod
     def read(cls, folder: Path) -> "Team":
+        """Read the team that was saved in an adapter's folder."""
         if not (folder / FILE).is_file():
             raise InputError(
                 f"{folder} holds no team. Train one with algo=autoact, or finish with resume=true."
@@ -58,24 +59,28 @@ class Team:
             raise InputError(f"{folder / FILE} is damaged: {error.errors()[0]['msg']}.") from error
 
     def write(self, folder: Path) -> None:
+        """Save the team in an adapter's folder."""
         folder.mkdir(exist_ok=True)
         write_atomically(folder / FILE, json.dumps(asdict(self), indent=2) + "\n")
 
     @property
     def adapters(self) -> list[str]:
+        """The names of the team's trained adapters."""
         names = (self.adapter(role, action) for role in self.instructions for action in (*self.tools, ANSWER))
         return [] if self.division == UNTRAINED else list(dict.fromkeys(names))
 
     def adapter(self, role: str, action: str) -> str:
+        """The name of the adapter that plays a role for an action."""
         if self.division in ("single", UNTRAINED):
             return DEFAULT_ADAPTER
         return "tool_" + re.sub(r"\W", "_", action) if (self.division, role) == ("tools", TOOL) else role
 
     def equip(self, env: ToolEnv) -> ToolEnv:
+        """A copy of the environment that offers only the team's tools."""
         return env.with_tools(self.tools, [tool for source in self.library for tool in load_tools(source)])
 
     def policy(self, model: ChatModel, examples: int = 0, brief: Brief | None = None) -> AgentPolicy:
-        """Only an untrained team is shown worked examples."""
+        """The team as a policy. Only an untrained team is shown worked examples."""
         reviews = ("final", "off") if REFLECT in self.instructions else ("off",)
         return AgentPolicy(
             "team",
@@ -89,6 +94,7 @@ class Team:
         )
 
     def plan_together(self, session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
+        """Play an episode. In each step one role names an action, and another fills it in."""
         shown = [history.lines_of(example.episode(session)) for example in examples]
         specs = {name: tool.spec for name, tool in session.toolbox.candidates.items()}
         while not session.episode.stop:

@@ -18,6 +18,7 @@ HELP = "Type an action. It is sent at a call, an answer or an empty line. /oracl
 
 
 def run(arguments: Sequence[str]) -> None:
+    """Play one episode, with actions read from standard input."""
     given = {"profile": "cpu", **parse_arguments(arguments)}
     saved = saved_settings(RunFolder.open(Path(given["run"]).expanduser()), given) if "run" in given else {}
     # A player has no model, and so has the limits of a scripted policy, unless a model or a run is named.

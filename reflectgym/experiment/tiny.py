@@ -24,7 +24,7 @@ SAMPLE_CHARS = 300_000
 
 
 def build_tiny(env: ToolEnv) -> tuple[Any, Any]:
-    """(model, tokenizer). Every seed of a run gets the same weights, as with a pretrained model."""
+    """Build the model and its tokenizer. Every seed gets the same weights, as with a pretrained model."""
     tokenizer = _tokenizer(env)
     config = LlamaConfig(
         vocab_size=len(tokenizer),

@@ -26,8 +26,9 @@ def assert_ungraded(episode):
 @pytest.mark.parametrize("name", FIXTURE_ENVS)
 def test_any_play_on_a_new_question_ends_ungraded(name, settings, tmp_path):
     env = FIXTURE_ENVS[name](tmp_path, **settings, **({"pool": "all", "k": 2} if name == "bfcl" else {}))
-    asked = env.with_question(" What is 12 times 7? ")
-    assert [task.question for task in asked.tasks] == ["What is 12 times 7?"]
+    question = f"Once more: {env.tasks[0].question}"
+    asked = env.with_question(f" {question} ")
+    assert [task.question for task in asked.tasks] == [question]
     assert env.tasks[0].question != asked.tasks[0].question
     episodes = [rollout.episode for rollout in RandomPolicy().play(asked, [*asked.tasks] * 12)]
     assert any(episode.results for episode in episodes)

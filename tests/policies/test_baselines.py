@@ -5,7 +5,7 @@ import pytest
 from reflectgym import Call, InputError, ServiceError
 from reflectgym.episode import Status, Stop, ToolSpec
 from reflectgym.policies.agents.baselines import baseline
-from reflectgym.policies.agents.baselines.react import react_lessons
+from reflectgym.policies.agents.baselines.react import react_sft_examples
 from reflectgym.policies.agents.brief import built_in_brief, read_brief
 from reflectgym.policies.agents.history import read_answer, read_call, write_move
 from reflectgym.policies.dialogue import OutOfTokens
@@ -58,7 +58,7 @@ def test_react_reads_each_result_before_its_next_move_and_is_taught_the_same_pro
     assert "Error: Name one of the actions" in model.asks[2].turns[-1]
     assert (episode.metrics["em"], protocol["worked_examples"]) == (1, 0)
     assert "saw_labels" not in protocol
-    sft_examples = react_lessons(hotpot(reflection="off").begin(episode.task), episode)
+    sft_examples = react_sft_examples(hotpot(reflection="off").begin(episode.task), episode)
     expected = [(model.asks[0].turns, first), (model.asks[2].turns, last)]
     assert [(ask.turns, line.text) for ask, line in sft_examples] == expected
 

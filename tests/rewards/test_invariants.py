@@ -8,9 +8,9 @@ import pytest
 from reflectgym import Call, write_action
 from reflectgym.actions import VERDICTS
 from reflectgym.envs import make_env
+from reflectgym.envs.loop.demonstrator import Demonstrator
 from reflectgym.envs.loop.measures import judged_verdicts
 from reflectgym.policies import OraclePolicy, RandomPolicy
-from reflectgym.policies.scripted import honest_action, honest_review, open_needs, reachable_call
 from reflectgym.rewards.reflection import true_verdicts
 from tests.envs.suite import FIXTURE_ENVS
 from tests.helpers import answer, play, review, write_hotpot
@@ -50,7 +50,7 @@ def wild_episode(env, task, generator):
         actions = [RandomPolicy().act(session, generator), generator.choice(JUNK)]
         if session.due != "review":
             actions.append(
-                honest_action(session, answer=generator.choice([WRONG, session.gold_answer(task)]))
+                Demonstrator(session).action(answer=generator.choice([WRONG, session.gold_answer(task)]))
             )
         session.step(OraclePolicy().act(session) if generator.random() < skill else generator.choice(actions))
     return session.episode
@@ -61,19 +61,19 @@ def honest_episode(env, task, needs, final, extra=None, at=0):
     session = env.begin(task)
     while not session.episode.stop:
         met = len(session.episode.met)
-        wanted = open_needs(session)[: max(0, needs - met)]
+        wanted = Demonstrator(session).open_needs()[: max(0, needs - met)]
         if session.due == "review":
-            session.step(honest_review(session))
+            session.step(Demonstrator(session).review())
         elif session.single_turn:
             pending = [need.call for need in wanted] + ([extra] if extra else [])
-            session.step(honest_action(session, pending, None if pending else final))
+            session.step(Demonstrator(session).action(pending, None if pending else final))
         elif extra and (met >= at or not wanted):
-            session.step(honest_action(session, [extra]))
+            session.step(Demonstrator(session).action([extra]))
             extra = None
-        elif wanted and (call := reachable_call(session, wanted[0].call)):
-            session.step(honest_action(session, [call]))
+        elif wanted and (call := Demonstrator(session).reachable_call(wanted[0].call)):
+            session.step(Demonstrator(session).action([call]))
         else:
-            session.step(honest_action(session, answer=final))
+            session.step(Demonstrator(session).action(answer=final))
     return session.episode
 
 

@@ -13,6 +13,7 @@ from reflectgym.policies.settings import PolicySettings
 
 
 def baseline(settings: PolicySettings, model: ChatModel, brief: Brief | None = None) -> AgentPolicy:
+    """The baseline that `settings.name` names, as a policy over a chat model."""
     agents: dict[str, Agent] = {
         "cot": cot,
         "react": react,

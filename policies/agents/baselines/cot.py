@@ -9,6 +9,7 @@ from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
 
 
 def cot(session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
+    """Reason once, and answer."""
     instruction = (
         f"Reason briefly from what you know. Then write Answer: and the answer. {session.answer_form}"
     )

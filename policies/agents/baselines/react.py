@@ -1,4 +1,4 @@
-"""Reflexion: ReAct trials, with a diagnosis after each that fails. The gold label says which ones fail."""
+"""ReAct, which thinks before each action, and Reflexion, which repeats it with notes on failed trials."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -20,7 +20,7 @@ INSTRUCTION = (
 
 
 def react(session: ToolEnv, examples: Sequence[Example], advice: str = "") -> Dialogue:
-    """In AutoAct's synthesis the environment also asks for a review, which has a prompt of its own."""
+    """Think and act by turns. If the environment asks for a review, that has a prompt of its own."""
     shown = [history.lines_of(example.episode(session)) for example in examples]
     while not session.episode.stop:
         lines = history.lines_of(session.episode)
@@ -32,7 +32,7 @@ def react(session: ToolEnv, examples: Sequence[Example], advice: str = "") -> Di
             session.step(_action(session, (yield _ask(session, shown, lines))))
 
 
-def react_lessons(session: ToolEnv, episode: Episode) -> Iterator[tuple[Ask, Line]]:
+def react_sft_examples(session: ToolEnv, episode: Episode) -> Iterator[tuple[Ask, Line]]:
     """What ReAct would have been asked at each step of a trajectory, with no examples, and its reply."""
     lines = history.lines_of(episode)
     for index, line in enumerate(lines):
@@ -66,6 +66,7 @@ DIAGNOSE = "That attempt failed. In two sentences, say what went wrong and what 
 
 
 def reflexion(session: ToolEnv, examples: Sequence[Example], trials: int) -> Dialogue:
+    """Play ReAct trials until one succeeds, with a diagnosis after each that fails."""
     advice = ""
     for trial in range(1, trials + 1):
         yield from react(session, examples, advice)

@@ -23,6 +23,7 @@ _PLANNED = re.compile(r"(?m)^(?:Plan:(.*)\n)?[ \t]*(#E\d+) *= *([\w.-]+)(.*)$")
 
 
 def rewoo(session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
+    """Plan all the calls, make them, and answer from their results."""
     specs, question = specs_of(session), session.episode.task.question
     instruction = "\n".join([INSTRUCTION, *(describe_tool(spec, "compact") for spec in specs.values())])
     shots = [(f"Task: {example.question}", _plan(example)) for example in examples]

@@ -1,4 +1,4 @@
-"""Chameleon: one generation fixes a sequence of modules, which run over a shared cache. A solver ends it."""
+"""BOLAA and Chameleon. In both, one prompt chooses the actions, and a specialist prompt fills each in."""
 
 from collections.abc import Generator, Iterator, Sequence
 from itertools import takewhile
@@ -26,6 +26,7 @@ from reflectgym.policies.dialogue import Ask, Dialogue, few_shot
 def specialist_action(
     session: ToolEnv, action: str, examples: Sequence[Example], thoughts: bool = False
 ) -> Generator[Ask, str, str]:
+    """Ask for a tool's arguments or for the answer, and return the action's text."""
     spec, cue = specs_of(session).get(action), ""
     if spec is None:
         instruction = f"Answer the task from the results. Write Answer: and the answer. {session.answer_form}"
@@ -44,13 +45,13 @@ def specialist_action(
 
 
 def step_unless_repeated(session: ToolEnv, action: str) -> None:
-    """A fixed plan that repeats one call would be stopped as a loop, and never reach its solver."""
+    """Take the step unless it repeats the last call, which could end a fixed plan as a loop."""
     if not repeats_last_call(session, action):
         session.step(action)
 
 
 def repeats_last_call(session: ToolEnv, action: str) -> bool:
-    """Trying again after a fault is no repeat."""
+    """Whether the action is the last call again. Trying again after a fault does not count."""
     calls, last = parse_action(action).calls, session.episode.results[-1:]
     return bool(last) and calls == (last[0].call,) and not last[0].fault
 
@@ -67,12 +68,14 @@ def decisions(
 
 
 def record(lines: Sequence[Line], thoughts: bool = False) -> str:
+    """The lines as text, with or without the planner's thoughts."""
     return as_text(
         plan_line("", line.action) if line.speaker == PLAN and not thoughts else line for line in lines
     )
 
 
 def specs_of(session: ToolEnv) -> dict[str, ToolSpec]:
+    """The documents of the tools on offer, by name."""
     return {name: tool.spec for name, tool in session.toolbox.candidates.items()}
 
 
@@ -83,7 +86,7 @@ QUESTION = "\nNext action?"
 
 
 def bolaa(session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
-    """A small controller never chooses to answer, so the last step and a repeated call do it instead."""
+    """A controller names each action. A small one never answers, so a repeat or the last step does."""
     shots = [(before + QUESTION, line.action) for before, line in decisions(session, examples)]
     while not session.episode.stop and session.steps_left > 1:
         specs = specs_of(session)
@@ -104,6 +107,7 @@ PLANNER_INSTRUCTION = (
 
 
 def chameleon(session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
+    """One generation fixes the sequence of tools. Each then sees the results so far."""
     specs = specs_of(session)
     shots = [(f"Task: {e.question}", ", ".join([*(step.tool for step in e.steps), ANSWER])) for e in examples]
     instruction = f"{PLANNER_INSTRUCTION}\n{list_actions(specs.values())}"

@@ -18,16 +18,18 @@ from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import NothingMade, StageCounts
 from reflectgym.trainers.sft.trainer import train_sft
 
+EXAMPLES_KEY = "lessons"  # Runs store their count of SFT examples under this name.
+
 
 @dataclass
 class SFTDataset:
-    """All that one adapter is to learn."""
+    """The sequences that one adapter is trained on, and counts of what was kept and dropped."""
 
     sequences: list[TokenSequence] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=lambda: Counter(sft_examples=0))
+    counts: Counter[str] = field(default_factory=lambda: Counter({EXAMPLES_KEY: 0}))
 
     def add(self, sft_examples: Iterable[tuple[Ask, Line]], model: LocalPolicy, filtered: bool) -> None:
-        """One trajectory's lessons. Even a correct one may hold refused calls and false verdicts."""
+        """Add one trajectory's examples. Even a correct one may hold refused calls and false verdicts."""
         segments = []
         for ask, line in sft_examples:
             segment = Segment(model.chat.conversation(ask.turns), model.chat.reply(line.text))
@@ -38,7 +40,7 @@ class SFTDataset:
             else:
                 segments.append(segment)
                 self.counts.update(
-                    ["lessons", *[f"verdict_{line.text.split()[-1]}"] * (line.speaker == REFLECT)]
+                    [EXAMPLES_KEY, *[f"verdict_{line.text.split()[-1]}"] * (line.speaker == REFLECT)]
                 )
         self.sequences += map(merged, chains(segments))
 
@@ -46,16 +48,19 @@ class SFTDataset:
 def cut_by_role(
     team: Team, episodes: Sequence[Episode], base: LocalPolicy, filtered: bool
 ) -> dict[str, SFTDataset]:
-    courses = {adapter: SFTDataset() for adapter in team.adapters}
+    """A data set for each of the team's adapters, by the adapter's name."""
+    datasets = {adapter: SFTDataset() for adapter in team.adapters}
     for episode in episodes:
         sft_examples = list(team.sft_examples(episode))
-        for adapter, dataset in courses.items():
-            dataset.add((lesson for lesson in sft_examples if lesson[0].adapter == adapter), base, filtered)
-    return courses
+        for adapter, dataset in datasets.items():
+            dataset.add(((ask, line) for ask, line in sft_examples if ask.adapter == adapter), base, filtered)
+    return datasets
 
 
 @dataclass
 class FineTuning:
+    """Trains new adapters on one base model."""
+
     base: LocalPolicy
     lora: LoraSettings
     settings: SynthesisSettings

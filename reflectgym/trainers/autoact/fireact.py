@@ -7,7 +7,7 @@ from reflectgym.errors import InputError
 from reflectgym.inference.adapters import copy_adapter
 from reflectgym.inference.tokens import DEFAULT_ADAPTER
 from reflectgym.policies.agents.baselines import baseline
-from reflectgym.policies.agents.baselines.react import react_lessons
+from reflectgym.policies.agents.baselines.react import react_sft_examples
 from reflectgym.policies.local import with_adapters
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import SFTDataset
@@ -17,6 +17,8 @@ from reflectgym.trainers.rl.loop import schedule_tasks
 
 
 class FireActTrainer(Pipeline):
+    """Trains one ReAct adapter on a teacher's trajectories."""
+
     def __post_init__(self) -> None:
         super().__post_init__()
         baseline(self.base.settings, self.base).check(self.env)
@@ -24,6 +26,7 @@ class FireActTrainer(Pipeline):
             raise InputError("FireAct has no RL stage. Set train.steps=0.")
 
     def train(self, tracker: Tracker) -> Trained:
+        """Make the trajectories, fine-tune on the correct ones, and evaluate."""
         self._begin(tracker)
         if self.evaluate_untrained:
             self.evaluations.evaluate("untrained", baseline(self.base.settings, self.base, self.brief))
@@ -35,7 +38,7 @@ class FireActTrainer(Pipeline):
         tracker.run.record_trained({task.id: question_key(task) for task in tasks if task.id in kept_ids})
         dataset, by_id = SFTDataset(), {task.id: task for task in tasks}
         for episode in kept:
-            sft_examples = react_lessons(self.env.begin(by_id[episode.task.id]), episode)
+            sft_examples = react_sft_examples(self.env.begin(by_id[episode.task.id]), episode)
             dataset.add(sft_examples, self.base, self.settings.filter)
         copy_adapter(self._adapter("adapter_react", dataset), tracker.run.adapter, DEFAULT_ADAPTER)
         with with_adapters(self.base, tracker.run.adapter, [DEFAULT_ADAPTER]) as tuned:

@@ -25,6 +25,7 @@ _POINTS_AT_PASSAGE = re.compile(r"(?i)\b(the|this|these) (passages?|text|article
 
 
 def search_argument(env: ToolEnv, task: Task, tool: str) -> str:
+    """The name of the search tool's one required argument."""
     pool = env.tool_pool(task)
     required = pool[tool].spec.parameters.get("required", []) if tool in pool else []
     if len(required) != 1:
@@ -36,7 +37,7 @@ def search_argument(env: ToolEnv, task: Task, tool: str) -> str:
 
 
 class Grounding:
-    """It walks through the corpus, by searching for names and words in what it has read."""
+    """Walks through the corpus, by searching for names and words in what it has read."""
 
     def __init__(self, env: ToolEnv, examples: Sequence[Task], settings: AutoActSettings) -> None:
         self.env, self.example, self.settings = env, examples[0], settings
@@ -49,9 +50,11 @@ class Grounding:
         self._most_words = max(SHORT_ANSWER_WORDS, 2 * longest)
 
     def remember(self, questions: Sequence[str]) -> None:
+        """Note these questions, so that near-duplicates of them are dropped."""
         self._vectors += list(self._encoder.encode(questions, "query"))
 
     def passage(self, generator: random.Random) -> str:
+        """A passage to write a question from. It is a new one if the searches find any."""
         for _ in range(SEARCHES):
             found = self._search(_query(generator.choice(self._read), generator))
             if found and found not in self._passages:
@@ -66,7 +69,7 @@ class Grounding:
         return generator.choice(self._passages)
 
     def fault(self, task: Task, question: str, passage: str) -> str | None:
-        """Why a question is dropped. One that is not is remembered."""
+        """Why a question is dropped, or None. A question that is kept is remembered."""
         answer = normalise(self.env.answer_words(task))
         if not answer or len(answer.split()) > self._most_words or not _holds(passage, answer):
             return "unsupported"

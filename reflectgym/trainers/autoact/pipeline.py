@@ -23,6 +23,7 @@ from reflectgym.policies.local import LocalPolicy
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import FineTuning, SFTDataset
+from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import Stages
 from reflectgym.trainers.autoact.synthesis import keep, read_trajectories, synthesise
 from reflectgym.trainers.base import Trained
@@ -39,7 +40,7 @@ class LazyModel:
 
 @dataclass(kw_only=True)
 class Pipeline:
-    """Making one checks the input. Nothing is written until `train`."""
+    """The base of both trainers. Making one checks the input, and nothing is written until `train`."""
 
     base: LocalPolicy
     base_name: str
@@ -47,7 +48,7 @@ class Pipeline:
     env: ToolEnv
     evaluator: Evaluator
     brief: Brief | None
-    settings: Any
+    settings: SynthesisSettings
     lora: LoraSettings
     rl: TrainSettings
     seed: int
@@ -59,6 +60,7 @@ class Pipeline:
 
     @property
     def summary(self) -> str:
+        """The end of the line that announces the run."""
         return f"on {self.env.name}, with {self.settings.name}."
 
     def _begin(self, tracker: Tracker) -> None:
@@ -75,7 +77,7 @@ class Pipeline:
         env: ToolEnv,
         tasks: Sequence[Task],
         maker: Callable[[], AbstractContextManager[Policy]],
-        maker_identity: Any,
+        maker_identity: object,
     ) -> list[Episode]:
         settings, seed = self.settings, stable_number(self.seed, "synthesis", suffix)
 

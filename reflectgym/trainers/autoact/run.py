@@ -1,4 +1,4 @@
-"""A whole AutoAct run. Of the environment it uses the tools and the grading, and no task but the examples."""
+"""A whole AutoAct run. It uses the environment's tools and grading, but none of its tasks for training."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -25,6 +25,7 @@ from reflectgym.trainers.autoact.grounding import Grounding, search_argument
 from reflectgym.trainers.autoact.pipeline import LazyModel, Pipeline
 from reflectgym.trainers.autoact.selection import MAX_LIBRARY, Library, read_selection, select_tools
 from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_pairs
+from reflectgym.trainers.autoact.settings import AutoActSettings
 from reflectgym.trainers.autoact.stages import StageCounts
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
@@ -37,7 +38,10 @@ _QUESTION_SETTINGS = ("questions", "per_round", "tries", "search_tool", "encoder
 
 @dataclass(kw_only=True)
 class AutoActTrainer(Pipeline):
+    """Trains a team from a brief: it writes questions, picks tools, makes trajectories and fine-tunes."""
+
     meta_agent: LazyModel
+    settings: AutoActSettings
     brief: Brief
 
     def __post_init__(self) -> None:
@@ -69,6 +73,7 @@ class AutoActTrainer(Pipeline):
             search_argument(env, self.examples[0], settings.search_tool)
 
     def train(self, tracker: Tracker) -> Trained:
+        """Do each stage that is not yet done, and evaluate the team."""
         self._begin(tracker)
         run, settings = tracker.run, self.settings
         pairs = self._questions("", []) if settings.fine_tune else []
@@ -81,9 +86,8 @@ class AutoActTrainer(Pipeline):
         for number in range(1, settings.rounds + 1) if settings.fine_tune else ():
             suffix = f"_round_{number}" if number > 1 else ""
             pairs += self._questions(suffix, pairs) if number > 1 else []
-            new = [self.env.pose(f"made-{n}", p.question, p.answer) for n, p in enumerate(pairs)][
-                len(tasks) :
-            ]
+            posed = [self.env.pose(f"made-{n}", p.question, p.answer) for n, p in enumerate(pairs)]
+            new = posed[len(tasks) :]
             tasks += new
             kept += self._synthesis(suffix, team, new, tuned, kept)
             self._differentiate(suffix, team, kept, tuned)
@@ -130,7 +134,7 @@ class AutoActTrainer(Pipeline):
         inputs += [self.brief.fingerprint, self.grounded, seed, *map(asdict, earlier)]
         inputs += [getattr(self.settings, name) for name in _QUESTION_SETTINGS]
         pairs = read_pairs(self.stages.do(f"questions{suffix}", inputs, write))
-        # A stage taken from another run was held against that run's split.
+        # A stage taken from another run was filtered against that run's held-out split, not this one's.
         return [
             pair for pair in pairs if question_key(env.pose("", pair.question, pair.answer)) not in held_out
         ]
@@ -165,20 +169,18 @@ class AutoActTrainer(Pipeline):
         return Team(instructions, tuple(names), self.library.sources(names), self.settings.division)
 
     def _synthesis(
-        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path, learnt: Sequence[Episode]
+        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path, earlier: Sequence[Episode]
     ) -> list[Episode]:
         """The teacher makes the first round's trajectories, and the team each later round's."""
-        settings, env = (
-            self.settings,
-            team.equip(self.env).with_settings(max_steps=self.settings.synthesis_steps),
-        )
+        settings = self.settings
+        env = team.equip(self.env).with_settings(max_steps=settings.synthesis_steps)
 
         @contextmanager
         def trained_team() -> Iterator[Policy]:
             with with_adapters(self.base, tuned, team.adapters) as model:
                 yield team.policy(model.at_temperature(settings.temperature))
 
-        if not learnt:
+        if not earlier:
             identity = [self.teacher.identity, team.tools, team.library]
             return self._trajectories(suffix, env, tasks, lambda: nullcontext(self._teach()), identity)
         identity = [self.base_name, self.base.describe(), asdict(team), self.stages.keys]

@@ -36,6 +36,7 @@ class Library:
                     self.specs[tool.spec.name], self._source_of[tool.spec.name] = tool.spec, source
 
     def sources(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The sources of those named tools that the environment lacks."""
         return tuple(dict.fromkeys(self._source_of[name] for name in names if name in self._source_of))
 
 
@@ -48,7 +49,7 @@ def select_tools(
     seed: int,
     given: Sequence[str],
 ) -> StageCounts:
-    """One tool at a time, as a small model asked for several just copies the list. `given` are in already."""
+    """Add to the `given` tools by vote, one at a time, since a small model asked for more copies the list."""
     generator, chosen = random.Random(seed), dict.fromkeys(given, 0)
     while len(chosen) < count:
         left = [name for name in specs if name not in chosen]
@@ -80,4 +81,5 @@ def _ballot(brief: Brief, example: Example, specs: Sequence[ToolSpec]) -> Ask:
 
 
 def read_selection(folder: Path) -> list[str]:
+    """The names of the tools that a finished stage chose."""
     return read_json_values(folder / "tools.json")[0]

@@ -28,21 +28,27 @@ _PAIR = re.compile(r"(?is)question\**:[*\s]*(.+?)\s*\**answer\**:[* \t]*([^\n]*)
 
 @dataclass(frozen=True)
 class Pair:
+    """A question and its answer, as the meta-agent wrote them."""
+
     question: str
     answer: str
     passage: str | None = None  # that it was written from
 
     @property
     def text(self) -> str:
+        """The pair in the form that the meta-agent is asked for."""
         return f"Question: {self.question}\nAnswer: {self.answer}"
 
 
 def read_pairs(folder: Path) -> list[Pair]:
+    """The pairs that a finished stage kept."""
     return [Pair(**row) for row in read_json_values(folder / "questions.jsonl")]
 
 
 @dataclass
 class SelfInstruct:
+    """The stage that writes new questions, in rounds that each add to the pool of examples."""
+
     model: ChatModel
     env: ToolEnv
     brief: Brief
@@ -53,6 +59,7 @@ class SelfInstruct:
     seed: int
 
     def write(self, folder: Path, saves: ResumeFolder) -> StageCounts:
+        """Fill `folder` with the kept and the rejected questions, and count them."""
         wanted, generator = self.settings.questions, random.Random(self.seed)
         pool = [*(Pair(example.question, example.answer) for example in self.brief.examples), *self.earlier]
         self._keys = {*self.held_out, *(question_key(self._task(pair)) for pair in pool)}

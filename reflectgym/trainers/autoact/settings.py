@@ -1,38 +1,53 @@
 """Settings of AutoAct and FireAct. The defaults are the paper's, which the small budget shrinks."""
 
 from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal
 
-from reflectgym.errors import InputError, check_choice, check_range
-from reflectgym.policies.agents.team import DIVISIONS
+from pydantic import Field
+
+from reflectgym.errors import InputError
 from reflectgym.retrievers.base import DEFAULT_ENCODER
+from reflectgym.settings import Count, NonNegative, Positive, Section, Share
 
 
 @dataclass
-class SynthesisSettings:
-    name: str = ""
-    teacher: str | None = None  # the model that makes the trajectories, or endpoint
-    questions: int = 800  # each is attempted once
-    trajectories: int = 200  # the most that are kept
-    worked_examples: int = 0  # in the synthesis prompt
-    temperature: float = 0.7  # of synthesis
-    filter: bool = True  # keep only the correct trajectories
-    epochs: int = 5
-    batch_size: int = 4
-    learning_rate: float = 1e-4
-    stages_from: str | None = None  # a run whose stages are taken over wherever their inputs are the same
+class SynthesisSettings(Section):
+    """The settings that AutoAct and FireAct share."""
 
-    def __post_init__(self) -> None:
-        for name in ("questions", "trajectories", "epochs", "batch_size"):
-            check_range(f"algo.{name}", getattr(self, name), 1)
-        check_range("algo.worked_examples", self.worked_examples, 0)
-        check_range("algo.temperature", self.temperature, 0, 100)
-        check_range("algo.learning_rate", self.learning_rate, 0, 1)
+    section: ClassVar[str] = "algo"
+
+    name: str = ""
+    """The method's name."""
+    teacher: str | None = None
+    """The model that makes the trajectories, or `endpoint`."""
+    questions: Positive = 800
+    """The number of questions. Each is attempted once."""
+    trajectories: Positive = 200
+    """The most trajectories to keep."""
+    worked_examples: Count = 0
+    """The number of worked examples in the prompt that makes trajectories."""
+    temperature: Annotated[float, Field(ge=0, le=100)] = 0.7
+    """The temperature at which trajectories are sampled."""
+    filter: bool = True
+    """Whether to keep only the correct trajectories."""
+    epochs: Positive = 5
+    """The passes of fine-tuning over the kept trajectories."""
+    batch_size: Positive = 4
+    """The sequences in one update of fine-tuning."""
+    learning_rate: Share = 1e-4
+    """The peak learning rate of fine-tuning."""
+    stages_from: str | None = None
+    """A run whose stages are taken over wherever their inputs are the same."""
 
 
 @dataclass
 class FireActSettings(SynthesisSettings):
+    """FireAct: fine-tuning on a stronger model's correct ReAct trajectories."""
+
     name: str = "fireact"
-    worked_examples: int = 2
+    """The method's name."""
+    worked_examples: Count = 2
+    """The number of worked examples that the teacher is shown."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,31 +59,41 @@ class FireActSettings(SynthesisSettings):
 
 @dataclass
 class AutoActSettings(SynthesisSettings):
-    name: str = "autoact"
-    description: str | None = None  # of the task, in place of the brief's
-    meta_agent: str | None = None  # the model that writes questions and picks tools; None for model=
-    per_round: int = 10  # questions asked for before the pool of examples grows
-    tries: int = 5  # self-instruct stops after this many generations for each question wanted
-    grounded: bool | None = False  # write questions from passages; None: wherever there is a search tool
-    search_tool: str = "search"  # the tool that gives the passages
-    encoder: str = DEFAULT_ENCODER  # finds near-duplicates among grounded questions
-    similarity: float = 0.9  # the cosine from which a question is a near-duplicate
-    library: list[str] = field(default_factory=lambda: ["calculator"])  # besides the environment's tools
-    tool_count: int = 3
-    tools: list[str] = field(default_factory=list)  # your choice, in place of the meta-agent's
-    synthesis_steps: int = 15
-    fine_tune: bool = True
-    division: str = "roles"  # an adapter for each role; a single one; or tools: also one for each tool
-    rounds: int = 1
-    epsilon: float = 0.2  # these two are GRPO's, for train.steps above 0
-    beta: float = 0.0
+    """AutoAct: a model writes its own questions and trajectories, and is fine-tuned into a team."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("algo.division", self.division, DIVISIONS)
-        for name in ("per_round", "tries", "tool_count", "rounds"):
-            check_range(f"algo.{name}", getattr(self, name), 1)
-        check_range("algo.synthesis_steps", self.synthesis_steps, 1, 1000)
-        check_range("algo.similarity", self.similarity, 0, 1)
-        check_range("algo.epsilon", self.epsilon, 0)
-        check_range("algo.beta", self.beta, 0)
+    name: str = "autoact"
+    """The method's name."""
+    description: str | None = None
+    """A description of the task, in the place of the brief's."""
+    meta_agent: str | None = None
+    """The model that writes questions and picks tools. By default it is `model`."""
+    per_round: Positive = 10
+    """The questions that are asked for before the pool of examples grows."""
+    tries: Positive = 5
+    """Self-instruct stops after this many generations for each question that is wanted."""
+    grounded: bool | None = False
+    """Whether to write questions from passages. None does so wherever there is a search tool."""
+    search_tool: str = "search"
+    """The tool that gives the passages."""
+    encoder: str = DEFAULT_ENCODER
+    """The encoder that finds near-duplicates among grounded questions."""
+    similarity: Share = 0.9
+    """The cosine from which a question is a near-duplicate."""
+    library: list[str] = field(default_factory=lambda: ["calculator"])
+    """Sources of tools to choose from, besides the environment's own."""
+    tool_count: Positive = 3
+    """The number of tools that the meta-agent picks."""
+    tools: list[str] = field(default_factory=list)
+    """Your choice of tools, in the place of the meta-agent's."""
+    synthesis_steps: Annotated[int, Field(ge=1, le=1000)] = 15
+    """The most steps in a trajectory."""
+    fine_tune: bool = True
+    """Whether to train adapters. Without them the team is only prompted."""
+    division: Literal["roles", "single", "tools"] = "roles"
+    """`roles` trains an adapter for each role, `single` one for all, and `tools` also one for each tool."""
+    rounds: Positive = 1
+    """The rounds of questions, trajectories and fine-tuning. The team makes later rounds' trajectories."""
+    epsilon: NonNegative = 0.2
+    """GRPO's clipping range, for `train.steps` above 0."""
+    beta: NonNegative = 0.0
+    """GRPO's weight of the KL penalty, for `train.steps` above 0."""

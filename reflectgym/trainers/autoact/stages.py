@@ -22,6 +22,8 @@ class NothingMade(ReflectGymError):
 
 
 class Stages:
+    """Runs stages, or takes them from this run's folder or from a `donor` run with the same inputs."""
+
     def __init__(self, tracker: Tracker, donor: RunFolder | None) -> None:
         self.tracker, self.donor = tracker, donor
         self.yields: dict[str, StageCounts] = {}
@@ -62,6 +64,7 @@ class Stages:
 
 
 def describe_counts(counts: StageCounts) -> str:
+    """Counts as words for a message."""
     return ", ".join(f"{name.replace('_', ' ')} {count:g}" for name, count in counts.items())
 
 

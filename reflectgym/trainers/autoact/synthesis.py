@@ -23,6 +23,7 @@ MOST_ERRORS = 0.1  # with a larger share the stage is left unfinished, to be tri
 def synthesise(
     folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, saves: ResumeFolder
 ) -> StageCounts:
+    """Play each task once, and save the episodes in `folder`."""
     with progress("Synthesis", len(tasks)) as advance:
         store = SavedRollouts(saves.path(f"{folder.stem}.jsonl"), tasks, advance)
         episodes = [rollout.episode for rollout in play_with_retries(policy, env, tasks, seed, store)]
@@ -44,6 +45,7 @@ def synthesise(
 
 
 def keep(folder: Path, episodes: Sequence[Episode], settings: SynthesisSettings) -> StageCounts:
+    """Save the trajectories to train on in `folder`."""
     sound = [episode for episode in episodes if not episode.error]
     kept = [episode for episode in sound if is_correct(episode) or not settings.filter][
         : settings.trajectories
@@ -63,8 +65,10 @@ def keep(folder: Path, episodes: Sequence[Episode], settings: SynthesisSettings)
 
 
 def read_trajectories(folder: Path) -> list[Episode]:
+    """The episodes that a finished stage saved."""
     return read_episodes(folder / FILE)
 
 
 def is_correct(episode: Episode) -> bool:
+    """Whether the answer got the full score by the task's own metric."""
     return not episode.error and episode.metrics[episode.metric] == 1

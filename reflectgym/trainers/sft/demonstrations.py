@@ -1,24 +1,25 @@
-"""Episodes for the warm start. A policy can imitate them: every argument was there to be read."""
+"""Episodes for the warm start. Each argument comes from earlier text, so a policy can imitate them."""
 
 import random
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reflectgym.actions import Call
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.loop.toolbox import FIND_TOOLS
+from reflectgym.envs.loop.demonstrator import Demonstrator
 from reflectgym.episode import Due, Episode, Status, Stop, Task
 from reflectgym.io.cache import stable_number
-from reflectgym.policies.scripted import honest_action, honest_review, open_needs, reachable_call, seen_text
 
 WRONG_TOOL_SHARE = 0.1  # of the noise
 
 
 @dataclass
 class Demonstration:
+    """An episode to imitate."""
+
     episode: Episode
-    mistakes: set[int] = field(default_factory=set)  # steps shown to be recovered from, never to be imitated
+    mistakes: set[int] = field(default_factory=set)
+    """The indexes of the steps that show a slip. The policy learns their repair, but not the slips."""
 
 
 def demonstrations(env: ToolEnv, count: int, seed: int, mistakes: float, noise: float) -> list[Demonstration]:
@@ -44,57 +45,45 @@ def _demonstrate(
     env: ToolEnv, task: Task, generator: random.Random, slips: bool, noise: float
 ) -> Demonstration | None:
     env = env.begin(task)
-    episode, shown = env.episode, Demonstration(env.episode)
+    episode, shown, demonstrator = env.episode, Demonstration(env.episode), Demonstrator(env)
     slip_at = generator.randrange(max(1, len(task.needs or ()))) if slips and not env.single_turn else None
     astray = strayed = False
     while not episode.stop:
         if env.due == Due.REVIEW:
-            env.step(honest_review(env))
+            env.step(demonstrator.review())
             continue
-        calls = _next_calls(env)
+        calls = demonstrator.imitable_calls()
         if calls is None:
             return None
         if not calls:
-            action = honest_action(env, answer=env.gold_answer(task))
+            action = demonstrator.action(answer=env.gold_answer(task))
         elif astray or (episode.results and generator.random() < noise):
-            action, astray, strayed = honest_action(env, answer=_last_name(env)), False, True
+            action, astray, strayed = demonstrator.action(answer=_last_name(env)), False, True
         elif generator.random() < noise * WRONG_TOOL_SHARE:
-            action, astray = honest_action(env, [_other_tool(env, calls[0], generator)]), True
+            action, astray = demonstrator.action([_other_tool(env, calls[0], generator)]), True
             strayed = True
         elif slip_at is not None and len(episode.met) >= slip_at:
             shown.mistakes.add(len(episode.steps))
-            action, slip_at = _slip(env, calls[0], generator), None
+            action, slip_at = _slip(demonstrator, calls[0], generator), None
         else:
-            action = honest_action(env, calls)
+            action = demonstrator.action(calls)
         env.step(action)
     # A slip that changed a task's state, or a faulty label, can leave a demonstration wrong by accident.
     return shown if episode.stop == Stop.ANSWERED and (strayed or episode.metrics["success"]) else None
 
 
-def _next_calls(env: ToolEnv) -> Sequence[Call] | None:
-    """No calls when it is time to answer, and None when no imitable call is left."""
-    needs, seen = open_needs(env), seen_text(env)
-    if env.single_turn or not needs:
-        return (
-            [need.call for need in needs] if all(env.toolbox.can_call(n.call.name) for n in needs) else None
-        )
-    wanted = env.demonstration_call(needs, seen)
-    call = wanted and reachable_call(env, wanted)
-    if call and call.name == FIND_TOOLS.name and not _words(call.arguments["query"]) <= _words(seen):
-        return None
-    return [call] if call else None
-
-
-def _slip(env: ToolEnv, call: Call, generator: random.Random) -> str:
+def _slip(demonstrator: Demonstrator, call: Call, generator: random.Random) -> str:
+    """A wrong action in the place of `call`, which the next one repairs."""
+    env = demonstrator.env
     wrong_calls = [Call(f"get_{call.name}", call.arguments), _other_tool(env, call, generator)]
     wrong_calls += [Call(call.name, {"input": value}) for value in list(call.arguments.values())[:1]]
     if env.settings.reflection in ("final", "both") and not env.episode.answered and generator.random() < 0.5:
-        return honest_action(env, answer=_last_name(env))
-    return honest_action(env, [generator.choice(wrong_calls)])
+        return demonstrator.action(answer=_last_name(env))
+    return demonstrator.action([generator.choice(wrong_calls)])
 
 
 def _other_tool(env: ToolEnv, call: Call, generator: random.Random) -> Call:
-    """The same values passed to another candidate, by choice one that takes the same arguments."""
+    """The same values passed to another candidate, preferably one that takes the same arguments."""
     avoided = {call.name, *(other.name for other in env.alternatives(call))}
     specs = [tool.spec for name, tool in env.toolbox.candidates.items() if name not in avoided]
     alike = [spec for spec in specs if set(spec.parameters.get("required", ())) == set(call.arguments)]
@@ -109,7 +98,3 @@ def _last_name(env: ToolEnv) -> str:
     """A hasty answer: the last word of the last result."""
     texts = [env.episode.task.question, *(r.text for r in env.episode.results if r.status == Status.OK)]
     return (re.findall(r"\w+", texts[-1]) or ["none"])[-1]
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", text.lower()))

@@ -1,0 +1,100 @@
+"""Writing correct actions from a task's labels, for the oracle and for the warm start's demonstrations."""
+
+import re
+from collections.abc import Sequence
+
+from reflectgym.actions import NEXT_MOVES, VERDICTS, Action, Call, Reflection, write_action
+from reflectgym.envs.loop.env import ToolEnv
+from reflectgym.envs.loop.family import is_graded
+from reflectgym.envs.loop.toolbox import FIND_TOOLS
+from reflectgym.episode import Due, Episode, Need
+from reflectgym.errors import InputError
+from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
+
+_REASONS = {"useful": "That helps.", "useless": "That is no help.", "error": "The call failed."}
+
+
+class Demonstrator:
+    """Writes actions for a started environment, through its hooks for scripted play. It takes no step."""
+
+    def __init__(self, env: ToolEnv) -> None:
+        if not is_graded(env.episode.task):
+            raise InputError("The oracle plays from gold labels, and a new question has none.")
+        self.env = env
+
+    def oracle_action(self) -> str:
+        """The best next action. Its calls may use what only the labels know."""
+        env = self.env
+        if env.due == Due.REVIEW:
+            return self.review()
+        calls = [call for need in self.open_needs() if (call := self.reachable_call(env.oracle_call(need)))]
+        if not calls or (env.steps_left == 1 and not env.single_turn):
+            return self.action(answer=env.gold_answer(env.episode.task))
+        hurried = env.single_turn or len(calls) >= env.steps_left
+        return self.action(calls if hurried else calls[:1])
+
+    def imitable_calls(self) -> Sequence[Call] | None:
+        """The next calls, made only from what a policy has read.
+
+        The result is empty when it is time to answer, and None when no such call is left.
+        """
+        env, needs, seen = self.env, self.open_needs(), seen_text(self.env.episode)
+        if env.single_turn or not needs:
+            calls = [need.call for need in needs]
+            return calls if all(env.toolbox.can_call(call.name) for call in calls) else None
+        wanted = env.demonstration_call(needs, seen)
+        call = wanted and self.reachable_call(wanted)
+        if call and call.name == FIND_TOOLS.name and not _words(call.arguments["query"]) <= _words(seen):
+            return None
+        return [call] if call else None
+
+    def open_needs(self) -> list[Need]:
+        """The needs that are not met yet, and can be."""
+        needs, met = self.env.episode.task.needs or (), self.env.episode.met
+        return [need for index, need in enumerate(needs) if index not in met and self.env.can_be_met(need)]
+
+    def reachable_call(self, call: Call) -> Call | None:
+        """The call, or one that does its job, or a search for its tool. None once all were tried in vain."""
+        env = self.env
+        tried = [result.call for result in env.episode.results if not result.fault]
+        ways = [way for way in (call, *env.alternatives(call)) if env.toolbox.can_call(way.name)]
+        if not ways and env.toolbox.index is not None and not env.single_turn:
+            queries = (call.name.replace("_", " "), env.toolbox.pool[call.name].spec.description)
+            ways = [Call(FIND_TOOLS.name, {"query": query}) for query in queries]
+        # A task may need one call twice.
+        needed = sum(need.call == call for need in env.episode.task.needs or ())
+        return next((way for way in ways if tried.count(way) < max(1, needed)), None)
+
+    def action(self, calls: Sequence[Call] = (), answer: str | None = None) -> str:
+        """Write these calls or this answer, with the plan and the true reflection that are due."""
+        env, episode, reflection = self.env, self.env.episode, None
+        if env.due == Due.REFLECTION:
+            results, move = episode.steps[-1].results, Action("", calls=tuple(calls), answer=answer)
+            verdict = min(true_verdicts(results), key=VERDICTS.index)
+            followed = [name for name in NEXT_MOVES if follows(name, results, move)]
+            suitable = [name for name in followed if name in suitable_moves(results)]
+            reflection = Reflection(verdict, (suitable or followed)[0], _REASONS[verdict])
+        plans = env.settings.context == "full" and not episode.steps
+        return write_action(
+            plan=env.plan(episode.task.question) if plans else None,
+            reflection=reflection,
+            thought=env.thought(calls[0]) if calls else env.closing_thought(episode.task),
+            calls=calls,
+            answer=answer,
+        )
+
+    def review(self) -> str:
+        """Write a true review of the last answer."""
+        grade = self.env.episode.answered[-1].grade or {}
+        if grade["success"]:
+            return write_action(reflection=Reflection("right", text="The results support it."))
+        return write_action(reflection=Reflection("wrong", text="The results don't support it."))
+
+
+def seen_text(episode: Episode) -> str:
+    """The question and every observation so far."""
+    return "\n".join([episode.task.question, *(step.observation for step in episode.steps)])
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))
