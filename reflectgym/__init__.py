@@ -9,6 +9,7 @@ from reflectgym.errors import InputError, ReflectGymError, RewardError, ServiceE
 from reflectgym.registry import register_environments
 
 if TYPE_CHECKING:
+    from reflectgym.evaluation.compare.api import compare
     from reflectgym.experiment.api import Run, evaluate, load_run, train
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Task",
     "ToolError",
     "ToolSpec",
+    "compare",
     "evaluate",
     "load_run",
     "parse_action",
@@ -43,7 +45,8 @@ def __getattr__(name: str) -> Any:
     """The API is imported at its first use, so that an environment alone loads quickly."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("reflectgym.experiment.api"), name)
+    home = "evaluation.compare" if name == "compare" else "experiment"
+    return getattr(import_module(f"reflectgym.{home}.api"), name)
 
 
 def __dir__() -> list[str]:

@@ -139,6 +139,7 @@ def _files_of(module: str, beside: Path | None) -> Iterator[Path]:
 
 
 def is_installed(file: Path) -> bool:
+    """Whether a file belongs to Python or to an installed package, and so is not the user's own."""
     return bool({"site-packages", "dist-packages"} & set(file.parts)) or _STANDARD_LIBRARY in file.parents
 
 

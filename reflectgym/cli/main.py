@@ -69,6 +69,7 @@ QUIET = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. An error that the user can mend ends it with one line, and status 2."""
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if {"-h", "--help"} & {command, *rest}:
         print(USAGE)

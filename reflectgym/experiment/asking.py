@@ -12,6 +12,7 @@ from reflectgym.experiment.keys import Given
 from reflectgym.experiment.unread import Job, refuse_unread
 from reflectgym.policies import Policy
 from reflectgym.policies.rollout import play_with_retries
+from reflectgym.rewards import default_rewards
 from reflectgym.storage.run_folder import RunFolder
 
 
@@ -32,10 +33,12 @@ class LoadedRun:
                 f"{run.path} holds a retriever, and no policy. Try reflectgym tools, with query=."
             )
         refuse_unread(config, given, Job.ASKING)
+        config.rewards = default_rewards()  # nothing is scored, so the user's rewards need not be at hand
         env = build_env(config, config.eval.split)
         return cls(config, env, build_policy(config, env, run))
 
     def ask(self, question: str) -> Episode:
+        """Play one ungraded episode."""
         if not question.strip():
             raise InputError("The question is empty.")
         env = self.env.with_question(question.strip())

@@ -41,6 +41,7 @@ def build_env(config: Config, split: str | None) -> ToolEnv:
 
 
 def build_retrieval_data(config: Config) -> RetrievalData:
+    """The folder that `data=` names, or else the environment's own tools and splits."""
     if config.data is not None:
         return load_retrieval_data(Path(config.data).expanduser())
     env = build_env(config, "train")
@@ -63,6 +64,7 @@ def build_retrieval_data(config: Config) -> RetrievalData:
 
 
 def build_policy(config: Config, env: ToolEnv, run: RunFolder | None) -> Policy:
+    """The policy to evaluate, with the adapters of `run` if there is one."""
     name = config.policy.name
     if name in SCRIPTED:
         return OraclePolicy() if name == "oracle" else RandomPolicy()
@@ -99,6 +101,7 @@ def build_local_model(
 
 
 def build_brief(config: Config) -> Brief | None:
+    """The user's own brief, if they gave one."""
     return read_brief(Path(config.policy.brief).expanduser()) if config.policy.brief else None
 
 

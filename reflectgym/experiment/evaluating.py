@@ -44,6 +44,7 @@ def evaluation_config(given: Given) -> Config:
 
 
 def source_run(path: str | None) -> RunFolder | None:
+    """The run that `run=` names."""
     return RunFolder.open(Path(path).expanduser()) if path else None
 
 

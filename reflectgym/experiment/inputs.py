@@ -48,6 +48,7 @@ class Inputs:
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Inputs":
+        """Read the files that these settings name now."""
         files: dict[str, dict[str, str]] = {}
         for key, path in _files_named(settings):
             digest = remembered_digest if path.stat().st_size > LARGE_FILE_BYTES else file_digest

@@ -30,10 +30,12 @@ def parse_arguments(arguments: Sequence[str]) -> dict[str, str]:
 
 
 def full_key(key: str) -> str:
+    """`env` is short for `env.name`, and likewise for the other named groups."""
     return f"{key}.name" if key in NAMED_GROUPS else key
 
 
 def is_null(value: Any) -> bool:
+    """Whether a value clears its setting."""
     return value is None or (isinstance(value, str) and value.lower() in NULLS)
 
 
@@ -66,6 +68,7 @@ class Schema:
         return _built(Config, nested, self._fields(Config))
 
     def keys(self, kind: type = Config, prefix: str = "") -> Iterator[str]:
+        """Every key, in the order of the fields."""
         for name, inner in self._fields(kind).items():
             if is_dataclass(inner) and isinstance(inner, type):
                 yield from self.keys(inner, f"{prefix}{name}.")

@@ -1,4 +1,4 @@
-"""Checking, before any training, that it can be spread over the processes and sampled by vLLM."""
+"""Running under `torchrun` or `accelerate launch`, and with vLLM. Only the first process writes."""
 
 import os
 from collections.abc import Iterator
@@ -18,14 +18,17 @@ PATIENCE = timedelta(hours=2)  # for the slowest rank, which may be indexing a c
 
 
 def processes() -> int:
+    """How many processes the launcher started."""
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 
 def is_main_process() -> bool:
+    """Whether this process writes the run folder."""
     return processes() == 1 or os.environ.get("RANK", "0") == "0"
 
 
 def require_one_process(job: str) -> None:
+    """Refuse a job that can't be spread over the processes."""
     if processes() > 1:
         raise InputError(
             f"Only a local policy is trained or evaluated in several processes. {job} takes one."
@@ -34,6 +37,7 @@ def require_one_process(job: str) -> None:
 
 @contextmanager
 def joined(device: str) -> Iterator[None]:
+    """Join the other processes for a while, and keep all but the first quiet."""
     if processes() == 1:
         yield
         return
@@ -58,6 +62,7 @@ def joined(device: str) -> Iterator[None]:
 
 
 def check_engines(config: Config, trains_one_policy: bool) -> None:
+    """Check, before any training, that its batches divide among the processes and that vLLM can serve it."""
     train, ranks = config.train, processes()
     if not trains_one_policy:
         require_one_process(f"algo={config.algo.name}")
@@ -78,6 +83,7 @@ def check_engines(config: Config, trains_one_policy: bool) -> None:
 
 
 def check_vllm_is_there(settings: TrainSettings) -> None:
+    """Check that vLLM is installed, and that its server answers."""
     if not find_spec("vllm"):
         raise InputError('train.vllm= needs vLLM, even for a server. In the checkout: pip install ".[vllm]"')
     if settings.vllm == "server":

@@ -138,7 +138,7 @@ def _tidied(folder: RunFolder) -> RunFolder:
 
 
 def _scratch_folder() -> Path:
-    """Every rank takes the same steps, and all but the first write to a folder that is thrown away."""
+    """Every process takes the same steps, so all but the first write to a folder that is thrown away."""
     folder = tempfile.mkdtemp(prefix="reflectgym-rank-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

@@ -1,9 +1,9 @@
 """Which of a finished run's settings a later command takes over."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError
@@ -11,11 +11,13 @@ from reflectgym.experiment.keys import Given
 from reflectgym.experiment.layers import load_config, preset_settings
 from reflectgym.experiment.staging import from_run
 from reflectgym.experiment.trust import check_trust
+from reflectgym.plugins import MAIN, UNSAVED
 from reflectgym.policies.settings import BASELINES, ENDPOINT, TEAM
 from reflectgym.progress import note
 from reflectgym.settings import read_value
 from reflectgym.storage.run_folder import RunFolder, flattened
 
+_ANY_ENV = "reflectgym.envs:ToolEnv"
 _OF_THE_DATA = ("name", "data", "hold_out")  # these mean nothing in another environment
 
 
@@ -34,7 +36,7 @@ def saved_settings(source: RunFolder, given: Given) -> dict[str, Any]:
     algo = saved.pop("algo")
     moves = given.get("env.name", saved["env"]["name"]).lower() != saved["env"]["name"].lower()
     saved = without(saved, [key for key in given if key not in ("env.name", "policy.name")])
-    # The user has named an environment that they give again.
+    # An environment that the user names again is one that they have asked for.
     unasked = without(saved, ["env.name"] * ("env.name" in given and not moves))
     check_trust(source, unasked, read_value(bool, given.get("trust", False), "trust"))
     if moves:
@@ -74,10 +76,11 @@ def without(settings: Mapping[str, Any], keys: list[str], prefix: str = "") -> d
 
 def _move(saved: dict[str, Any], source: RunFolder, algo: str, name: str) -> None:
     """Keep the preset and what was set by hand, wherever the new environment has the same setting."""
-    old, chosen = saved["env"], _chosen_keys(saved, source, algo)
-    old_types, new_types = (
-        {one.name: one.type for one in fields(env_class(each).Settings)} for each in (old["name"], name)
-    )
+    old = saved["env"]
+    # Of a notebook's class, which may be gone, only the settings that every environment has are known.
+    known = _ANY_ENV if old["name"].startswith((f"{MAIN}:", f"{UNSAVED}:")) else old["name"]
+    chosen = _chosen_keys(saved, source, algo, known)
+    old_types, new_types = (get_type_hints(env_class(each).Settings) for each in (known, name))
     wanted = [key for key in old if f"env.{key}" in chosen and key not in _OF_THE_DATA]
     # ToolWorld's tools are a number and the user's are a list, so a name alone is not enough.
     kept = [key for key in wanted if key in new_types and new_types[key] == old_types.get(key)]
@@ -93,10 +96,10 @@ def _move(saved: dict[str, Any], source: RunFolder, algo: str, name: str) -> Non
         saved["policy"].pop("max_action_tokens", None)
 
 
-def _chosen_keys(saved: Mapping[str, Any], source: RunFolder, algo: str) -> set[str]:
+def _chosen_keys(saved: Mapping[str, Any], source: RunFolder, algo: str, env: str) -> set[str]:
     """Format 1 doesn't record which keys were given, so all that differ from their defaults count too."""
     ran = source.config()
-    basis = {"env.name": ran["env"]["name"], "model": ran["model"], "profile": ran["profile"]}
+    basis = {"env.name": env, "model": ran["model"], "profile": ran["profile"]}
     basis |= {"algo.name": algo} | ({"algo.teacher": "any"} if algo == "fireact" else {})
     basis |= {f"env.weights.{name}": "1" for name in ran["env"].get("weights", ())}
     defaults = dict(flattened(asdict(load_config(basis))))

@@ -150,6 +150,10 @@ def _announcement(config: Config, trainer: Trainer) -> str:
 
 def _keep_base_model(policy: "LocalPolicy", run: RunFolder) -> None:
     """A model that was built on the spot stays with the run, since a later release may build another."""
-    policy.model.save_pretrained(run.base_model)
+    model, weights = policy.model, None
+    if hasattr(model, "peft_config"):
+        model.peft_config["default"].base_model_name_or_path = str(run.base_model.resolve())
+        model = model.get_base_model()
+        weights = {k.replace(".base_layer", ""): v for k, v in model.state_dict().items() if "lora_" not in k}
+    model.save_pretrained(run.base_model, state_dict=weights)
     policy.chat.tokenizer.save_pretrained(run.base_model)
-    policy.model.name_or_path = str(run.base_model.resolve())  # the adapter's config names it

@@ -37,6 +37,7 @@ def check_trust(run: RunFolder, taken: Mapping[str, Any], agreed: bool) -> None:
 
 
 def is_trusted(run: RunFolder) -> bool:
+    """Whether the run names no code, or this user has made it or agreed to it."""
     return not _code_of(run) or _mark(run).exists()
 
 

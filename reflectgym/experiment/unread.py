@@ -1,4 +1,4 @@
-"""Which settings each job reads. One that it would ignore is refused, lest a wrong number be trusted."""
+"""Which settings each job reads. One that it would ignore is refused, so that no result is misread."""
 
 from collections.abc import Iterable
 from dataclasses import asdict

@@ -1,6 +1,5 @@
 """A whole training run: the warm start and RL, each followed by an evaluation on the same held-out tasks."""
 
-import copy
 import math
 from dataclasses import dataclass
 
@@ -46,6 +45,7 @@ class PolicyTrainer:
         self.data_fingerprint = self.env.protocol(self.env.tasks)["data_fingerprint"]
         self.validation = self._validation()
         self.shown = self._demonstrations() if self.warmup.episodes else []
+        self.policy.model = add_lora(self.policy.model, self.lora, self.seed)
 
     @property
     def summary(self) -> str:
@@ -57,7 +57,6 @@ class PolicyTrainer:
 
     def train(self, tracker: Tracker) -> Trained:
         """Return the results of the last stage, with those of every stage under `stages`."""
-        self.policy.model = add_lora(self.policy.model, self.lora, self.seed)
         run, evaluations = tracker.run, StageEvaluations(self.evaluator, tracker, self.seed)
         shown_tasks = [one.episode.task for one in self.shown]
         count = self.settings.steps * self.settings.tasks_per_step
@@ -101,7 +100,7 @@ class PolicyTrainer:
         if not free:
             source, free = self.env, self._set_aside()
         scope = EvalSettings(source.split, settings.validation_tasks)
-        return Evaluator(_on_tasks(source, free), scope) if free else None
+        return Evaluator(source.with_tasks(free), scope) if free else None
 
     def _set_aside(self) -> list[Task]:
         """Take tasks out of training, where the validation split is missing or is the one reported on."""
@@ -111,7 +110,7 @@ class PolicyTrainer:
         )
         keys = set(sorted(by_key, key=lambda key: stable_number("choose", key))[:count])
         note(f"{count} train tasks are set aside to choose the best checkpoint.")
-        self.env = _on_tasks(self.env, [task for task in self.env.tasks if question_key(task) not in keys])
+        self.env = self.env.with_tasks([task for task in self.env.tasks if question_key(task) not in keys])
         return [task for key, task in by_key.items() if key in keys]
 
     def _demonstrations(self) -> list[Demonstration]:
@@ -153,9 +152,3 @@ class PolicyTrainer:
             "data_fingerprint": self.data_fingerprint,
             "seed": self.seed,
         }
-
-
-def _on_tasks(env: ToolEnv, tasks: list[Task]) -> ToolEnv:
-    other = copy.copy(env)
-    other.tasks = tasks
-    return other

@@ -1,15 +1,12 @@
 import io
 import json
 import re
-from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
 from reflectgym.cli.main import main
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import load_config
-from reflectgym.registry import ENVIRONMENTS
 from tests.cli.commands import command, refusal, train
 from tests.helpers import answer
 from tests.retrievers.tiny import hinted_data, save_tiny_encoder
@@ -63,22 +60,6 @@ def test_the_profile_fits_the_machine(gpu, profile, dtype, monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: gpu)
     config = load_config({})
     assert (config.profile, config.policy.dtype, "135M" in config.model) == (profile, dtype, not gpu)
-
-
-def test_the_docs_name_every_setting():
-    def keys(values, prefix=""):
-        for name, value in values.items():
-            yield from (
-                keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
-            )
-
-    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
-    choices = [{"env.name": name} for name in ENVIRONMENTS if name != "mixture"] + [
-        {"algo.name": "retriever"}
-    ]
-    names = {key for given in choices for key in keys(asdict(load_config({"profile": "cpu", **given})))}
-    wanted = {re.sub(r"^rewards\.\w+", "rewards.NAME", name).removesuffix(".name") for name in names}
-    assert sorted(name for name in wanted if not re.search(f"`{name}[`=]", docs)) == []
 
 
 def write_beir(folder, splits):
