@@ -186,3 +186,12 @@ def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of
     assert "ServiceError: down" in (tmp_path / "errors.jsonl").read_text()
     assert "makes no tool calls" in capsys.readouterr().err
     assert (tmp_path / "checkpoints/step-2/adapter_model.safetensors").exists()
+
+
+def test_training_sends_no_usage_report_and_takes_its_kernels_out_again(tmp_path, monkeypatch):
+    policy, sent = random_policy(), []
+    monkeypatch.delenv("CI", raising=False)  # TRL sends none where this is set
+    monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda *_, **report: sent.append(report))
+    train(tmp_path, policy)
+    assert not sent
+    assert not any("forward" in vars(module) for module in policy.model.get_base_model().model.modules())

@@ -71,7 +71,7 @@ def mergeable(layer: Linear) -> tuple[Any, ...]:
     if not (layer.training or torch.is_grad_enabled()):
         return ()  # sampling runs within training, and its passes are too short to pay for a merge each
     weight, bias, adapters = layer.weight, layer.bias, _active(layer)
-    drops = layer.training and any(getattr(layer.lora_dropout[name], "p", 0) for name in adapters)
+    drops = layer.training and any(_dropout(layer, name) for name in adapters)
     if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
         return ()
     if not adapters:
@@ -79,7 +79,11 @@ def mergeable(layer: Linear) -> tuple[Any, ...]:
     return weight, bias, *_factors(layer, *adapters)
 
 
-def _factors(layer: Linear, name: str) -> tuple[Tensor, Tensor]:
+def _dropout(layer: lora.Linear, name: str) -> float:
+    return getattr(layer.lora_dropout[name], "p", 0)
+
+
+def _factors(layer: lora.Linear, name: str) -> tuple[Tensor, Tensor]:
     return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
 
 
@@ -118,4 +122,6 @@ def lora_gradients(
 
 
 def _active(layer: Linear) -> tuple[str, ...]:
-    return tuple(name for name in getattr(layer, "active_adapters", ()) if name in layer.lora_A)
+    if isinstance(layer, nn.Linear):
+        return ()
+    return tuple(name for name in layer.active_adapters if name in layer.lora_A)

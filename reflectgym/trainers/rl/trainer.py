@@ -104,6 +104,9 @@ class EpisodeTrainer(GRPOTrainer):
         self._is_half_precision = policy.model.dtype != torch.float32
         self._update_logs: list[dict[str, float]] = []
 
+    def _send_telemetry(self) -> None:
+        """Skip TRL's usage report, which contacts the hub from a thread that outlives the run."""
+
     def _prepare_inputs(self, _: Any) -> dict[str, Tensor]:
         """Return the next micro-batch in order. TRL's shuffle would separate a group's shared prefixes."""
         position = self._step % self.args.steps_per_generation
