@@ -200,5 +200,6 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: Results) -> None:
         warn(f"{cut} actions were cut short, which may lower the score. See policy.max_action_tokens.")
     if spent := results["stops"].get(Stop.TOKEN_BUDGET):
         warn(
-            f"{spent} episodes ran out of tokens, and count as misses. See policy.max_tokens, or the server's."
+            f"{spent} episodes ran out of tokens, and count as misses. "
+            "See policy.max_tokens, or the server's."
         )
