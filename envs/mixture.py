@@ -137,7 +137,8 @@ class Mixture(ToolEnv):
         return self._part.step(action) if self._part else super().step(action)
 
     def end(self, stop: Stop) -> None:
-        (self._part or super()).end(stop)
+        assert self._part is not None, "No episode has begun."
+        self._part.end(stop)
 
     def close(self) -> None:
         if self._part:

@@ -48,7 +48,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     tasks: Sequence[Task]
     """The tasks of that split."""
 
-    _catalog = Catalog()
+    _tool_catalog = Catalog()
     _playing: Session
 
     def __init__(
@@ -277,7 +277,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         if missing := [name for name in names if name not in own and name not in added]:
             raise InputError(f"The policy needs the tool {missing[0]}, which {self.name} doesn't have.")
         other = self.with_settings(k=max(self.settings.k, len(names)))
-        other._catalog = self._catalog.narrowed(names, added)
+        other._tool_catalog = self._tool_catalog.narrowed(names, added)
         return other
 
     # Describing
@@ -285,7 +285,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     @property
     def shared(self) -> Mapping[str, Tool]:
         """The tools that all episodes share, by name."""
-        return self._catalog.shared
+        return self._tool_catalog.shared
 
     @property
     def most_steps(self) -> int:
@@ -317,7 +317,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         """
         other = self._unstarted_copy()
         other.episode = self._new_episode(task)
-        return self._catalog.pool_with(by_name(other.episode_tools(task)))
+        return self._tool_catalog.pool_with(by_name(other.episode_tools(task)))
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """Describe everything but the policy that a score depends on.
@@ -340,7 +340,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             **described,
             "described": list(described),
             "tools_fingerprint": fingerprint(asdict(tool.spec) for tool in self.shared.values()),
-            "tool_retriever": self._catalog.describe_retriever(),
+            "tool_retriever": self._tool_catalog.describe_retriever(),
         }
 
     def identity(self, tasks: Sequence[Task]) -> dict[str, Any]:
@@ -367,7 +367,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self.tasks, self._by_id = tasks, {task.id: task for task in tasks or ()}
 
     def _load_shared_tools(self) -> None:
-        self._catalog = self._catalog.with_shared(self.shared_tools())
+        self._tool_catalog = self._tool_catalog.with_shared(self.shared_tools())
 
     def _unstarted_copy(self) -> Self:
         """A copy that shares the tasks and tools, but not the episode."""
@@ -386,8 +386,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self._close_session()
         self._forget_episode()
         self.episode = self._new_episode(task)
-        pool, index = self._catalog.open(self.episode_tools(task), self.settings.k, self.retriever)
-        toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._catalog, task))
+        pool, index = self._tool_catalog.open(self.episode_tools(task), self.settings.k, self.retriever)
+        toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._tool_catalog, task))
         self._playing = Session(self, toolbox, self.rubric, self.instructions())
 
     def _close_session(self) -> None:

@@ -103,9 +103,9 @@ def test_json_is_the_same_wherever_a_read_ends(tmp_path, monkeypatch, chunk):
 @pytest.mark.parametrize(
     ("name", "start", "reader"),
     [
-        ("t.jsonl.gz", '{"question": "', "files:read_records"),
-        ("t.csv.gz", "question,answer\n", "tools.tables:read_table"),
-        ("t.txt.gz", "", "files:read_text"),
+        ("t.jsonl.gz", '{"question": "', "io.files:read_records"),
+        ("t.csv.gz", "question,answer\n", "io.tables:read_table"),
+        ("t.txt.gz", "", "io.files:read_text"),
     ],
 )
 def test_a_gzipped_row_larger_than_the_memory_gets_the_limits_message(tmp_path, name, start, reader):

@@ -7,11 +7,12 @@ from dataclasses import asdict, replace
 import gymnasium as gym
 import pytest
 from gymnasium.utils.env_checker import check_env
-from omegaconf import OmegaConf
 
 from reflectgym import InputError, Status
-from reflectgym.envs import env_class, make_env
+from reflectgym.envs import make_env
 from reflectgym.envs.data.env import question_key
+from reflectgym.experiment.builders import build_env
+from reflectgym.experiment.layers import load_config
 from reflectgym.policies.scripted import OraclePolicy
 from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.suite import FIXTURE_ENVS, oracle_failures
@@ -66,10 +67,10 @@ def test_no_observation_depends_on_the_labels(name, tmp_path):
 
 
 @each_env
-def test_settings_are_a_structured_config(name, tmp_path):
+def test_settings_come_back_whole_from_a_config(name, tmp_path):
     env = FIXTURE_ENVS[name](tmp_path)
-    config = OmegaConf.merge(OmegaConf.structured(env_class(name).Settings), asdict(env.settings))
-    again = make_env(name, **OmegaConf.to_container(config))
+    config = load_config({"profile": "cpu"}, {"env": {"name": name, **asdict(env.settings)}}, "evaluate")
+    again = build_env(config, "train")
     assert again.protocol(again.tasks) == env.protocol(env.tasks)
 
 
