@@ -62,7 +62,7 @@ def warm_adapter(config) -> Path:
         save_adapter(policy.model, tracker.run.adapter)
 
     key = fingerprint([config.model, config.env, config.lora, config.warmup, config.seed])
-    return cached("benchmark", key, write, lambda folder: RunFolder.open(folder).adapter)
+    return cached("benchmark", key, write, lambda folder: RunFolder(folder).adapter)
 
 
 def own_step(config, adapter):
