@@ -30,27 +30,46 @@ _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*["']?(\w+)""")
 
 @dataclass(frozen=True)
 class Call:
+    """One call of a tool, as the policy wrote it."""
+
     name: str
+    """The tool's name. It is empty if the call could not be read."""
     arguments: dict[str, Any] = field(default_factory=dict)
-    problem: str | None = None  # why the call could not be read
+    """The arguments by name, as JSON values."""
+    problem: str | None = None
+    """Why the call could not be read, or None."""
 
 
 @dataclass(frozen=True)
 class Reflection:
+    """The policy's judgement of its last results, or of its answer."""
+
     verdict: str
-    next: str | None = None  # a final review has none
+    """`useful`, `useless` or `error` for results, and `right` or `wrong` for an answer."""
+    next: str | None = None
+    """`continue`, `retry`, `fix_arguments`, `switch_tool` or `finish`. A review has none."""
     text: str = ""
+    """The reason that the policy gave."""
 
 
 @dataclass(frozen=True)
 class Action:
+    """One turn of the policy, split into the parts of the grammar."""
+
     text: str
+    """All that the policy wrote."""
     plan: str | None = None
+    """The text in `<plan>`, if there is one."""
     reflection: Reflection | None = None
+    """What `<reflect>` says, if there is one."""
     thought: str = ""
+    """The text in `<think>`, and any outside the tags."""
     calls: tuple[Call, ...] = ()
+    """The calls, in order."""
     answer: str | None = None
-    problems: tuple[str, ...] = ()  # each break of the grammar, worded as what to mend
+    """The text in `<answer>`, if there is one."""
+    problems: tuple[str, ...] = ()
+    """Each break of the grammar, worded as what to mend."""
 
 
 def write_action(
@@ -61,6 +80,18 @@ def write_action(
     calls: Sequence[Call] = (),
     answer: str | None = None,
 ) -> str:
+    """Write an action in the grammar. Tags inside its parts are escaped.
+
+    Args:
+        plan: The plan for the whole task.
+        reflection: A judgement of the last results, or of the answer.
+        thought: The reasoning before the calls or the answer.
+        calls: The calls to make.
+        answer: The final answer. Give this or `calls`.
+
+    Returns:
+        The text to pass to an environment's `step`.
+    """
     lines = [] if plan is None else [f"<plan>{_without_tags(plan)}</plan>"]
     if reflection:
         move = f' next="{reflection.next}"' if reflection.next else ""
@@ -104,7 +135,14 @@ def closes_a_thought(text: str) -> bool:
 
 
 def parse_action(text: str) -> Action:
-    """Read any string, in linear time. What breaks the grammar goes into `problems`."""
+    """Read any string as an action, in linear time.
+
+    Args:
+        text: What the policy wrote.
+
+    Returns:
+        Its parts. What breaks the grammar goes into `problems`, and nothing is raised.
+    """
     if len(text) - max(0, text.find(END_THINK, 0, MAX_THOUGHT_CHARS)) > MAX_ACTION_CHARS:
         problem = f"The action is over {MAX_ACTION_CHARS:,} characters. Shorten it."
         return Action(text[:MAX_ACTION_CHARS], problems=(problem,))

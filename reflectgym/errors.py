@@ -32,12 +32,23 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def check_choice(setting: str, value: object, choices: Collection[str]) -> None:
+    """Check that a setting has one of its allowed values.
+
+    Args:
+        setting: The key to name in the message, such as `env.level`.
+        value: The value that was given.
+        choices: The allowed values.
+
+    Raises:
+        InputError: The value is not allowed. The message offers the nearest choice.
+    """
     if value not in choices:
         hint = did_you_mean(str(value), choices)
         raise InputError(f"{setting}={value} is not one of: {', '.join(choices)}.{hint}")
 
 
 def check_range(setting: str, value: float, low: float, high: float = float("inf")) -> None:
+    """Raise `InputError` unless a setting is from `low` to `high`."""
     if not low <= value <= high:
         allowed = f"at least {low}" if high == float("inf") else f"from {low} to {high}"
         raise InputError(f"{setting}={value} must be {allowed}.")

@@ -17,10 +17,12 @@ LOG_FILE_INTERVAL_SECONDS = 30
 
 
 def note(message: str) -> None:
+    """Tell the user something on standard error, with secrets masked."""
     console.print(mask_message(message))
 
 
 def warn(message: str) -> None:
+    """Warn the user on standard error, with secrets masked."""
     console.print(f"Warning: {mask_message(message)}", style="yellow")
 
 

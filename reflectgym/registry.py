@@ -7,5 +7,6 @@ ENVIRONMENTS = {id_.lower(): f"reflectgym.envs.{id_.lower()}:{id_}" for id_ in I
 
 
 def register_environments() -> None:
+    """Register each built-in environment with Gymnasium."""
     for id_ in IDS:
         gym.register(f"reflectgym/{id_}-v0", entry_point=ENVIRONMENTS[id_.lower()])

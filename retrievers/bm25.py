@@ -39,6 +39,7 @@ class _TermNumbers(dict[str, bytes]):
 
 
 def build_index(texts: Iterable[str], k1: float, b: float) -> bm25s.BM25:
+    """A bm25s index, built from sparse counts so that a large corpus fits in memory."""
     vocabulary, counts, lengths = _count(texts)
     holding = np.diff(counts.indptr)
     idf = [math.log(1 + (len(lengths) - n + 0.5) / (n + 0.5)) for n in holding.tolist()]
@@ -85,6 +86,8 @@ Scorer = Callable[[list[str]], np.ndarray]
 
 
 class BM25Retriever(Retriever):
+    """BM25 over documents in memory."""
+
     def __init__(self, documents: Mapping[str, str], save: bool = True) -> None:
         check_new(documents)
         self._changing = threading.Lock()
@@ -142,6 +145,7 @@ class _LuceneBM25(BM25Okapi):
 
 
 def small_scorer(texts: list[str]) -> Scorer:
+    """Score with rank-bm25."""
     corpus = [terms(text) for text in texts]
     if not any(corpus):
         return lambda query: np.zeros(len(texts))
@@ -150,39 +154,33 @@ def small_scorer(texts: list[str]) -> Scorer:
 
 
 def large_scorer(texts: list[str], save: bool) -> Scorer:
+    """Score with bm25s. With `save`, the index is kept in the cache."""
     if not any(terms(text) for text in texts):
         return small_scorer(texts)
     if save:
         return _saved_scorer(fingerprint(texts), lambda: texts)
-    index = _build(texts)
+    index = build_index(texts, K1, B)
     return _scorer(index, index.get_tokens_ids)
 
 
 def _saved_scorer(key: str, texts: Callable[[], Iterable[str]]) -> Scorer:
     key = fingerprint([SAVED_VERSION, TERMS_VERSION, K1, B, version("bm25s"), version("pystemmer"), key])
-    return cached("bm25", key, lambda folder: _save(_build(texts()), folder), _open)
+    return cached("bm25", key, lambda folder: _save(build_index(texts(), K1, B), folder), _open)
 
 
-def _save(index: Any, folder: Path) -> None:
+def _save(index: bm25s.BM25, folder: Path) -> None:
     TextTable.write(folder / "terms.npy", index.vocab_dict)  # which is in the order of its ids
     index.vocab_dict = {}
     index.save(folder, show_progress=False)
 
 
 def _open(folder: Path) -> Scorer:
-    import bm25s
-
     table = TextTable(folder / "terms.npy")
     index = bm25s.BM25.load(folder, mmap=True, load_vocab=False, show_progress=False)
     return _scorer(index, lambda query: [row for term in query for row in table.rows_of(term)])
 
 
-def _build(texts: Iterable[str]) -> Any:
-
-    return build_index(texts, K1, B)
-
-
-def _scorer(index: Any, ids_of: Callable[[list[str]], list[int]]) -> Scorer:
+def _scorer(index: bm25s.BM25, ids_of: Callable[[list[str]], list[int]]) -> Scorer:
     def score(query: list[str]) -> np.ndarray:
         known = ids_of(query)
         return index.get_scores_from_ids(known) if known else np.zeros(index.scores["num_docs"])

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 
 from reflectgym.errors import InputError
 from reflectgym.plugins import load_attribute
@@ -14,8 +15,20 @@ from reflectgym.retrievers.subquestions import SubquestionRetriever
 def build_retriever(
     settings: RetrieverSettings, documents: Mapping[str, str], save: bool = True
 ) -> Retriever:
-    """Index `documents`, a mapping from id to text. With `save=False` no cache is written."""
-    settings.check()
+    """Index some documents.
+
+    Args:
+        settings: Which retriever to build.
+        documents: The text of each document, by its id.
+        save: Whether a large or dense index is kept in the cache.
+
+    Returns:
+        A retriever over those documents.
+
+    Raises:
+        InputError: The settings, the documents or the encoder can't be used.
+    """
+    settings = replace(settings)  # this checks fields that were assigned since it was made
     retriever: Retriever
     if settings.name == "bm25":
         retriever = BM25Retriever(documents, save)

@@ -33,6 +33,7 @@ class VectorIndex:
 
     @classmethod
     def build(cls, ids: Sequence[str], vectors: np.ndarray, kind: str) -> "VectorIndex":
+        """Index these vectors. `kind` is the setting `retriever.index`."""
         width = vectors.shape[1]
         if is_approximate(len(ids), kind):
             # A Hadamard rotation evens out the codes with no matrix to read. It pads to a power of two.
@@ -47,9 +48,11 @@ class VectorIndex:
 
     @property
     def exact(self) -> bool:
+        """Whether a search scores every vector exactly."""
         return isinstance(self.index, faiss.IndexFlat)
 
     def search(self, query: np.ndarray, k: int) -> list[Hit]:
+        """The `k` vectors with the largest inner products with the query."""
         if k < 1 or not self.ids:
             return []
         depth = k + 1
@@ -78,11 +81,13 @@ class VectorIndex:
         return rows[top_rows(scores, count)]
 
     def adding(self, ids: Sequence[str], vectors: np.ndarray) -> "VectorIndex":
+        """A new index that also holds these vectors."""
         index = self._copy()
         index.add(vectors)
         return VectorIndex([*self.ids, *ids], np.concatenate([self.vectors, vectors]), index)
 
     def without(self, ids: Collection[str]) -> "VectorIndex":
+        """A new index that lacks these ids."""
         gone = np.array([name in ids for name in self.ids], dtype=bool)
         index = self._copy()
         index.remove_ids(faiss.IDSelectorBatch(np.flatnonzero(gone)))
@@ -92,12 +97,14 @@ class VectorIndex:
         return faiss.deserialize_index(faiss.serialize_index(self.index))
 
     def save(self, folder: Path) -> None:
+        """Write the vectors, and the codes of an approximate index."""
         np.save(folder / "vectors.npy", self.vectors)
         if not self.exact:
             np.save(folder / "faiss.npy", faiss.serialize_index(self.index))
 
     @classmethod
     def load(cls, folder: Path, ids: Sequence[str], kind: str) -> "VectorIndex":
+        """Read what `save` wrote."""
         vectors = np.load(folder / "vectors.npy")
         if len(vectors) != len(ids):
             raise ValueError(f"it has {len(vectors)} vectors for {len(ids)} documents")
@@ -107,6 +114,7 @@ class VectorIndex:
 
 
 def is_approximate(size: int, kind: str) -> bool:
+    """Whether a pool of this size gets an approximate index under this setting."""
     return kind != "exact" and size >= (LARGE_POOL if kind == "auto" else FEWEST_TO_QUANTISE)
 
 
@@ -114,6 +122,8 @@ INDEX_VERSION = 1  # part of a saved index's key: raise it when the same encoder
 
 
 class DenseRetriever(Retriever):
+    """Ranks documents by the inner product of their vectors with the query's."""
+
     def __init__(
         self, encoder: Encoder, documents: Mapping[str, str], kind: str = "auto", save: bool = True
     ) -> None:

@@ -51,6 +51,7 @@ class Encoder:
 
     @torch.no_grad()
     def pooled(self, texts: Sequence[str], side: Side, pool: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
+        """A vector for each text, which `pool` makes of the model's outputs."""
         # Equal texts are encoded once, so they tie exactly. Sorting by length saves padding.
         distinct = list(dict.fromkeys(texts))
         lengths = [len(tokens) for tokens in self.tokens(distinct, side)] if len(distinct) > 1 else [1]
@@ -67,11 +68,13 @@ class Encoder:
 
     @torch.no_grad()
     def run(self, texts: Sequence[str], side: Side) -> dict[str, Tensor]:
+        """The model's outputs for one batch."""
         features = self._tokenize(texts, side)
         device = self.model.device
         return self.model({k: v.to(device) if isinstance(v, Tensor) else v for k, v in features.items()})
 
     def tokens(self, texts: Sequence[str], side: Side) -> list[Tensor]:
+        """The token ids of each text."""
         chunks = (texts[start : start + 256] for start in range(0, len(texts), 256))
         return [tokens for chunk in chunks for tokens in token_ids(self._tokenize(chunk, side))]
 
@@ -142,6 +145,7 @@ def _check_whole(name: str, model: SentenceTransformer) -> None:
 
 
 def weights_digest(module: torch.nn.Module) -> str:
+    """The SHA-256 of a module's weights."""
     digest = hashlib.sha256()
     for tensor in module.state_dict().values():
         digest.update(tensor.detach().cpu().float().contiguous().numpy().data)

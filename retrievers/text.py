@@ -48,7 +48,14 @@ def _word_terms(word: str) -> tuple[str, ...]:
 
 
 def tool_text(spec: ToolSpec) -> str:
-    """The text by which a tool is indexed. What matters most comes first, as encoders cut long texts."""
+    """The text by which a tool is indexed.
+
+    Args:
+        spec: The tool's document.
+
+    Returns:
+        Its name, description, parameters and result, in that order, since encoders cut long texts.
+    """
     parts = [plain_words(spec.name), spec.description, *_parameter_texts(spec.parameters), spec.returns]
     return ". ".join(text for part in parts if (text := " ".join(part.split()).rstrip(".")))
 

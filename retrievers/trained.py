@@ -77,6 +77,8 @@ SURE = (0.0, 0.2)  # of the learnt vectors, for the best tool of training
 
 
 class QueryEncoder(nn.Module):
+    """Maps a query's general vector and its tokens to a learnt vector."""
+
     def __init__(self, width: int, vocabulary: int) -> None:
         super().__init__()
         self.general = nn.Sequential(nn.Dropout(0.2), nn.Linear(width, HIDDEN))
@@ -97,6 +99,8 @@ class QueryEncoder(nn.Module):
 
 
 class ToolEncoder(nn.Module):
+    """Maps a tool's general vector to a learnt vector."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(nn.Linear(width, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, LEARNT_WIDTH))
@@ -125,10 +129,12 @@ class DenseBranch(nn.Module):
         self.register_buffer("strength", torch.tensor(1.0))
 
     def tool_vectors(self, general: Tensor) -> Tensor:
+        """The general vectors, with a learnt part for tools like those of training."""
         gate = _fade(general, self.known_tools, self.tool_span.tolist())
         return torch.cat([general, gate * self.tool_encoder(general)], dim=-1)
 
     def query_vectors(self, general: Tensor, tokens: Sequence[Tensor]) -> Tensor:
+        """The general vectors, with a learnt part for queries like those of training."""
         learnt = self.query_encoder(general, tokens)
         gate = _fade(general, self.known_queries, KNOWN_QUERY) * _fade(learnt, self.known_learnt, SURE)
         return torch.cat([general, BONUS_SCALE * self.strength * gate * learnt], dim=-1)
@@ -143,7 +149,7 @@ def _fade(vectors: Tensor, known: Tensor, span: Sequence[float]) -> Tensor:
     return ((nearest - span[0]) / (span[1] - span[0])).clamp(0, 1)
 
 
-FORMAT = 1  # raise it, and go on reading the old one, when a constant of dual.py or general.py changes
+FORMAT = 1  # raise it, and go on reading the old one, when a constant above changes
 FOLDER = "retriever"
 MANIFEST, WEIGHTS, BASE = "retriever.json", "dense.safetensors", "encoder"
 
@@ -151,6 +157,8 @@ _loading = threading.Lock()
 
 
 class TrainedEncoder(Encoder):
+    """The encoder that a run of `algo=retriever` saved."""
+
     def __init__(self, folder: Path) -> None:
         if read_records(folder / MANIFEST)[0].get("format") != FORMAT:
             raise InputError(f"{folder} was written by a newer reflectgym. Upgrade to open it.")

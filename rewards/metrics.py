@@ -10,14 +10,25 @@ _CLOSED_ANSWERS = {"yes", "no", "noanswer"}
 
 
 def normalise(text: str) -> str:
+    """SQuAD's normal form: lower case, with no punctuation, articles or extra spaces."""
     return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_PUNCTUATION)).split())
 
 
 def exact_match(answer: str, gold: str) -> float:
+    """SQuAD's exact match.
+
+    Args:
+        answer: The policy's answer.
+        gold: The gold answer.
+
+    Returns:
+        1 if they are equal apart from case, punctuation, articles and spacing, or else 0.
+    """
     return float(normalise(answer) == normalise(gold))
 
 
 def token_f1(answer: str, gold: str) -> float:
+    """SQuAD's F1 of the words that the answer shares with the gold answer."""
     answer_words, gold_words = normalise(answer).split(), normalise(gold).split()
     shared = (Counter(answer_words) & Counter(gold_words)).total()
     return 2 * shared / (len(answer_words) + len(gold_words)) if shared else 0.0
@@ -30,7 +41,15 @@ def hotpot_f1(answer: str, gold: str) -> float:
 
 
 def same_value(given: Any, accepted: Any) -> bool:
-    """Equality of JSON values: `1.0` is `1`, but `true` is not."""
+    """Compare two JSON values.
+
+    Args:
+        given: The value in the policy's call.
+        accepted: A gold value.
+
+    Returns:
+        Whether they are equal. `1.0` equals `1`, but `true` does not.
+    """
     if isinstance(given, dict) and isinstance(accepted, dict):
         return given.keys() == accepted.keys() and all(same_value(given[key], accepted[key]) for key in given)
     if isinstance(given, list) and isinstance(accepted, list):

@@ -5,6 +5,7 @@ from reflectgym.rewards.needs import progress_score
 
 
 def parameters_reward(episode: Episode) -> float | None:
+    """Needs met, less calls with wrong arguments. It is None where calls have no labels."""
     return progress_score(episode, _wrong_arguments)
 
 

@@ -23,6 +23,7 @@ SUITABLE_MOVES = {
 
 
 def reflection_reward(episode: Episode) -> float | None:
+    """1 if all reflections are true and followed, halved for each fault. None with reflection off."""
     if episode.reflection == "off":
         return None
     if not episode.steps:
@@ -46,6 +47,7 @@ def true_verdicts(results: Sequence[CallResult]) -> set[str]:
 
 
 def suitable_moves(results: Sequence[CallResult]) -> set[str]:
+    """The values of `next` that suit these results."""
     moves = {"finish"}
     for result in [result for result in results if not result.neutral] or results:
         if result.met:
@@ -69,6 +71,7 @@ def _reflection_faults(results: Sequence[CallResult], action: Action) -> int:
 
 
 def follows(move: str | None, results: Sequence[CallResult], action: Action) -> bool:
+    """Whether the action does what its reflection's `next` said."""
     if move == "finish" or not action.calls:
         return move == "finish" and action.answer is not None
     call, earlier = action.calls[0], [result.call for result in results]

@@ -30,16 +30,31 @@ OWN_WEIGHT = 0.1
 
 @dataclass
 class RewardSettings:
-    weight: float | None = None  # None: the built-in module's weight, or 0.1 for the user's own
-    function: Any = None  # "package.module:function", or the function itself; None for a built-in module
-    binary: bool = False  # full credit or none
+    """One reward's settings, which are `rewards.NAME.*`."""
+
+    weight: float | None = None
+    """Its weight. By default a built-in reward keeps its own, and yours gets 0.1."""
+    function: Any = None
+    """Your function of an episode, or its `package.module:function`. None for a built-in reward."""
+    binary: bool = False
+    """Give full credit or none."""
 
 
 def default_rewards() -> dict[str, RewardSettings]:
+    """The settings of each built-in reward, by its name."""
     return {name: RewardSettings(weight) for name, (_, weight) in BUILT_IN.items()}
 
 
 class Rubric:
+    """The weighted rewards that score an environment's episodes.
+
+    Args:
+        settings: Changes to built-in rewards, and your own rewards, by name.
+
+    Raises:
+        InputError: A name, a weight or a function can't be used.
+    """
+
     def __init__(self, settings: Mapping[str, RewardSettings] | None = None) -> None:
         self.settings = {**default_rewards(), **(settings or {})}
         self._functions = {name: _function(name, module) for name, module in self.settings.items()}
@@ -52,7 +67,17 @@ class Rubric:
             )
 
     def scores(self, episode: Episode) -> dict[str, float]:
-        """Each module's score of the episode so far. Modules that don't apply are left out."""
+        """Score the episode so far.
+
+        Args:
+            episode: An episode, finished or not.
+
+        Returns:
+            Each reward's unweighted score, by its name. Rewards that don't apply are left out.
+
+        Raises:
+            RewardError: A reward raised, or returned something that is not a score.
+        """
         scores: dict[str, float] = {}
         for name, function in self._functions.items():
             where = f"The reward {name!r}, on task {episode.task.id},"

@@ -5,6 +5,7 @@ from reflectgym.rewards.needs import progress_score
 
 
 def tool_match_reward(episode: Episode) -> float | None:
+    """Needs met, less calls of the wrong tool. It is None where calls have no labels."""
     return progress_score(episode, _wrong_tool)
 
 

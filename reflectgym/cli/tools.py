@@ -6,14 +6,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
 from rich.console import Console
 from rich.table import Table
 
 from reflectgym.episode import ToolSpec
-from reflectgym.errors import InputError, check_choice, check_range, did_you_mean
+from reflectgym.errors import InputError, check_choice, did_you_mean
 from reflectgym.progress import note
 from reflectgym.retrievers import RetrieverSettings, build_retriever, tool_text
+from reflectgym.settings import Positive, read_settings, read_value
 from reflectgym.tools.documents import read_tools
 
 USAGE = (
@@ -31,6 +31,7 @@ Listing = list[tuple[ToolSpec, float | None]]
 
 
 def run(arguments: list[str]) -> None:
+    """Run the command with the arguments that follow its name."""
     if {"-h", "--help"} & set(arguments):
         print(f"Usage: {USAGE}")
         return
@@ -40,8 +41,7 @@ def run(arguments: list[str]) -> None:
     query = settings.pop("query", None)
     if (query is None and settings) or (query is not None and not query.strip()):
         raise InputError('Ranking tools needs a query that is not empty. Add query="...".')
-    k = _typed("k", settings.pop("k", str(DEFAULT_K)), int)
-    check_range("k", k, 1)
+    k = read_value(Positive, settings.pop("k", DEFAULT_K), "k")
     retriever = _retriever_settings(settings)
 
     specs = read_tools(*sources)
@@ -70,17 +70,9 @@ def _split(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     return sources, settings
 
 
-def _typed(key: str, text: str, kind: Any) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(text)
-    except ValidationError as error:
-        raise InputError(f"{key}={text}: {error.errors()[0]['msg']}.") from None
-
-
 def _retriever_settings(settings: dict[str, str]) -> RetrieverSettings:
-    kinds = {field.name: field.type for field in fields(RetrieverSettings)}
-    names = _RETRIEVER_KEYS
-    chosen = RetrieverSettings(**{names[k]: _typed(k, text, kinds[names[k]]) for k, text in settings.items()})
+    given = {_RETRIEVER_KEYS[key]: text for key, text in settings.items()}
+    chosen = read_settings(RetrieverSettings, given, "retriever")
     if chosen.name == "bm25" and "retriever.model" in settings:
         raise InputError("BM25 uses no model. Add retriever=dense or retriever=fused.")
     return chosen

@@ -34,6 +34,7 @@ def stable_number(*key: object) -> int:
 
 
 def cache_root() -> Path:
+    """The folder that `REFLECTGYM_CACHE` names, or else the user's cache folder."""
     return Path(os.environ.get("REFLECTGYM_CACHE") or user_cache_path("reflectgym"))
 
 

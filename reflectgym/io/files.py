@@ -175,11 +175,13 @@ def _whole(file: Any, path: Path) -> list[Any]:
 
 
 def read_bytes(path: Path) -> bytes:
+    """A whole file, unpacked if it is gzipped."""
     with _open_bytes(path) as file:
         return b"".join(_whole(file, path))
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file, in hexadecimal."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -188,6 +190,7 @@ def file_digest(path: Path) -> str:
 
 
 def read_text(path: Path) -> str:
+    """The whole text of a file, as `open_text` reads it."""
     with open_text(path) as file:
         return "".join(_whole(file, path))
 
@@ -260,10 +263,12 @@ def _parquet_rows(path: Path) -> Iterator[Any]:
 
 
 def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    """The rows as JSON Lines."""
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def append_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Add rows to the end of a JSON Lines file."""
     with path.open("a", encoding="utf-8") as file:
         file.write(json_lines(rows))
 
@@ -288,5 +293,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Write a text file, so that a reader finds all of it or none."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")

@@ -74,4 +74,5 @@ def download_files(urls: Mapping[str, str]) -> Path:
 
 
 def reason(error: Exception) -> str:
+    """The first line of an error, short enough for a message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:120]

@@ -37,7 +37,15 @@ _OPEN_KEYWORDS = ("additionalProperties", "patternProperties", "allOf", "anyOf",
 
 
 def argument_problem(spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
-    """What to mend in the arguments, or None when they fit the tool's schema."""
+    """Check a call's arguments against its tool's schema.
+
+    Args:
+        spec: The tool's document.
+        arguments: The call's arguments.
+
+    Returns:
+        A sentence that says what to mend, or None if they fit.
+    """
     schema = spec.parameters
     names = schema.get("properties", {})
     unknown = [key for key in arguments if key not in names]
@@ -56,6 +64,7 @@ def argument_problem(spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
 
 
 def unknown_tool_message(name: str, candidates: list[str]) -> str:
+    """What the policy is told when it calls a tool that does not exist."""
     hint = did_you_mean(name[:200], candidates) or f" The tools are: {', '.join(candidates) or 'none'}."
     return f"There is no tool {name[:60]}.{hint}"
 

@@ -25,7 +25,18 @@ _reading = threading.Lock()
 
 
 def describe_image(image: str | Path | bytes) -> str:
-    """A caption, and any text in the picture. The result is cached by the picture's content."""
+    """Describe a picture in words. The result is cached by the picture's content.
+
+    Args:
+        image: The picture's path, or its bytes.
+
+    Returns:
+        A caption, and any text in the picture.
+
+    Raises:
+        InputError: It is not a picture that can be read, or the `images` extra is missing.
+        ServiceError: The captioning model can't be loaded.
+    """
     data = image if isinstance(image, bytes) else read_bytes(Path(image).expanduser())
     name = "The data" if isinstance(image, bytes) else str(image)
 
@@ -44,6 +55,7 @@ def describe_image(image: str | Path | bytes) -> str:
 
 
 def image_to_text_tool(folder: str | Path) -> Tool:
+    """A tool that describes the pictures in a folder."""
     root = Path(folder).expanduser().resolve()
     if not root.is_dir():
         raise InputError(f"{folder} is not a folder. Name the one that holds the pictures.")

@@ -69,7 +69,8 @@ def releasing_tools() -> Iterator[None]:
 
     A tool that is called later opens what it needs again.
     """
-    _releases.append(callbacks := {})
+    callbacks: dict[Hashable, Callable[[], object]] = {}
+    _releases.append(callbacks)
     try:
         yield
     finally:

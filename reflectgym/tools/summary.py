@@ -6,6 +6,7 @@ GAP = " … "
 
 
 def split_sentences(text: str) -> list[str]:
+    """The sentences and lines of a text, each with the space that follows it."""
     return [piece for piece in re.split(r"(?<=[.!?][ \t])|(?<=\n)|(?<=\}, )", text) if piece.strip()]
 
 

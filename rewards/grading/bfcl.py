@@ -25,11 +25,14 @@ _FOLDING = str.maketrans("'", '"', " ,./-_*^")
 
 @dataclass(frozen=True)
 class GoldCall:
+    """A labelled call, with the values that are accepted for each argument."""
+
     name: str
     schema: Mapping[str, Any]
     accepted: Mapping[str, list[Any]]
 
     def accepts(self, call: Call) -> bool:
+        """Whether the official rule takes this call for the gold one."""
         given, properties = call.arguments, self.schema["properties"]
         return (
             call.name == self.name

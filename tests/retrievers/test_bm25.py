@@ -9,7 +9,6 @@ import pytest
 
 from reflectgym import ToolSpec
 from reflectgym.retrievers import RetrieverSettings, bm25, build_retriever, tool_text
-from reflectgym.retrievers import bm25 as bm25_index
 from reflectgym.retrievers.text import terms
 
 BM25 = RetrieverSettings("bm25")
@@ -40,7 +39,7 @@ def test_small_and_large_pools_rank_alike(monkeypatch):
 
 @pytest.mark.parametrize("remembered", [3, 1000])
 def test_the_index_is_the_one_that_bm25s_builds(monkeypatch, remembered):
-    monkeypatch.setattr(bm25_index, "MOST_REMEMBERED", remembered)
+    monkeypatch.setattr(bm25, "MOST_REMEMBERED", remembered)
     odd = [
         "Zoë's\u00a0getHTTPStatus, the\tZoe 's",
         "東京の天気 \u0301ﬁsh\u2028fish ¨fish",
@@ -48,7 +47,7 @@ def test_the_index_is_the_one_that_bm25s_builds(monkeypatch, remembered):
         "\ud83d",
     ]
     texts = [*odd, *corpus(50).values()]
-    ours, theirs = bm25_index.build_index(texts, 1.2, 0.6), bm25s.BM25(k1=1.2, b=0.6, dtype="float64")
+    ours, theirs = bm25.build_index(texts, 1.2, 0.6), bm25s.BM25(k1=1.2, b=0.6, dtype="float64")
     theirs.index([terms(text) for text in texts], create_empty_token=False, show_progress=False)
     assert ours.vocab_dict.keys() == theirs.vocab_dict.keys()
     for term in theirs.vocab_dict:
@@ -105,7 +104,7 @@ def test_a_large_index_is_found_again_without_pickle(cache, monkeypatch):
     first = found(documents, "w1 w2")
     assert {path.suffix for path in cache.glob("bm25/*/[!.]*")} == {".npy", ".json"}
     assert found({**documents, "d0": "zebra"}, "zebra") == ["d0"]
-    monkeypatch.delattr(bm25_index, "build_index")
+    monkeypatch.delattr(bm25, "build_index")
     assert found(documents, "w1 w2") == first
 
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from reflectgym import Episode, RewardError
+from reflectgym import Episode, Reflection, RewardError, Step, Task, parse_action
+from reflectgym.episode import Due
 from reflectgym.rewards import Rubric
 from reflectgym.rewards.metrics import exact_match, hotpot_f1, same_value
 from tests.helpers import answer, call, parts, play
@@ -136,3 +137,12 @@ def test_weights_that_let_a_wrong_answer_win_are_warned_of(hotpot, capsys):
     assert not capsys.readouterr().err
     hotpot(rewards={"format": {"weight": 0.5}})
     assert "A wrong answer can outrank a right one" in capsys.readouterr().err
+
+
+def test_an_answer_with_no_gold_is_neither_scored_nor_its_review_judged():
+    answer = Step(parse_action("<think>t</think><answer>7</answer>"), grade={})
+    episode = Episode(Task("t", "How many?"), steps=[answer])
+    assert "answer" not in Rubric().scores(episode)
+    for verdict in ("right", "wrong"):
+        review = Step(replace(answer.action, reflection=Reflection(verdict)), due=Due.REVIEW)
+        assert Rubric().scores(replace(episode, steps=[answer, review]))["reflection"] == 1

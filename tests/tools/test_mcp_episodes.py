@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from reflectgym import InputError, ServiceError, Status, Stop
-from reflectgym.tools.mcp import client as mcp_client
+from reflectgym.tools.mcp import client
+from reflectgym.tools.running import releasing_tools
 from reflectgym.tools.sources import load_tools
 from tests.helpers import answer
 from tests.tools.playing import begin, env_of, result_of, text_of
@@ -34,15 +35,15 @@ def test_each_episode_has_a_server_that_is_closed_however_it_ends():
         raise ServiceError("down")
 
     env = env_of(STDIO, outage)
-    games = [begin(env) for _ in range(3)]
-    for session in games:
+    sessions = [begin(env) for _ in range(3)]
+    for session in sessions:
         text_of(session, "put")
-    assert [text_of(session, "count") for session in games] == ["1"] * 3
-    pids = [int(text_of(session, "pid")) for session in games]
-    games[0].step(answer("1"))
-    games[1].end(Stop.TOKEN_BUDGET)
+    assert [text_of(session, "count") for session in sessions] == ["1"] * 3
+    pids = [int(text_of(session, "pid")) for session in sessions]
+    sessions[0].step(answer("1"))
+    sessions[1].end(Stop.TOKEN_BUDGET)
     with pytest.raises(ServiceError):
-        text_of(games[2], "outage")
+        text_of(sessions[2], "outage")
     for pid in pids:
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
@@ -80,7 +81,19 @@ def test_a_slow_call_is_scored_until_the_server_stops_answering(url, monkeypatch
     env = env_of(f"mcp:--stateless --token $SHOP_ENTRY {url}", tool_timeout=0.5)
     session = begin(env)
     assert result_of(session, "hang").status == Status.TIMEOUT
-    monkeypatch.setattr(mcp_client, "PROBE_SECONDS", 0.2)
-    monkeypatch.setattr(mcp_client, "CLOSE_SECONDS", 0.2)
+    monkeypatch.setattr(client, "PROBE_SECONDS", 0.2)
+    monkeypatch.setattr(client, "CLOSE_SECONDS", 0.2)
     with pytest.raises(ServiceError, match="no answer"):
         result_of(session, "freeze")
+
+
+def test_releasing_stops_every_server_and_a_later_call_starts_one():
+    with releasing_tools():
+        tools = {tool.spec.name: tool.function for tool in load_tools(f"{STDIO} ''")}
+        pids = [tools["pid"](), text_of(session := begin(env_of(STDIO)), "pid")]
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid), 0)
+    session.close()
+    with releasing_tools():
+        assert tools["pid"]() not in pids

@@ -9,6 +9,7 @@ from reflectgym import InputError, Status, Stop, Task
 from reflectgym.envs import ToolEnv, make_env
 from reflectgym.policies import OraclePolicy
 from reflectgym.tools.documents import read_tools, tool_from_function
+from reflectgym.tools.running import releasing_tools
 from reflectgym.tools.sources import load_tools
 from tests.tools.playing import begin, env_of, result_of, text_of
 
@@ -67,8 +68,8 @@ def write(tmp_path, monkeypatch):
 
 
 def two_rounds(env, **arguments):
-    games = [begin(env) for _ in range(3)]
-    return [[text_of(session, "put", **arguments) for session in games] for _ in range(2)]
+    sessions = [begin(env) for _ in range(3)]
+    return [[text_of(session, "put", **arguments) for session in sessions] for _ in range(2)]
 
 
 @pytest.mark.parametrize("by_name", [False, True])
@@ -224,3 +225,13 @@ def test_an_episodes_draws_do_not_depend_on_earlier_episodes():
     env = CleanKitchen()
     env.reset(seed=1)
     assert begin(env).np_random.random() == begin(env).np_random.random()
+
+
+def test_released_copies_are_dropped_and_an_edited_file_is_read_afresh(write):
+    with releasing_tools():
+        assert two_rounds(env := env_of(write(STATEFUL["list"]))) == [["1"] * 3, ["2"] * 3]
+    assert not [
+        name for name in set(sys.modules) if name.startswith(f"pantry@{write('').parent}".replace(".", "_"))
+    ]
+    assert two_rounds(env) == [["1"] * 3, ["2"] * 3]
+    assert text_of(begin(env_of(write("def put():\n    return 7"))), "put") == "7"

@@ -25,6 +25,8 @@ NO_RESULTS = "No results."
 
 @dataclass(frozen=True)
 class Passage:
+    """A paragraph, with the title of its page."""
+
     title: str
     text: str
 
@@ -45,16 +47,19 @@ class Pages(ABC):
     ordered: Sequence[Passage]  # all of them, where they can be listed
 
     @abstractmethod
-    def with_folded_title(self, title: str) -> list[Passage]: ...
+    def with_folded_title(self, title: str) -> list[Passage]:
+        """The passages whose folded title is this."""
 
     @abstractmethod
-    def ranked(self, query: str, k: int) -> list[Passage]: ...
+    def ranked(self, query: str, k: int) -> list[Passage]:
+        """The best k passages by the retriever alone."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """The corpus's part of a result's protocol."""
 
     def titled(self, title: str) -> list[Passage]:
+        """The passages with this very title, or else with one that differs only in case and spacing."""
         matches = self.with_folded_title(folded(title))
         return [passage for passage in matches if passage.title == title] or matches
 
@@ -63,6 +68,7 @@ class Pages(ABC):
         return list(dict.fromkeys(self.titled(query) + self.ranked(query, k)))[:k]
 
     def near_titles(self, title: str) -> list[str]:
+        """The titles to offer when there is no page with this one."""
         titles = dict.fromkeys(passage.title for passage in self.search(title, NEAR_TITLE_POOL))
         wanted = folded(title)[:200]
         return sorted(titles, key=lambda other: -SequenceMatcher(None, wanted, folded(other)).ratio())[
@@ -112,6 +118,7 @@ class Reader:
         self.opened: dict[Passage, str] = {}  # each page shown, and all that was shown of it
 
     def tools(self) -> list[Tool]:
+        """`search`, `retrieve` and `lookup`, bound to this episode."""
         return [
             Tool(_spec("search", "query", "Find pages by keywords."), self.search),
             Tool(_spec("retrieve", "title", "Open the page with this title."), self.retrieve),
@@ -119,9 +126,11 @@ class Reader:
         ]
 
     def search(self, query: str) -> ToolResult:
+        """Show the passages that best fit the query."""
         return self._show(self.corpus.search(query, self.hits), query)
 
     def retrieve(self, title: str) -> ToolResult:
+        """Open the page with this title, or offer near titles."""
         if passages := self.passages_opened_by(title):
             more = len(self.corpus.titled(title)) - len(passages)
             return self._show(passages, title, f"\n{more} more have this title. Use search." if more else "")
@@ -137,6 +146,7 @@ class Reader:
         return list(dict.fromkeys(best + passages))[:room]
 
     def lookup(self, keyword: str) -> ToolResult:
+        """Show the sentences of the opened pages that hold the keyword."""
         if not self.opened:
             raise ToolError("No page is open. Call search or retrieve first.")
         found = [
@@ -179,4 +189,5 @@ def _spec(name: str, argument: str, description: str) -> ToolSpec:
 
 
 def folded(text: str) -> str:
+    """Text with its case, spacing and HTML escapes evened out."""
     return " ".join(unescape(text).casefold().split())

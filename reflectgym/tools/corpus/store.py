@@ -21,6 +21,8 @@ _ERRORS = "surrogatepass"
 
 
 class PassageStore(Sequence[Passage]):
+    """The passages in a folder that `write` filled."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.fingerprint = (folder / "fingerprint").read_text()
@@ -29,6 +31,7 @@ class PassageStore(Sequence[Passage]):
 
     @staticmethod
     def write(folder: Path, passages: Iterable[Passage]) -> None:
+        """Save the passages, and an index of their titles."""
         remaining = iter(passages)
 
         def keys(writer: Any) -> Iterator[str]:
@@ -59,6 +62,7 @@ class PassageStore(Sequence[Passage]):
         return PassageStore, (self.folder,)
 
     def with_folded_title(self, title: str) -> list[Passage]:
+        """The passages whose folded title is this."""
         return [self[row] for row in self._titles.rows_of(title)]
 
 

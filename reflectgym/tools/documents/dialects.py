@@ -76,6 +76,7 @@ def is_set(holder: Any, flag: str) -> bool:
 
 
 def check_keyword(key: str, value: Any) -> None:
+    """Refuse a keyword whose value JSON Schema does not allow."""
     if key not in ("type", "description", "title", "default"):
         _check_keyword(json.dumps({key: value}))
     if isinstance(value, float) and not math.isfinite(value):

@@ -13,6 +13,7 @@ RENAMINGS_SHOWN = 5
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
+    """The name, with a number after it if it is taken."""
     if name not in taken:
         return name
     return next(numbered for number in count(2) if (numbered := f"{name}_{number}") not in taken)

@@ -10,9 +10,7 @@ from reflectgym.errors import InputError
 from reflectgym.progress import warn
 from reflectgym.tools.documents.dialects import is_set, standard_keywords, unquoted
 from reflectgym.tools.documents.names import unused_name
-from reflectgym.tools.documents.outline import outline
-from reflectgym.tools.documents.references import follow
-from reflectgym.tools.documents.schemas import is_read_only, object_schema
+from reflectgym.tools.documents.schemas import follow, is_read_only, object_schema, outline
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 # A body with other keywords would change its meaning if its fields stood beside the parameters.
@@ -31,11 +29,13 @@ _PLAIN_OBJECT = {
 Json = dict[str, Any]
 
 
-def recognises(value: Json) -> bool:
+def is_openapi(value: Json) -> bool:
+    """Whether this is an OpenAPI or a Swagger document."""
     return "openapi" in value or "swagger" in value
 
 
-def read(document: Json) -> list[ToolSpec]:
+def read_openapi(document: Json) -> list[ToolSpec]:
+    """A tool for each operation. A faulty operation is left out with a warning."""
     if not str(document.get("openapi")).startswith("3"):
         raise InputError("Only OpenAPI 3 is read. Convert this Swagger 2 document to it.")
     specs: list[ToolSpec] = []

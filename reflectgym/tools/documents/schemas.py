@@ -1,12 +1,14 @@
-"""A tool's parameters as one self-contained JSON Schema."""
+"""A tool's parameters as one self-contained JSON Schema, and its result as one line. No `$ref` is fetched."""
 
 import re
 from typing import Any
 
+from referencing import Registry, Resource
+from referencing.exceptions import Unresolvable
+
 from reflectgym.errors import InputError
 from reflectgym.tools.documents.dialects import TYPES, check_keyword, is_set, standard_keywords
 from reflectgym.tools.documents.names import unused_name
-from reflectgym.tools.documents.references import follow, target_of
 
 MAX_SUBSCHEMAS = 100_000
 # Past these, references stay references, so that definitions that share others can't multiply.
@@ -114,3 +116,53 @@ class _Converter:
         target = self.convert(target_of(reference, self.document))
         self.inlining.pop()
         return target
+
+
+def target_of(reference: Any, document: Any) -> Any:
+    """What a JSON pointer such as `#/$defs/Point` points at."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        raise InputError(
+            f"$ref {reference} is not a path inside this document, and nothing is fetched. "
+            "Bundle the document into one file."
+        )
+    try:
+        return Registry().resolver_with_root(Resource.opaque(document)).lookup(reference).contents
+    except (Unresolvable, ValueError, TypeError):
+        raise InputError(f"$ref {reference} points at nothing. Define it, or mend the path.") from None
+
+
+def follow(node: Any, document: Any) -> Any:
+    """What a chain of references ends in, with the fields beside each `$ref` laid over it."""
+    seen = []
+    while isinstance(node, dict) and "$ref" in node:
+        reference = node["$ref"]
+        if reference in seen:
+            raise InputError(f"$ref {reference} leads only to itself. Give it a definition.")
+        seen.append(reference)
+        target = target_of(reference, document)
+        beside = {key: value for key, value in node.items() if key != "$ref"}
+        node = target | beside if isinstance(target, dict) else target
+    return node
+
+
+def outline(schema: Any, document: Any = None, depth: int = 3) -> str:
+    """A result's schema as text such as `[{id: integer, name: string}]`."""
+    if not isinstance(schema, dict):
+        return ""
+    document = schema if document is None else document
+    if str(schema.get("$ref", "#/")).startswith("#/"):
+        schema = follow(schema, document)
+    if not isinstance(schema, dict):
+        return ""
+    if depth and schema.get("properties"):
+        fields = schema["properties"].items()
+        return (
+            "{" + ", ".join(f"{name}: {outline(p, document, depth - 1) or 'any'}" for name, p in fields) + "}"
+        )
+    if depth and "items" in schema:
+        return f"[{outline(schema['items'], document, depth - 1)}]"
+    for key, joint in (("allOf", " and "), ("anyOf", " or "), ("oneOf", " or ")):
+        if depth and key in schema:
+            return joint.join(outline(part, document, depth - 1) for part in schema[key])
+    kind = schema.get("type", schema.get("$ref", ""))
+    return " or ".join(map(str, kind)) if isinstance(kind, list) else str(kind)

@@ -20,6 +20,7 @@ Number = Fraction | float
 
 
 def calculator_tool() -> Tool:
+    """A tool that works out arithmetic."""
     return tool_from_function(calculator)
 
 

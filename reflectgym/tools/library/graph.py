@@ -23,6 +23,7 @@ Triple = tuple[str, ...]
 
 
 def graph_tool(triples: str | Path) -> Tool:
+    """A tool that finds facts in a file of triples."""
     facts = _read_triples(Path(triples).expanduser())
     facts_with: dict[tuple[int, str], set[int]] = defaultdict(set)
     for number, fact in enumerate(facts):

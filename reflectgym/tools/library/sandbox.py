@@ -16,6 +16,7 @@ WALL_SECONDS = 25
 
 
 def python_tool(*, seconds: float = 3.0) -> Tool:
+    """A tool that runs a program in the sandbox, for at most `seconds`."""
     monty = import_extra("pydantic_monty", "sandbox")
     limits = {"max_feed_duration_secs": seconds, "max_memory": MAX_MEMORY_BYTES}
     # On the processor's clock, a busy machine doesn't change which programs finish. Only Linux offers it.

@@ -32,6 +32,7 @@ _DATABASE_FAULTS = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_CORRUPT", "SQLITE_
 
 
 def sql_tool(database: str | Path, *, seconds: float = 5.0) -> Tool:
+    """A tool that runs read-only queries on an SQLite file, each for at most `seconds`."""
     path = Path(database).expanduser().resolve()
     tables = _read_columns(path)
     max_columns = max(map(len, tables.values())) + MAX_JOINED_COLUMNS

@@ -15,6 +15,7 @@ MAX_ROWS = 20
 
 
 def table_tool(table: str | Path) -> Tool:
+    """A tool that shows the rows of a table as text."""
     rows = _read_rows(Path(table).expanduser())
     if not rows:
         raise InputError(f"{table} has no rows under its header.")

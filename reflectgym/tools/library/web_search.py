@@ -23,6 +23,7 @@ _REMEDIES = {
 
 
 def web_search_tool(address: str, *, seconds: float = 12.0) -> Tool:
+    """A tool that asks the search service at this address."""
     written, address = mask_message(address), expand(address)
     if not re.match(r"https?://[^/\[\s]|https?://\[.+\]", address):
         raise InputError(

@@ -94,6 +94,10 @@ def _method_tool(name: str, instance: object) -> Tool:
     return tool_from_function(getattr(instance, name))
 
 
+def _instance_or_itself(value: Any, scope: Scope) -> Any:
+    return scope.own(id(value), partial(opened, value)) if inspect.isclass(value) else value
+
+
 class _Root:
     """A function, an instance or a class, whose calls run on the episode's copy of it."""
 
@@ -112,11 +116,9 @@ class _Root:
                     copy = snapshot.copy_of(self._value, self._name)
                 with snapshot.watching():
                     with setting_up():
-                        if inspect.isclass(copy):
-                            tool = make(scope.own(copy, partial(opened, copy)))
-                        elif (tool := snapshot.tools.get(call)) is None:
-                            tool = snapshot.tools[call] = make(copy)
-                    return finished(tool.function(**arguments))
+                        if inspect.isclass(copy) or call not in snapshot.tools:
+                            snapshot.tools[call] = make(_instance_or_itself(copy, scope))
+                    return finished(snapshot.tools[call].function(**arguments))
 
         return call
 
