@@ -21,8 +21,8 @@ import torch
 
 from reflectgym.envs.toolworld import ToolWorld
 from reflectgym.evaluation.results import Origin, with_origin
-from reflectgym.evaluation.retrieval.data import RetrievalData, from_tasks, load_retrieval_data
-from reflectgym.evaluation.retrieval.layouts import toolbench_id
+from reflectgym.evaluation.retrieval.data import RetrievalData, from_tasks
+from reflectgym.evaluation.retrieval.layouts import load_retrieval_data, toolbench_id
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.retrievers.base import DEFAULT_ENCODER

@@ -120,9 +120,9 @@ class Mixture(ToolEnv):
     def has_system_prompt(self) -> bool:
         return any(part.has_system_prompt for part in self._parts.values())
 
-    def instructions(self) -> str:
+    def prompt_instructions(self) -> str:
         """The instructions that all parts share. Where they differ, ask `begin(task)` for a task's."""
-        text, *others = {part.instructions() for part in self._parts.values()}
+        text, *others = {part.prompt_instructions() for part in self._parts.values()}
         if others:
             raise InputError(
                 "The parts of this mixture have different instructions, so name one of them: "

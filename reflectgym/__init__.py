@@ -9,13 +9,14 @@ from reflectgym.errors import InputError, ReflectGymError, RewardError, ServiceE
 from reflectgym.registry import register_environments
 
 if TYPE_CHECKING:
-    from reflectgym.evaluation.compare.api import compare
+    from reflectgym.evaluation.compare.api import Comparison, compare
     from reflectgym.experiment.api import Run, evaluate, load_run, train
 
 __all__ = [
     "Action",
     "Call",
     "CallResult",
+    "Comparison",
     "Episode",
     "InputError",
     "Need",
@@ -45,7 +46,7 @@ def __getattr__(name: str) -> Any:
     """The API is imported at its first use, so that an environment alone loads quickly."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "evaluation.compare" if name == "compare" else "experiment"
+    home = "evaluation.compare" if name in ("compare", "Comparison") else "experiment"
     return getattr(import_module(f"reflectgym.{home}.api"), name)
 
 

@@ -86,7 +86,9 @@ def _load_file(path: Path) -> ModuleType:
         # Dataclasses and pydantic look a module up by name while it is still being executed.
         sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Cached bytecode would hide an edit of the same size that is made within a second.
+            code = compile(path.read_bytes(), str(spec.origin), "exec", dont_inherit=True)
+            exec(code, vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -70,9 +70,13 @@ def read_value(kind: Any, value: Any, key: str) -> Any:
     raise InputError(f"{said} is not valid: {problem['msg']}.")
 
 
-@cache
 def setting_types(kind: Any) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
+    return _setting_types(kind)
+
+
+@lru_cache(maxsize=256)
+def _setting_types(kind: Any) -> dict[str, Any]:
     hints = get_type_hints(kind, include_extras=True)
     return {one.name: hints[one.name] for one in fields(kind) if one.init}
 

@@ -297,7 +297,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         """Whether `env.system_prompt` replaces the built-in instructions of any task."""
         return self.settings.system_prompt is not None
 
-    def instructions(self) -> str:
+    def prompt_instructions(self) -> str:
         """Give the text that starts every prompt, before the tools and the task.
 
         Returns:
@@ -388,7 +388,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self.episode = self._new_episode(task)
         pool, index = self._tool_catalog.open(self.episode_tools(task), self.settings.k, self.retriever)
         toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._tool_catalog, task))
-        self._playing = Session(self, toolbox, self.rubric, self.instructions())
+        self._playing = Session(self, toolbox, self.rubric, self.prompt_instructions())
 
     def _close_session(self) -> None:
         # A user's `copy.copy` still holds the session of the environment that it was made from.

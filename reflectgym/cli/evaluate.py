@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reflectgym.cli.tables import print_results
+from reflectgym.cli.results import print_results
 from reflectgym.experiment.evaluating import evaluation_config, run_evaluation
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.launch import is_main_process

@@ -11,7 +11,7 @@ HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}  # torch reads it once, for its first
 
 
 def keep_freed_memory() -> None:
-    """Make glibc keep freed blocks, so that new tensors avoid page faults, which can cost a third of a step."""
+    """Make glibc keep freed blocks, so that new tensors avoid page faults."""
     if platform.libc_ver()[0] == "glibc":
         os.environ.update({**HUGE_PAGES, **os.environ})
         libc = ctypes.CDLL(None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reflectgym.cli.arguments import paths_and_settings
 from reflectgym.errors import InputError
-from reflectgym.evaluation.compare.method_table import markdown_table
+from reflectgym.evaluation.report.cells import markdown_table
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.rescoring import rescore
 from reflectgym.settings import read_value

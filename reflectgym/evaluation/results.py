@@ -6,17 +6,6 @@ from typing import Any, cast
 
 from reflectgym.storage.results import Results, Scores, Summary, TrainingRecord
 
-__all__ = [
-    "Origin",
-    "Results",
-    "RetrievalScope",
-    "Scope",
-    "TrainingRecord",
-    "make_results",
-    "make_retrieval_results",
-    "with_origin",
-]
-
 
 @dataclass(frozen=True)
 class Scope:

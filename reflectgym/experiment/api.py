@@ -8,12 +8,12 @@ from typing import Any
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError, did_you_mean
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.evaluation.results import Results
 from reflectgym.experiment.asking import LoadedRun
 from reflectgym.experiment.evaluating import evaluation_config, run_evaluation
 from reflectgym.experiment.isolation import isolated
 from reflectgym.experiment.keywords import Keywords
 from reflectgym.experiment.training import run_training, training_config
+from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import RunFolder
 
 

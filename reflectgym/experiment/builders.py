@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from reflectgym.envs import ToolEnv, env_class
 from reflectgym.envs.data.env import question_key
 from reflectgym.errors import InputError
-from reflectgym.evaluation.retrieval.data import HELD_OUT, RetrievalData, from_tasks, load_retrieval_data
+from reflectgym.evaluation.retrieval.data import HELD_OUT, RetrievalData, from_tasks
+from reflectgym.evaluation.retrieval.layouts import load_retrieval_data
 from reflectgym.experiment.config import Config
 from reflectgym.io.hub import must_stay_offline
 from reflectgym.plugins import provided

@@ -136,7 +136,7 @@ def with_absolute_paths(settings: Any, key: str = "") -> Any:
         return {name: with_absolute_paths(value, name) for name, value in settings.items()}
     if isinstance(settings, list):
         return [with_absolute_paths(value, key) for value in settings]
-    if not isinstance(settings, str):
+    if not isinstance(settings, str) or key in ("system_prompt", "description"):
         return settings
     if settings.startswith("mcp:"):
         return re.sub(r"(?<=[ :])[\w./-]+\.(py|m?js|ts|sh)(?!\S)", _absolute_script, settings)

@@ -8,7 +8,7 @@ from typing import Any
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data.env import question_key
 from reflectgym.evaluation.evaluator import Evaluator
-from reflectgym.evaluation.results import Origin, TrainingRecord, with_origin
+from reflectgym.evaluation.results import Origin, with_origin
 from reflectgym.evaluation.retrieval.data import HELD_OUT
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.experiment.builders import build_env, build_policy, build_retrieval_data, example_keys
@@ -21,6 +21,7 @@ from reflectgym.experiment.lifecycle import finish_run, finished_run, start_run
 from reflectgym.experiment.saved import saved_settings
 from reflectgym.experiment.unread import refuse_unread
 from reflectgym.progress import note, warn
+from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.run_folder import BEST, RunFolder
 
 # These settings of an environment leave its data alone.

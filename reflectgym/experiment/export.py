@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import read_episodes
-from reflectgym.evaluation.results import Results, Summary
 from reflectgym.experiment.builders import build_env
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.evaluating import resolve_evaluation
@@ -21,6 +20,7 @@ from reflectgym.experiment.prompt_forms import prompt_forms
 from reflectgym.experiment.unread import Job, refuse_unread
 from reflectgym.policies.settings import TEAM, TINY
 from reflectgym.progress import warn
+from reflectgym.storage.results import Results, Summary
 from reflectgym.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def _set_generation(model: "PreTrainedModel", chat: "ChatFormat", config: Config
     """Make the run's way of prompting and decoding the default, in the place of the base model's."""
     from transformers import GenerationConfig
 
-    from reflectgym.inference.chat import _FIXED_CLOCK
+    from reflectgym.inference.chat import FIXED_CLOCK
 
     chat.add_stop_tokens(model.generation_config.eos_token_id)
     temperature, padding = config.policy.temperature, chat.tokenizer.pad_token_id
@@ -161,9 +161,7 @@ def _set_generation(model: "PreTrainedModel", chat: "ChatFormat", config: Config
     )
     template = chat.tokenizer.get_chat_template()
     chat.tokenizer.chat_template = (
-        _FIXED_CLOCK * ("strftime_now" in template)
-        + _NO_THINKING * ("enable_thinking" in template)
-        + template
+        FIXED_CLOCK * ("strftime_now" in template) + _NO_THINKING * ("enable_thinking" in template) + template
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from reflectgym.plugins import is_installed, providing
+from reflectgym.tools.running import releasing_tools
 
 
 @contextmanager
@@ -24,6 +25,7 @@ def isolated(objects: Mapping[str, Any]) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(_restore_environment, dict(os.environ))
         undo.callback(_forget_user_files, set(sys.modules))
+        undo.enter_context(releasing_tools())
         undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
         undo.enter_context(_torch_kept())
         undo.enter_context(_accelerate_kept())

@@ -75,7 +75,7 @@ class Keywords:
             self.given[key] = value.tolist() if hasattr(value, "tolist") else value
 
     def _add_algorithm(self, algo: Any) -> None:
-        kind = algo if isinstance(algo, type) else type(algo)
+        kind: Any = algo if isinstance(algo, type) else type(algo)
         if kind not in ALGORITHMS.values():
             raise InputError(
                 "algo must be a name, or one of the classes of reflectgym.algorithms. "

@@ -14,7 +14,6 @@ from typing import Any
 from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.evaluator import Evaluator
 from reflectgym.evaluation.report.html import write_run_report
-from reflectgym.evaluation.results import Results
 from reflectgym.experiment.builders import build_env
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.inputs import Inputs
@@ -24,6 +23,7 @@ from reflectgym.experiment.trust import trust
 from reflectgym.io.hub import must_stay_offline
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
+from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
 from reflectgym.storage.tracking import Tracker
 

@@ -9,12 +9,12 @@ from typing import Any
 import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
-from reflectgym.evaluation.results import Results, Summary
 from reflectgym.evaluation.statistics import CONFIDENCE
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.prompt_forms import PromptForm
 from reflectgym.masking import mask_message
 from reflectgym.policies.settings import TINY
+from reflectgym.storage.results import Results, Summary
 
 _SNIPPET = """\
 import json

@@ -83,7 +83,7 @@ def prompt_forms(env: ToolEnv, played: Sequence[Episode], as_react: bool) -> dic
 def _form(env: ToolEnv, tasks: Sequence[Task], recorded: Mapping[str, str], as_react: bool) -> PromptForm:
     task = next((task for task in tasks if task.id in recorded), tasks[0])
     with closing(env.begin(task)) as session:
-        prompt, instructions = session.episode.prompt, session.instructions()
+        prompt, instructions = session.episode.prompt, session.prompt_instructions()
         if recorded and recorded.get(task.id) != prompt:
             raise InputError(
                 f"{session.name} no longer gives the prompts that the run recorded, so the export would not "

@@ -9,7 +9,7 @@ from reflectgym.envs import ToolEnv
 from reflectgym.envs.data.env import question_key
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluator import Evaluator
-from reflectgym.evaluation.results import Origin, TrainingRecord, with_origin
+from reflectgym.evaluation.results import Origin, with_origin
 from reflectgym.experiment.builders import (
     build_brief,
     build_env,
@@ -28,6 +28,7 @@ from reflectgym.experiment.memory import collection_paused, return_freed_memory
 from reflectgym.experiment.unread import refuse_unread
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
+from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.trainers.autoact.settings import AutoActSettings, SynthesisSettings
 from reflectgym.trainers.base import Trainer

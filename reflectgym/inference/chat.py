@@ -23,7 +23,7 @@ _GRAMMAR_TAGS = {f"<{slash}{name}>" for name in TAG_NAMES for slash in ("", "/")
 TEMPLATE_DATE = datetime(2024, 7, 26)  # for templates that tell the date; it is Llama's own default
 _DATE_CODES = [*(f"%{code}" for code in "aAbBdeFHIjmMpSTyY"), "%-d", "%-m"]
 # A template can't be passed a function, so a macro replaces transformers' strftime_now.
-_FIXED_CLOCK = (
+FIXED_CLOCK = (
     "{% macro strftime_now(format) %}{{ format"
     + "".join(f" | replace('{code}', '{TEMPLATE_DATE.strftime(code)}')" for code in _DATE_CODES)
     + " }}{% endmacro %}\n"
@@ -170,7 +170,7 @@ class ChatFormat:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            chat_template=_FIXED_CLOCK + self.tokenizer.get_chat_template(),
+            chat_template=FIXED_CLOCK + self.tokenizer.get_chat_template(),
         )
 
     def _encode(self, before: str, text: str, after: str, controls: re.Pattern[str]) -> list[int]:

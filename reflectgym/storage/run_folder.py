@@ -18,7 +18,7 @@ from reflectgym.io.files import append_json_lines, json_lines, read_json_values,
 from reflectgym.masking import mask_settings
 from reflectgym.storage.results import Results
 
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
 # The starts of the settings that change where a run is kept or served, or its speed, and not what it does.
 INCIDENTAL = (

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +36,3 @@ class ResumeFolder:
             raise InputError(
                 f"The data or tools have changed since {self.folder.parent} was started. Choose another out=."
             )
-
-
-def __getattr__(name: str) -> Any:
-    """`SavedRollouts` has moved to `reflectgym.evaluation.saved_rollouts`."""
-    if name != "SavedRollouts":
-        raise AttributeError(name)
-    return import_module("reflectgym.evaluation.saved_rollouts").SavedRollouts

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from reflectgym.evaluation.results import Results, TrainingRecord
+from reflectgym.storage.results import Results, TrainingRecord
 from reflectgym.storage.tracking import Tracker
 
 

@@ -10,7 +10,6 @@ from reflectgym.envs.data.env import VALIDATION_SHARE, question_key
 from reflectgym.episode import Task
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluator import EvalSettings, Evaluator
-from reflectgym.evaluation.results import TrainingRecord
 from reflectgym.evaluation.stages import StageEvaluations
 from reflectgym.inference.models import add_lora, save_adapter
 from reflectgym.inference.settings import LoraSettings
@@ -18,6 +17,7 @@ from reflectgym.io.cache import stable_number
 from reflectgym.policies import Rollout
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.progress import note, warn
+from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.rl.loop import schedule_tasks, train_rl

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from reflectgym import InputError
 from reflectgym.envs import make_env
-from reflectgym.evaluation.retrieval.data import load_retrieval_data
+from reflectgym.evaluation.retrieval.layouts import load_retrieval_data
 from reflectgym.experiment.sweeps.files import read_sweep
 from reflectgym.inference.adapters import check_adapter
 from reflectgym.io.files import MAX_DEPTH, MAX_DOCUMENT_CHARS, MAX_ROW_CHARS, read_records

@@ -29,10 +29,10 @@ def mixture(hotpot_data):
 @pytest.mark.parametrize("context", ["compact", "full"])
 def test_it_replaces_the_instructions_and_nothing_else(hotpot, context):
     plain, own = hotpot(context=context), hotpot(context=context, system_prompt=PROMPT)
-    assert plain.instructions().startswith("Output format:")
-    assert plain.instructions().splitlines()[-1].startswith("Stop condition:")
-    assert own.instructions() == PROMPT
-    assert own.reset(seed=0)[0] == PROMPT + plain.reset(seed=0)[0].removeprefix(plain.instructions())
+    assert plain.prompt_instructions().startswith("Output format:")
+    assert plain.prompt_instructions().splitlines()[-1].startswith("Stop condition:")
+    assert own.prompt_instructions() == PROMPT
+    assert own.reset(seed=0)[0] == PROMPT + plain.reset(seed=0)[0].removeprefix(plain.prompt_instructions())
 
 
 def test_the_protocol_holds_it_only_where_it_is_set(hotpot):
@@ -43,11 +43,11 @@ def test_the_protocol_holds_it_only_where_it_is_set(hotpot):
 
 def test_it_reaches_every_part_of_a_mixture(mixture):
     env = mixture(system_prompt=PROMPT)
-    assert env.instructions() == PROMPT
+    assert env.prompt_instructions() == PROMPT
     assert all(env.begin(task).episode.prompt.startswith(f"{PROMPT}\nTools:") for task in env.tasks)
     assert [part["system_prompt"] for part in env.protocol(env.tasks)["parts"].values()] == [PROMPT] * 2
     with pytest.raises(InputError, match="different instructions"):
-        mixture().instructions()
+        mixture().prompt_instructions()
 
 
 def test_a_blank_prompt_is_refused(hotpot, mixture):

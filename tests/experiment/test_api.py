@@ -158,7 +158,7 @@ def test_a_changed_object_is_noticed_and_its_source_is_kept():
 
 def test_an_edited_file_is_read_afresh_in_the_same_process():
     for value in (1, 0):
-        Path("mine.py").write_text(f"def score(episode):\n    return {value}" + " " * value)
+        Path("mine.py").write_text(f"def score(episode):\n    return {value}")
         run = reflectgym.evaluate(
             **ORACLE, rewards={"mine": {"function": "mine.py:score"}}, eval={"limit": 1}
         )

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from reflectgym.episode import Task, ToolSpec
 from reflectgym.errors import InputError, check_choice
@@ -116,13 +115,6 @@ class RetrievalData:
 def queries_fingerprint(queries: Iterable[Query]) -> str:
     """A digest of the queries and their labels."""
     return fingerprint(asdict(query) for query in queries)
-
-
-def load_retrieval_data(path: Path | str) -> RetrievalData:
-    """Read a folder in the layout of BEIR, StableToolBench or Seal-Tools."""
-    from reflectgym.evaluation.retrieval.layouts import load_retrieval_data as load
-
-    return load(path)
 
 
 def from_tasks(tools: Sequence[ToolSpec], tasks_by_split: Mapping[str, Sequence[Task]]) -> RetrievalData:

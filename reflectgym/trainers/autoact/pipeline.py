@@ -10,7 +10,6 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.evaluator import Evaluator
-from reflectgym.evaluation.results import TrainingRecord
 from reflectgym.evaluation.stages import StageEvaluations
 from reflectgym.inference.settings import LoraSettings
 from reflectgym.io.cache import fingerprint, stable_number
@@ -20,6 +19,7 @@ from reflectgym.policies.agents.brief import Brief
 from reflectgym.policies.agents.policy import AgentPolicy
 from reflectgym.policies.dialogue import ChatModel
 from reflectgym.policies.local import LocalPolicy
+from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import FineTuning, SFTDataset

@@ -8,11 +8,12 @@ from reflectgym.envs import ToolEnv
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ServiceError
 from reflectgym.evaluation.episodes import episode_row, read_episodes
+from reflectgym.evaluation.saved_rollouts import SavedRollouts
 from reflectgym.io.files import append_json_lines
 from reflectgym.policies import Policy
 from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
-from reflectgym.storage.saves import ResumeFolder, SavedRollouts
+from reflectgym.storage.saves import ResumeFolder
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import NothingMade, StageCounts, describe_counts
 

@@ -8,10 +8,10 @@ from functools import partial
 from typing import cast
 
 from reflectgym.errors import InputError
-from reflectgym.evaluation.results import Results, TrainingRecord
 from reflectgym.evaluation.retrieval.data import RetrievalData, queries_fingerprint
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
 from reflectgym.retrievers import RetrieverSettings
+from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.retriever.settings import RetrieverTraining
@@ -105,4 +105,4 @@ class RetrieverTrainer:
             "bonus_strength": model.dense.strength.item(),
             "bonus_tool_span": [round(cosine, 2) for cosine in model.dense.tool_span.tolist()],
         }
-        return Trained(cast(Results, results), cast(TrainingRecord, record))
+        return Trained(results, cast(TrainingRecord, record))
