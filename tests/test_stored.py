@@ -34,8 +34,8 @@ def test_it_can_be_compared_with_a_new_run(run, tmp_path):
     assert means == [run.results()["metrics"]["success"], 0]
 
 
-def test_it_counts_as_finished_although_it_lacks_newer_settings(run):
-    assert "depth" not in run.config()["lora"]
+def test_it_counts_as_finished_although_it_may_lack_newer_settings(run):
+    assert ("depth" in run.config()["lora"]) == (run.results()["format"] > 1)
     config = load_config({"out": str(run.path), "resume": "true"}, run.config())
     assert resumed_run(config) == run
     config.lora.depth = 0.5
