@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-slow lint wheel
+.PHONY: install train test test-slow lint docs wheel
 
 install: .venv/installed
 
@@ -18,6 +18,10 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m slow
+
+docs: install
+	$(BIN)/python docs/scripts/generate.py
+	$(BIN)/mkdocs build --strict
 
 wheel: install
 	.ci/wheel

@@ -1,17 +1,21 @@
-"""The docs' commands and snippets run, at a tiny size, and their links lead somewhere."""
+"""The manual's commands and snippets run at a tiny size, its links work, and its reference is whole."""
 
 import json
 import re
+import runpy
 import shlex
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
-from reflectgym.cli.main import main
+import reflectgym
+from reflectgym.cli.main import COMMANDS, main
 from reflectgym.experiment.keys import parse_arguments
-from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.layers import ALGO_SETTINGS, load_config
 from reflectgym.policies.agents.brief import read_brief
+from reflectgym.registry import ENVIRONMENTS
 from tests.cli.test_autoact import meta_agent
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot
@@ -31,6 +35,8 @@ PLAYING = [
 ]
 TRAINING = ["warmup.episodes=2", "train.steps=1", "train.tasks_per_step=1", "train.group_size=2"]
 SYNTHESIS = ["algo.questions=6", "algo.epochs=1"]
+TUTORIAL = "docs/tutorial.md"  # tests/test_tutorial.py runs it at its full size
+GENERATED = runpy.run_path(str(ROOT / "docs/scripts/generate.py"))["GENERATED"]
 
 
 def blocks(page, language=""):
@@ -87,7 +93,7 @@ def shrunk(words, model, url):
     """Later settings win over the command's own."""
     name, line = words[0], " ".join(words)
     served = [f"endpoint.url={url}", "endpoint.model=scripted"]
-    if name in ("play", "compare", "report", "rescore"):
+    if name in ("play", "compare", "report", "rescore", "ask", "export", "config"):
         return words
     if name == "tools":
         return words + ["retriever.model=encoder"] * ("retriever=" in line)
@@ -127,24 +133,43 @@ def test_a_pages_commands_run(page, desk, model, server, capsys):  # noqa: F811
                 ).train.vllm  # tests/trainers/test_vllm.py runs it
                 continue
             parts = (word.rpartition("=") for word in words)
-            main(
-                shrunk(
-                    [key + equals + stand_ins.get(value, value) for key, equals, value in parts], model, url
-                )
-            )
-            assert capsys.readouterr().out or "-m" in words
+            words = [key + equals + stand_ins.get(value, value) for key, equals, value in parts]
+            try:
+                main(shrunk(words, model, url))
+            except SystemExit:
+                # A policy that is trained so little may not answer, but its episode must have been played.
+                assert words[0] == "ask" and "The policy gave no answer" in capsys.readouterr().err
+            else:
+                assert capsys.readouterr().out or "-m" in words
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_a_pages_snippets_run(page):
-    names = {}
+def pages_with_snippets():
+    for page in PAGES:
+        if page != TUTORIAL and (code := "".join(blocks(page, "python"))):
+            runs = re.search(r"reflectgym\.(train|evaluate)\(", code)
+            yield pytest.param(page, marks=[pytest.mark.slow] if runs else [])
+
+
+def at_a_tiny_size(function, words):
+    """Dotted keywords that come later win over the snippet's own."""
+    return lambda **settings: function(**settings, **parse_arguments([*words, "wandb.mode=disabled"]))
+
+
+@pytest.mark.parametrize("page", list(pages_with_snippets()))
+def test_a_pages_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reflectgym, "train", at_a_tiny_size(reflectgym.train, PLAYING + TRAINING))
+    monkeypatch.setattr(reflectgym, "evaluate", at_a_tiny_size(reflectgym.evaluate, []))
+    names = {"__name__": "__main__"}
     for text in blocks(page, "python"):
         exec(compile(text, page, "exec"), names)
-    assert names.keys() > {"__builtins__"}
+        if (run := names.get("run")) and run.config["policy"]["name"] == "oracle":
+            assert run.metrics["success"] == 1
+    assert names.keys() > {"__name__", "__builtins__"}
 
 
 def test_the_example_of_a_brief_is_read(tmp_path):
-    (text,) = blocks("docs/autoact.md", "yaml")
+    (text,) = blocks("docs/how-to/autoact.md", "yaml")
     (tmp_path / "brief.yaml").write_text(text)
     assert read_brief(tmp_path / "brief.yaml").examples[0].answer == "12"
 
@@ -157,3 +182,38 @@ def test_a_pages_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+
+
+def test_the_paths_that_contributing_names_exist():
+    named = re.findall(r"`([\w.]+/[\w./]*)`", (ROOT / "CONTRIBUTING.md").read_text())
+    assert named
+    assert {path for path in named if not (ROOT / path).exists()} <= {"build/docs", "resume/"}
+
+
+@pytest.mark.parametrize("path", GENERATED)
+def test_a_generated_file_is_current(path):
+    assert (ROOT / "docs" / path).read_text() == GENERATED[path](), "Run make docs, and commit the result."
+
+
+def test_the_reference_describes_every_setting():
+    def keys(values, prefix=""):
+        for name, value in values.items():
+            yield from (
+                keys(value, f"{prefix}{name}.") if isinstance(value, dict) and value else [prefix + name]
+            )
+
+    choices = [{"env.name": name} for name in ENVIRONMENTS if name != "mixture"]
+    choices += [{"algo.name": name} for name in ALGO_SETTINGS if name != "fireact"]
+    choices += [{"algo.name": "fireact", "algo.teacher": "stronger"}]
+    names = {key for given in choices for key in keys(asdict(load_config({"profile": "cpu", **given})))}
+    wanted = {re.sub(r"^rewards\.\w+", "rewards.NAME", name).removesuffix(".name") for name in names}
+    page = (ROOT / "docs/reference/settings.md").read_text()
+    rows = re.findall(r"^\| `([\w.]+)` \|[^|]*\|(.*)\|$", page, re.MULTILINE)
+    assert sorted((wanted | {"env.weights", "env.parts"}) - {key for key, _ in rows}) == []
+    assert [key for key, description in rows if not description.strip()] == []
+
+
+def test_the_reference_has_every_command_and_public_name():
+    text = "".join(page.read_text() for page in (ROOT / "docs/reference").glob("*.md"))
+    assert [name for name in COMMANDS if not re.search(rf"^\| `{name}\b", text, re.MULTILINE)] == []
+    assert [name for name in reflectgym.__all__ if f"::: reflectgym.{name}\n" not in text] == []
