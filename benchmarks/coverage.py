@@ -1,4 +1,4 @@
-"""How often each 95% interval covers the truth, in simulation. The table of docs/comparing.md.
+"""How often each 95% interval covers the truth, in simulation. See docs/results/intervals.md.
 
 python benchmarks/coverage.py [--trials N] [--only KIND ...]
 

@@ -1,4 +1,4 @@
-"""Do reflection and process rewards help a policy recover from faults? The tables of docs/reflection.md.
+"""Do reflection and process rewards help a policy recover from faults? See docs/results/reflection.md.
 
 python benchmarks/reflection_study.py OUT [key=value ...]
 

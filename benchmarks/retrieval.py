@@ -1,4 +1,4 @@
-"""The figures of docs/retrieval.md.
+"""The figures of docs/results/retrieval.md.
 
 python benchmarks/retrieval.py PART DATA OUT
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from reflectgym.actions import Action, Call
+from reflectgym.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Task:
     """Labels that results are broken down by, such as the difficulty."""
     extra: dict[str, Any] = field(default_factory=dict)
     """The environment's own data about the task. It is not saved with an episode."""
+
+    def __post_init__(self) -> None:
+        # One string would be taken for as many answers as it has letters.
+        if isinstance(self.answers, str) or not all(isinstance(answer, str) for answer in self.answers):
+            raise InputError(f'Task {self.id} has answers={self.answers!r:.40}. Give texts, as in ("42",).')
 
 
 class Status(StrEnum):
@@ -195,6 +201,10 @@ class Episode:
         """The task, and each action with the observation that followed it, as text to read."""
         turns = (f"{step.action.text.strip()}\n{step.observation}" for step in self.steps)
         return "\n\n".join([f"Task: {self.task.question}", *turns])
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook shows the transcript."""
+        printer.text(self.transcript())
 
     @property
     def total_reward(self) -> float:

@@ -11,7 +11,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from reflectgym.masking import mask_message
 
 # Markup is off because messages quote users' and models' text.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = Console(
+    stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+)
 
 LOG_FILE_INTERVAL_SECONDS = 30
 

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
 from torch import Tensor
-from transformers.utils.logging import disable_progress_bar
 
 from reflectgym.errors import InputError, list_weights
 from reflectgym.io.cache import fingerprint
-from reflectgym.io.hub import must_stay_offline
+from reflectgym.io.hub import must_stay_offline, without_bars
 from reflectgym.progress import progress
 
 Side = Literal["query", "document"]
@@ -104,12 +103,12 @@ def _batches(longest_first: list[tuple[int, str]]) -> Iterator[list[str]]:
         start += size
 
 
+@without_bars()
 def _load_model(name: str) -> SentenceTransformer:
     if not name.strip() or (name.startswith(("/", ".", "~")) and not Path(name).expanduser().is_dir()):
         raise InputError(
             f"The encoder {name!r} is not a folder. Give a model's name, its folder or a run folder."
         )
-    disable_progress_bar()
     source = str(Path(name).expanduser()) if name.startswith("~") else name
     offline = must_stay_offline(source)
     try:

@@ -31,7 +31,7 @@ def reflection_reward(episode: Episode) -> float | None:
     faults = 0
     for previous, step in pairwise(episode.steps):
         if step.due == Due.REFLECTION:
-            faults += _reflection_faults(previous.results, step.action)
+            faults += _reflection_faults(previous.results, step)
         elif step.due == Due.REVIEW:
             faults += _review_faults(previous, step.action)
     return 0.5**faults
@@ -59,15 +59,17 @@ def suitable_moves(results: Sequence[CallResult]) -> set[str]:
     return moves
 
 
-def _reflection_faults(results: Sequence[CallResult], action: Action) -> int:
-    reflection = action.reflection
+def _reflection_faults(results: Sequence[CallResult], step: Step) -> int:
+    reflection = step.action.reflection
     if reflection is None:
         return CHECKS
-    return (
-        (reflection.verdict not in true_verdicts(results))
-        + (reflection.next not in suitable_moves(results))
-        + (not follows(reflection.next, results, action))
-    )
+    untrue = reflection.verdict not in true_verdicts(results)
+    # A task may need one call twice. Either word then suits making it again.
+    needed_again = step.results and step.results[0].met and follows("retry", results, step.action)
+    if needed_again and reflection.next in ("continue", "retry") and any(result.met for result in results):
+        return int(untrue)
+    unsuitable = reflection.next not in suitable_moves(results)
+    return untrue + unsuitable + (not follows(reflection.next, results, step.action))
 
 
 def follows(move: str | None, results: Sequence[CallResult], action: Action) -> bool:

@@ -10,7 +10,7 @@ from reflectgym.episode import Episode
 from reflectgym.errors import InputError, RewardError, check_range, did_you_mean
 from reflectgym.plugins import load_attribute
 from reflectgym.progress import warn
-from reflectgym.rewards.answer import FLOOR, answer_reward
+from reflectgym.rewards.answer import FLOOR, UNSUPPORTED_SHARE, answer_reward
 from reflectgym.rewards.format import format_reward
 from reflectgym.rewards.parameters import parameters_reward
 from reflectgym.rewards.reflection import reflection_reward
@@ -50,20 +50,24 @@ class Rubric:
 
     Args:
         settings: Changes to built-in rewards, and your own rewards, by name.
+        reflection: The environment's. An answer that a review can revise may earn less.
 
     Raises:
         InputError: A name, a weight or a function can't be used.
     """
 
-    def __init__(self, settings: Mapping[str, RewardSettings] | None = None) -> None:
+    def __init__(
+        self, settings: Mapping[str, RewardSettings] | None = None, reflection: str = "both"
+    ) -> None:
         self.settings = {**default_rewards(), **(settings or {})}
         self._functions = {name: _function(name, module) for name, module in self.settings.items()}
         self.weights = {name: _weight(name, module) for name, module in self.settings.items()}
         process = sum(weight for name, weight in self.weights.items() if name != "answer")
-        if process >= FLOOR * self.weights["answer"]:
+        floor = self.weights["answer"] * (FLOOR if reflection in ("final", "both") else UNSUPPORTED_SHARE)
+        if round(process - floor, 9) > 0:
             warn(
                 f"A wrong answer can outrank a right one: the other rewards weigh {process:g} together, "
-                f"and a right answer may earn as little as {FLOOR * self.weights['answer']:g}."
+                f"and a right answer may earn as little as {floor:g}. Raise rewards.answer.weight."
             )
 
     def scores(self, episode: Episode) -> dict[str, float]:

@@ -23,6 +23,7 @@ from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, Rubric
 from reflectgym.rewards.grading.text import GRADER_VERSION
 from reflectgym.settings import read_settings
+from reflectgym.tools.state.objects import hook_tools
 from reflectgym.tools.tool import Tool
 
 
@@ -68,7 +69,9 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             self.settings = replace(self.settings, reflection="off")
         retriever = {"name": retriever} if isinstance(retriever, str) else retriever
         self.retriever = read_settings(RetrieverSettings, retriever, "retriever")
-        self.rubric = rewards if isinstance(rewards, Rubric) else _rubric(rewards or {})
+        self.rubric = (
+            rewards if isinstance(rewards, Rubric) else _rubric(rewards or {}, self.settings.reflection)
+        )
         self.prepare()
         self._open_split(split or self.report_split)
         self._sharing_guard = SharingGuard(self._unstarted_copy())
@@ -317,7 +320,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         """
         other = self._unstarted_copy()
         other.episode = self._new_episode(task)
-        return self._tool_catalog.pool_with(by_name(other.episode_tools(task)))
+        return self._tool_catalog.pool_with(by_name(other._own_tools(task)))
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
         """Describe everything but the policy that a score depends on.
@@ -367,7 +370,10 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self.tasks, self._by_id = tasks, {task.id: task for task in tasks or ()}
 
     def _load_shared_tools(self) -> None:
-        self._tool_catalog = self._tool_catalog.with_shared(self.shared_tools())
+        self._tool_catalog = self._tool_catalog.with_shared(hook_tools(self.shared_tools, False))
+
+    def _own_tools(self, task: Task) -> list[Tool]:
+        return hook_tools(partial(self.episode_tools, task), True)
 
     def _unstarted_copy(self) -> Self:
         """A copy that shares the tasks and tools, but not the episode."""
@@ -386,7 +392,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self._close_session()
         self._forget_episode()
         self.episode = self._new_episode(task)
-        pool, index = self._tool_catalog.open(self.episode_tools(task), self.settings.k, self.retriever)
+        pool, index = self._tool_catalog.open(self._own_tools(task), self.settings.k, self.retriever)
         toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._tool_catalog, task))
         self._playing = Session(self, toolbox, self.rubric, self.prompt_instructions())
 
@@ -396,5 +402,6 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             self._playing.close()
 
 
-def _rubric(modules: Mapping[str, Any]) -> Rubric:
-    return Rubric({name: read_settings(RewardSettings, m, f"rewards.{name}") for name, m in modules.items()})
+def _rubric(modules: Mapping[str, Any], reflection: str) -> Rubric:
+    settings = {name: read_settings(RewardSettings, m, f"rewards.{name}") for name, m in modules.items()}
+    return Rubric(settings, reflection)

@@ -190,9 +190,11 @@ def _warn_of_lost_scores(episodes: Sequence[Episode], results: Results) -> None:
         text = next(r.text for episode in episodes for r in episode.results if r.status == Status.CRASHED)
         warn(f"{results['tool_crashes']} tool calls crashed, which may lower the score. The first: {text}")
     protocol = results["protocol"]
-    if protocol["policy"] == "oracle" and results["metrics"].get("needs_met", 1) < 1:
+    unmet = [episode.task.id for episode in episodes if episode.metrics.get("needs_met", 1) < 1]
+    if protocol["policy"] == "oracle" and unmet:
         warn(
-            "The oracle left needs unmet, although it knows the answers. Check the tools and the gold calls."
+            f"The oracle left needs unmet in {len(unmet)} tasks, such as {', '.join(unmet[:5])}. "
+            "Check the tools and the gold calls."
         )
     if protocol.get("faults", {}).get("rate") and not results["faults_injected"]:
         warn("No fault was injected: no valid call was made, or none that env.faults.kinds can hit.")

@@ -91,6 +91,8 @@ def first_difference(protocols: Mapping[str, Protocol], key: str) -> str | None:
         }
     names = list(values)
     if other := next((name for name in names if values[name] != values[names[0]]), None):
+        if "." in key:
+            return f"{names[0]} and {other} have other code or files behind it"
         return ", and ".join(f"{name} has {mask_settings(values[name])}" for name in (names[0], other))
     return None
 

@@ -18,8 +18,10 @@ from reflectgym.experiment.keys import Given
 from reflectgym.experiment.model_card import ModelCard
 from reflectgym.experiment.prompt_forms import prompt_forms
 from reflectgym.experiment.unread import Job, refuse_unread
+from reflectgym.io.hub import without_bars
 from reflectgym.policies.settings import TEAM, TINY
 from reflectgym.progress import warn
+from reflectgym.rewards import default_rewards
 from reflectgym.storage.results import Results, Summary
 from reflectgym.storage.run_folder import RunFolder
 
@@ -52,7 +54,9 @@ def export_run(run: RunFolder, given: Given, out: Path | None = None) -> Path:
     config = _config(run, given)
     adapter = _adapter(run, config.eval.checkpoint)
     played = next(map(read_episodes, sorted(run.path.glob("episodes*.jsonl"))), [])
-    forms = prompt_forms(build_env(config, config.eval.split), played, config.policy.name == "react")
+    # Nothing is scored, so the user's rewards need not be at hand.
+    env = build_env(replace(config, rewards=default_rewards()), config.eval.split)
+    forms = prompt_forms(env, played, config.policy.name == "react")
 
     model, chat, revision = _merged_model(run, config, adapter)
     _set_generation(model, chat, config)
@@ -62,7 +66,7 @@ def export_run(run: RunFolder, given: Given, out: Path | None = None) -> Path:
         warn(f"{config.model} may not be the base model that the run scored, so the card has no scores.")
         scores = None
     card = ModelCard(config, run.config(), results, scores, forms).text()
-    with _drafting(out) as draft:
+    with _drafting(out) as draft, without_bars():
         model.save_pretrained(draft)
         chat.tokenizer.save_pretrained(draft)
         for folder, form in forms.items():

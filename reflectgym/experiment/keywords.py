@@ -81,10 +81,6 @@ class Keywords:
                 "algo must be a name, or one of the classes of reflectgym.algorithms. "
                 "For advantages of your own, give algo={'estimator': function}."
             )
-        if isinstance(algo, GRPO) and algo.name != kind.name:
-            raise InputError(
-                f"{kind.__name__} is not {algo.name}. Use that class, or label the run with name=."
-            )
         self._add("algo", {**(_changes(algo) if isinstance(algo, GRPO) else {}), "name": kind.name})
 
     def _add_env(self, env: ToolEnv) -> None:

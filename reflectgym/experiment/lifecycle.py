@@ -21,6 +21,7 @@ from reflectgym.experiment.launch import is_main_process
 from reflectgym.experiment.staging import keep_staged
 from reflectgym.experiment.trust import trust
 from reflectgym.io.hub import must_stay_offline
+from reflectgym.plugins import UNSAVED
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
 from reflectgym.storage.results import Results
@@ -50,6 +51,11 @@ def resumed_run(config: Config) -> RunFolder | None:
     wanted = dict(flattened(config.portable()))
     for key in dict.fromkeys(["command", *wanted, *saved]):
         if saved.get(key) != wanted.get(key) and not key.startswith(INCIDENTAL):
+            if f"{UNSAVED}:" in f"{saved.get(key)}{wanted.get(key)}":
+                raise InputError(
+                    f"{run.path} was started with another function or object as {key}, or with an earlier "
+                    "definition of it. Choose another out=."
+                )
             raise InputError(
                 f"{run.path} was started with {key}={saved.get(key)}, not {wanted.get(key)}. "
                 "Resume with the same settings, or choose another out=."

@@ -27,7 +27,7 @@ def rescore(source: RunFolder, given: Given, out: str | None, agreed: bool) -> R
     config, before = source.config(), source.results()
     check_trust(source, without({"rewards": config["rewards"]}, list(given)), agreed)
     rewards = read_rewards(given, config["rewards"])
-    rubric, protocol = Rubric(rewards), before["protocol"]
+    rubric, protocol = Rubric(rewards, config["env"]["reflection"]), before["protocol"]
     episodes = [rescored(episode, rubric) for episode in read_episodes(source.path / "episodes.jsonl")]
     scores = score_episodes(episodes, list(rubric.weights), step_limit_of(protocol))
 

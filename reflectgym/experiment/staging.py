@@ -14,6 +14,7 @@ from reflectgym.actions import Call
 from reflectgym.errors import InputError
 from reflectgym.io.cache import cache_root, cached, fingerprint
 from reflectgym.io.files import file_digest
+from reflectgym.io.hub import without_bars
 from reflectgym.storage.run_folder import RunFolder, flattened
 
 KIND = "given"
@@ -49,6 +50,7 @@ def stage_document(document: Mapping[str, Any]) -> str:
     return _staged(write)
 
 
+@without_bars()
 def stage_model(key: str, given: Any) -> str:
     """The folder of a transformers model, or of a pair of a model and its tokenizer. Neither is changed."""
     model, *rest = given if isinstance(given, tuple | list) and given else (given,)

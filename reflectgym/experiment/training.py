@@ -26,6 +26,7 @@ from reflectgym.experiment.layers import load_config
 from reflectgym.experiment.lifecycle import finish_run, finished_run, start_run
 from reflectgym.experiment.memory import collection_paused, return_freed_memory
 from reflectgym.experiment.unread import refuse_unread
+from reflectgym.io.hub import without_bars
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
 from reflectgym.storage.results import TrainingRecord
@@ -149,6 +150,7 @@ def _announcement(config: Config, trainer: Trainer) -> str:
     return f"Profile {config.profile}: {config.model} in {config.policy.dtype} {trainer.summary}"
 
 
+@without_bars()
 def _keep_base_model(policy: "LocalPolicy", run: RunFolder) -> None:
     """A model that was built on the spot stays with the run, since a later release may build another."""
     model, weights = policy.model, None

@@ -18,7 +18,7 @@ from reflectgym.inference.attention import enable_packing
 from reflectgym.inference.chat import ChatFormat
 from reflectgym.inference.ranks import whole_weights
 from reflectgym.inference.settings import InferenceSettings, LoraSettings
-from reflectgym.io.hub import must_stay_offline, reason
+from reflectgym.io.hub import must_stay_offline, reason, without_bars
 from reflectgym.progress import note
 
 
@@ -52,6 +52,7 @@ def _in_any_layer(key: str) -> str:
     return re.sub(r"\.\d+\.", ".N.", key)
 
 
+@without_bars()
 def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatFormat]:
     """Load a chat model and its chat format.
 

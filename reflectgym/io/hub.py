@@ -1,7 +1,8 @@
 """Fetching public data and models, with a quick, plain failure when they can't be reached."""
 
 import urllib.request
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from http.client import HTTPException
 from pathlib import Path
@@ -76,3 +77,15 @@ def download_files(urls: Mapping[str, str]) -> Path:
 def reason(error: Exception) -> str:
     """The first line of an error, short enough for a message."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:120]
+
+
+@contextmanager
+def without_bars() -> Iterator[None]:
+    """Hide transformers' bars for loading and saving weights, and afterwards put back the user's choice."""
+    from transformers.utils.logging import set_tqdm_hook
+
+    before = set_tqdm_hook(lambda make, arguments, options: make(*arguments, **{**options, "disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(before)

@@ -95,7 +95,7 @@ class PolicyTrainer:
         try:
             source = self.env.with_split("validation")
             free = [task for task in source.tasks if question_key(task) not in taken]
-        except InputError:
+        except (InputError, LookupError):  # the user's own class may know no such split
             free = []
         if not free:
             source, free = self.env, self._set_aside()

@@ -175,7 +175,7 @@ def test_resuming_does_only_the_stages_that_are_left(run, settings, tmp_path, se
             raise KeyboardInterrupt
         train_sft(*given, phase=phase, **options)
 
-    monkeypatch.setattr(differentiation, "imitate", stop_once)
+    monkeypatch.setattr(differentiation, "train_sft", stop_once)
     with pytest.raises(SystemExit):
         command("train", out, *arguments)
     assert "algo.epochs=1, not 2" in refusal(capsys, "train", *arguments, f"out={out}", "algo.epochs=2")

@@ -47,7 +47,7 @@ def logged(run, phase):
 def test_the_run_folder_tells_each_stage_apart(run):
     results = json.loads((run / "results.json").read_text())
     assert (results["format"], results["n"], list(results["stages"])) == (
-        1,
+        2,
         4,
         ["untrained", "warm_start", "rl"],
     )

@@ -139,7 +139,7 @@ def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str])
     trainings = [run.training for runs in groups.values() for run in runs]
     budgets = sorted({training["rl_episodes"] for training in trainings if training.get("rl_episodes")})
     if fewest < FEWEST_SEEDS:
-        notes.append(f"With {fewest} of them, there are too few seeds to tell. Run at least {ENOUGH_SEEDS}.")
+        notes.append(f"There are too few seeds to tell: {fewest}. Run at least {ENOUGH_SEEDS}.")
     elif fewest < ENOUGH_SEEDS:
         notes.append(f"With {fewest} seeds, their spread is poorly known. Run at least {ENOUGH_SEEDS}.")
     if len(groups) > 2:

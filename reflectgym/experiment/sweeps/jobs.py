@@ -142,7 +142,7 @@ def run_for_launcher(job: Job, working_folder: Path) -> None:
 
 def _is_finished(job: Job) -> bool:
     config = job.config()
-    Rubric(config.rewards)  # This loads the user's rewards, which may be misnamed.
+    Rubric(config.rewards, config.env.reflection)  # This loads the user's rewards, which may be misnamed.
     return finished_run(config, needs_model=False) is not None
 
 

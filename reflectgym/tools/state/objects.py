@@ -1,8 +1,9 @@
 """Live functions, classes and instances as tools whose state is private to an episode."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,20 @@ from reflectgym.tools.running import Scope, current_scope, setting_up
 from reflectgym.tools.state.pool import Pool
 from reflectgym.tools.state.snapshot import Snapshot
 from reflectgym.tools.tool import Tool
+
+_for_one_episode: ContextVar[bool] = ContextVar("for_one_episode", default=False)
+
+
+def hook_tools(hook: Callable[[], Iterable[Any]], for_one_episode: bool) -> list[Tool]:
+    """The tools that an environment's hook returns, as `Tool`s, functions or instances.
+
+    What `episode_tools` makes is private already. It is not copied, so `grade` sees what the calls changed.
+    """
+    token = _for_one_episode.set(for_one_episode)
+    try:
+        return [tool for one in hook() for tool in ([one] if isinstance(one, Tool) else object_tools(one))]
+    finally:
+        _for_one_episode.reset(token)
 
 
 def object_tools(source: object) -> list[Tool]:
@@ -46,16 +61,20 @@ def _tools(source: Any, outside: Scope) -> Iterator[Tool]:
         for member in source:
             yield from _tools(member, outside)
     elif isinstance(source, Tool):
-        yield _private_tool(source, outside)
+        yield source if _for_one_episode.get() else _private_tool(source, outside)
     elif inspect.isclass(source):
         check_constructor(source)
         root = _Root(source, source.__name__, outside)
         for name, method in methods_of(source).items():
             yield Tool(tool_from_function(method).spec, root.calling(partial(_method_tool, name)))
+    elif _is_function(source) and _for_one_episode.get() and not _is_module_level(source):
+        yield _function_tool(source)
     elif _is_function(source):
         tool = _function_tool(source)
         yield Tool(tool.spec, _Root(source, tool.spec.name, outside).calling(_function_tool))
-    elif names := method_names(type(source)):
+    elif (names := method_names(type(source))) and _for_one_episode.get():
+        yield from (_method_tool(name, source) for name in names)
+    elif names:
         root = _Root(source, type(source).__name__, outside)
         for name in names:
             yield Tool(_method_tool(name, source).spec, root.calling(partial(_method_tool, name)))
@@ -68,6 +87,10 @@ def _tools(source: Any, outside: Scope) -> Iterator[Tool]:
 
 def _is_function(source: object) -> bool:
     return callable(source) and (hasattr(source, "__wrapped__") or not method_names(type(source)))
+
+
+def _is_module_level(function: object) -> bool:
+    return inspect.isfunction(function) and not function.__closure__
 
 
 def _private_tool(tool: Tool, outside: Scope) -> Tool:
