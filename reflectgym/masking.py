@@ -16,7 +16,14 @@ SPELT_OUT = "REFLECTGYM_SECRET_"  # how the variable starts that stands for a se
 
 _WORD = r"(?:api[-_]?key|key|token|secret|passw(?:or)?d|pwd|credentials?|auth(?:orization)?)"
 _SECRET_NAME = re.compile(r"(?:^|_)(?:API_?KEY|KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASS|PAT|CREDENTIALS?)(?:_|$)")
-_SECRET_SETTING = re.compile(r"(?:^|_)(?:api_?key|access_key|token|secret|secret_key|passw(?:or)?d)$")
+_SECRET_SETTING = re.compile(r"(?:^|_)(?:api_?key|access_key|secret|secret_key|passw(?:or)?d|authorization)$")
+_PERHAPS_SECRET_SETTING = re.compile(r"(?:^|_)(?:key|token)$")  # such as hf_token, but also stop_token
+# A placeholder such as "password", or the path of a file of keys, may well stand in honest text.
+_PLACEHOLDER = re.compile(r"[a-z]{0,9}|/.*")
+# A variable such as SORT_KEY or STOP_TOKEN holds a word or a name, and no secret.
+_SURE_NAME = re.compile(r"API|SECRET|ACCESS|AUTH|PASSW|CREDENTIAL")
+_NAME = re.compile(r"[A-Za-z]{0,15}|[a-z]+(?:_[a-z]+)+|<.*>")
+_KEY_LIKE = r"(?=[\w.+/=-]{0,99}\d)(?=[\w.+/=-]{0,99}[a-z])"  # letters and digits
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$([A-Z_][A-Z0-9_]*)")
 _VALUE = r"""(?P<secret>(?![$<-])[^\s&"'<>,;)\]}]+)"""
 _IN_ADDRESS = r"://[^\s/:@]{0,100}:(?P<secret>(?![$<])[^\s/@]{1,200})@"
@@ -30,13 +37,21 @@ _PLACES = [
         _BEARER,
         rf"[?&](?:\w{{1,30}}[-_]){{0,4}}(?:{_WORD}|appid|sig(?:nature)?)={_VALUE}",
         r"(?:api[-_ ]?key|access[-_ ]?(?:key|token)|_key|_token|secret|password)(?: provided)?"
-        rf"[\"']? ?[=:] *[\"']?(?=\S{{6}}){_VALUE}",
+        rf"[\"']? ?[=:] *[\"']?(?=\S{{8}})(?:{_KEY_LIKE}|(?=\w{{20}})){_VALUE}",
         _IN_ADDRESS,
         _KNOWN_FORM,
     )
 ]
-_ASSIGNED = rf"(?:\b|_){_WORD}(?<!\bkey)[\"']?(?: ?: ?str)? ?[=:] *[\"'](?P<secret>[^\s\"'{{}}]{{8,}})[\"']"
-_PLACES_IN_CODE = [re.compile(place, re.IGNORECASE) for place in (_ASSIGNED, _IN_ADDRESS, _KNOWN_FORM)]
+_PLACES_IN_SETTINGS = [*_PLACES, re.compile(rf"[-_]{_WORD}[=:] ?[\"']?{_VALUE}", re.IGNORECASE)]
+_ASSIGNED = (
+    rf"(?:\b|_){_WORD}[\"']?(?: ?: ?str)? ?[=:] *[\"'](?:{_KEY_LIKE}|(?=\w{{20}}))"
+    r"(?P<secret>[^\s\"'{}]{8,})[\"']"
+)
+_PLACES_IN_CODE = [
+    re.compile(place, re.IGNORECASE)
+    for place in (_ASSIGNED, rf"\bbearer +{_KEY_LIKE}{_VALUE}", _IN_ADDRESS, _KNOWN_FORM)
+]
+_IN_A_SENTENCE = re.compile(rf"\b(?:key|token) +[\"']?{_KEY_LIKE}(?=[\w-]{{12}}){_VALUE}", re.IGNORECASE)
 
 _known: dict[str, str] = {}  # each secret that a setting held or named, and its variable
 _spelt_out: dict[str, str] = {}  # the other way round, for variables that are not in the environment
@@ -64,9 +79,12 @@ def mask(text: str) -> str:
     return _masked(text, _known | _in_environment())
 
 
-def mask_message(text: str) -> str:
-    """Also hide whatever stands where a secret would. This is for errors and logs, and not for data."""
-    return _replaced(mask(text), _PLACES, lambda _: HIDDEN)
+def mask_message(text: str, for_policy: bool = False) -> str:
+    """Also hide whatever stands where a secret would. This is for errors and logs, and not for data.
+
+    A message that a tool wrote `for_policy` may well speak of a row's key, so that much stays.
+    """
+    return _replaced(mask(text), _PLACES + [_IN_A_SENTENCE] * (not for_policy), lambda _: HIDDEN)
 
 
 def mask_code(source: str) -> str:
@@ -85,16 +103,19 @@ def mask_settings(settings: Any, key: str = "") -> Any:
         return [mask_settings(value, key) for value in settings]
     if not isinstance(settings, str) or not settings:
         return settings
-    key = key.rpartition(".")[2].lower()
-    if _SECRET_SETTING.search(key) and not settings.startswith(("$", "<")):
+    key = key.rpartition(".")[2].lower().replace("-", "_")
+    perhaps = _PERHAPS_SECRET_SETTING.search(key) and re.match(
+        f"{_KEY_LIKE}.{{12}}|\\w{{20}}", settings, re.I
+    )
+    if (_SECRET_SETTING.search(key) or perhaps) and not settings.startswith(("$", "<")):
         return _variable_for(key, count(1), settings)
     # Only a command or an address can hold one, and a path must stay as it is.
     if "mcp:" in settings:
         settings = _masked(settings, _in_environment())
     elif "://" not in settings:
         return settings
-    rest = _replaced(settings, _PLACES, lambda _: HIDDEN)
-    return _replaced(settings, _PLACES, partial(_variable_for, rest, count(1)))
+    rest = _replaced(settings, _PLACES_IN_SETTINGS, lambda _: HIDDEN)
+    return _replaced(settings, _PLACES_IN_SETTINGS, partial(_variable_for, rest, count(1)))
 
 
 def unmask_settings(settings: Any) -> Any:
@@ -124,8 +145,12 @@ def _masked(text: str, secrets: Mapping[str, str]) -> str:
 
 def _in_environment() -> dict[str, str]:
     named = {os.environ.get(name, ""): name for name in filter(_names_a_secret, os.environ)}
-    # A placeholder such as "password", or the path of a file of keys, may well stand in honest text.
-    return {value: name for value, name in named.items() if not re.fullmatch(r"[a-z]{0,15}|/.*", value)}
+    return {
+        value: name
+        for value, name in named.items()
+        if not _PLACEHOLDER.fullmatch(value)
+        and (_SURE_NAME.search(name.upper()) or not _NAME.fullmatch(value))
+    }
 
 
 @lru_cache(maxsize=4096)

@@ -22,6 +22,7 @@ MAIN = "__main__"  # the module of a notebook or a script
 UNSAVED = "unsaved"  # stands for the module of an object that has no name to be loaded by
 
 _provided: ContextVar[Mapping[str, Any]] = ContextVar("provided")
+_fresh_files: ContextVar[set[Path] | None] = ContextVar("fresh_files", default=None)
 
 
 @contextmanager
@@ -32,6 +33,44 @@ def providing(objects: Mapping[str, Any]) -> Iterator[None]:
         yield
     finally:
         _provided.reset(token)
+
+
+@contextmanager
+def importing_afresh() -> Iterator[None]:
+    """For a while, code that is named by its file or module is read anew, as a new process would read it.
+
+    A run records the files as they are now, so it must not use what was imported before an edit.
+    """
+    before, writes_none = dict(sys.modules), sys.dont_write_bytecode
+    token = _fresh_files.set(files := set())
+    sys.dont_write_bytecode = True  # cached bytecode would hide an edit made within the same second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes_none
+        _fresh_files.reset(token)
+        for name in _modules_of(files, sys.modules):
+            del sys.modules[name]
+        sys.modules.update({name: before[name] for name in _modules_of(files, before)})
+
+
+def _forget(module: str) -> None:
+    """Drop a module, and what it imports from its own folder or the working one, once in a run."""
+    if (fresh := _fresh_files.get()) is None or not (found := source_files(module)):
+        return
+    top = found[0].parents[0 if module.endswith(".py") else module.count(".")]
+    near = {file for file in found if {top, Path.cwd()} & set(file.parents) and not is_installed(file)}
+    for name in _modules_of(near - fresh, sys.modules):
+        del sys.modules[name]
+    fresh |= near
+    importlib.invalidate_caches()
+
+
+def _modules_of(files: set[Path], modules: Mapping[str, Any]) -> list[str]:
+    names = {file.name for file in files}
+    paths = ((name, getattr(one, "__dict__", {}).get("__file__")) for name, one in list(modules.items()))
+    found = ((name, Path(path)) for name, path in paths if isinstance(path, str) and name != MAIN)
+    return [name for name, path in found if path.name in names and path.resolve() in files] if files else []
 
 
 def provided(reference: str) -> Any:
@@ -55,6 +94,7 @@ def load_module(name: str) -> ModuleType:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
+        _forget(name)
         return _load_file(Path(name).expanduser()) if name.endswith(".py") else importlib.import_module(name)
     except Exception as error:
         cause = mask_message(f"{type(error).__name__}: {error}")

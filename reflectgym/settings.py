@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from pydantic import Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
 
 from reflectgym.errors import InputError, did_you_mean
 
@@ -68,6 +69,17 @@ def read_value(kind: Any, value: Any, key: str) -> Any:
         allowed = f"at least {low}" if high is None else f"from {low} to {high}"
         raise InputError(f"{said} must be {f'at most {high}' if low is None else allowed}.")
     raise InputError(f"{said} is not valid: {problem['msg']}.")
+
+
+def as_json(settings: Any) -> Any:
+    """Nested settings as JSON values, such as text for a path. A set is sorted, so that it compares."""
+    if isinstance(settings, Mapping):
+        return {str(name): as_json(value) for name, value in settings.items()}
+    if isinstance(settings, set | frozenset):
+        return sorted(map(as_json, settings), key=str)
+    return (
+        list(map(as_json, settings)) if isinstance(settings, list | tuple) else to_jsonable_python(settings)
+    )
 
 
 def setting_types(kind: Any) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from reflectgym.envs.loop.faults import FaultSettings
 from reflectgym.errors import InputError, check_range
-from reflectgym.settings import Section, read_value, setting_types
+from reflectgym.settings import Section, as_json, read_value, setting_types
 
 
 @dataclass
@@ -60,7 +60,7 @@ class EnvSettings(Section):
         Returns:
             Each setting by name. `system_prompt` is left out unless it is set.
         """
-        described = asdict(self)
+        described = as_json(asdict(self))
         if self.system_prompt is None:
             del described["system_prompt"]
         return described

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
-from pydantic_core import to_jsonable_python
 
 from reflectgym.algorithms import GRPO, SFT
 from reflectgym.envs import EnvSettings
@@ -18,7 +17,7 @@ from reflectgym.masking import mask_settings
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TINY, EndpointSettings, PolicySettings
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, default_rewards
-from reflectgym.settings import Section
+from reflectgym.settings import Section, as_json
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 from reflectgym.trainers.settings import TrainSettings, WarmupSettings
@@ -127,7 +126,7 @@ class Config(Section):
 
     def portable(self) -> dict[str, Any]:
         """The settings as they are saved: with no secret, and with paths that hold in any folder."""
-        return mask_settings(with_absolute_paths(to_jsonable_python(asdict(self))))
+        return mask_settings(with_absolute_paths(as_json(asdict(self))))
 
 
 def with_absolute_paths(settings: Any, key: str = "") -> Any:

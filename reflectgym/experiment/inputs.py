@@ -12,6 +12,7 @@ from reflectgym.io.files import file_digest, read_bytes, read_json_values, write
 from reflectgym.masking import mask_code
 from reflectgym.plugins import MAIN, UNSAVED, provided, source_files
 from reflectgym.policies.settings import TINY
+from reflectgym.settings import as_json
 from reflectgym.storage.run_folder import RunFolder, flattened
 from reflectgym.tools.documents.reading import names_python
 from reflectgym.tools.sources import LIBRARY
@@ -33,11 +34,11 @@ def code_named(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key, text in _texts(settings):
         if (_FUNCTIONS.fullmatch(key) and ":" in text) or (_TOOLS.fullmatch(key) and _runs_code(text)):
             yield key, text
-    for name in settings.get("env", {}).get("weights") or ():
-        if ":" in name:
-            yield "env.weights", name
-    if settings.get("policy", {}).get("trust_remote_code"):
-        yield "policy.trust_remote_code", "true"
+    for key, value in flattened(settings):
+        if key.startswith("env.") and ":" in (part := key.partition(".weights.")[2]):
+            yield "env.weights", part
+        elif key == "policy.trust_remote_code" and value:
+            yield key, "true"
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Inputs:
 
 
 def _texts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for key, value in flattened(settings):
+    # As JSON, since a set or bytes in someone's YAML would be taken for a list or a text.
+    for key, value in flattened(as_json(settings)):
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, str) and item.strip():
                 yield key, item.strip()
@@ -101,7 +103,7 @@ def _texts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _runs_code(source: str) -> bool:
     kind = source.partition(":")[0]
-    return kind == "mcp" or (kind not in LIBRARY and names_python(source) and not Path(source).is_dir())
+    return kind == "mcp" or (kind not in LIBRARY and names_python(source))
 
 
 def _in_memory(settings: Mapping[str, Any]) -> list[tuple[str, str]]:

@@ -6,12 +6,11 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reflectgym.plugins import is_installed, providing
+from reflectgym.plugins import importing_afresh, providing
 from reflectgym.tools.running import releasing_tools
 
 
@@ -24,7 +23,7 @@ def isolated(objects: Mapping[str, Any]) -> Iterator[None]:
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.callback(_restore_environment, dict(os.environ))
-        undo.callback(_forget_user_files, set(sys.modules))
+        undo.enter_context(importing_afresh())
         undo.enter_context(releasing_tools())
         undo.callback(sys.path.__setitem__, slice(None), list(sys.path))
         undo.enter_context(_torch_kept())
@@ -36,19 +35,6 @@ def _restore_environment(before: Mapping[str, str]) -> None:
     for name in os.environ.keys() - before.keys():
         del os.environ[name]
     os.environ.update(before)
-
-
-def _forget_user_files(before: set[str]) -> None:
-    """The next run then reads a file afresh, as it is after the user's edits."""
-    for name in set(sys.modules) - before:
-        file = vars(sys.modules[name]).get("__file__") if "." not in name and sys.modules[name] else None
-        if (
-            file
-            and file.endswith(".py")
-            and not file.endswith("__init__.py")
-            and not is_installed(Path(file))
-        ):
-            del sys.modules[name]
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def _from_text(text: str, key: str, kind: Any) -> Any:
         return text.lower()
     if is_null(text) or (key == "eval.limit" and text == "all"):
         return None
-    is_list = any((get_origin(one) or one) in (list, tuple) for one in options)
+    is_list = any((get_origin(one) or one) in (list, tuple, set, frozenset) for one in options)
     if is_list or (Any in options and text.startswith("[") and text.endswith("]")):
         try:
             # Items stay text until their type is known, so that a name such as 007 keeps its zeros.

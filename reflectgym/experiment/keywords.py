@@ -89,6 +89,8 @@ class Keywords:
         for one in fields(env.settings):
             value = getattr(env.settings, one.name)
             self._add(f"env.{one.name}", vars(value) if is_dataclass(value) else value)
+        if env.split not in ("train", env.report_split):  # an instance has train unless it was told otherwise
+            self.given["eval.split"] = env.split
         self._add("retriever", _changes(env.retriever))
         for name, reward in env.rubric.settings.items():
             self._add(f"rewards.{name}", _changes(reward) if reward != default_rewards().get(name) else {})

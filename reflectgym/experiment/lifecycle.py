@@ -21,11 +21,12 @@ from reflectgym.experiment.launch import is_main_process
 from reflectgym.experiment.staging import keep_staged
 from reflectgym.experiment.trust import trust
 from reflectgym.io.hub import must_stay_offline
-from reflectgym.plugins import UNSAVED
+from reflectgym.plugins import MAIN, UNSAVED
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
 from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
+from reflectgym.storage.saves import ResumeFolder
 from reflectgym.storage.tracking import Tracker
 
 
@@ -72,9 +73,12 @@ def check_unchanged(config: Config, run: RunFolder) -> None:
     if not changed and run.is_finished and "env" in (protocol := run.results()["protocol"]):
         changed = ["the tasks, the corpus or the tools"] * _data_has_changed(config, protocol)
     if changed:
+        in_memory = any(name.startswith(f"{MAIN}:") for name in changed)
         raise InputError(
             f"This has changed since {run.path} was started: {', '.join(changed[:5])}. "
             "Choose another out=, or put it back as it was."
+            + ' If only a log or a cache has, list its name in __shared__ = ["NAME"].'
+            * in_memory
         )
 
 
@@ -116,7 +120,7 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
     with run.locked():
         if changed := _changed_files(config, run):
             note(f"{', '.join(changed[:5])} changed, so every episode is played again.")
-            shutil.rmtree(run.saves, ignore_errors=True)
+            ResumeFolder(run.saves).clear()
         Inputs.of(config.portable()).record(run)
         keep_staged(config.portable(), run)
         trust(run)
@@ -137,7 +141,7 @@ def finish_run(folder: RunFolder, results: Results) -> RunFolder:
 def _tidied(folder: RunFolder) -> RunFolder:
     """A run may have been stopped between its results and these steps."""
     if is_main_process():
-        shutil.rmtree(folder.saves, ignore_errors=True)
+        ResumeFolder(folder.saves).clear()
         if not (folder.path / "report.html").exists():
             write_run_report(folder)
     return folder

@@ -1,14 +1,17 @@
 """Naming the user's functions, classes and instances in a config, and telling when they have changed."""
 
+import ast
 import inspect
 import re
 import sys
 import textwrap
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from reflectgym.io.cache import fingerprint
@@ -67,7 +70,7 @@ def _described(value: Any, seen: dict[int, Any]) -> Iterator[Any]:
 def _parts_of(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return [part for item in value.items() for part in item]
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return list(value)
     if isinstance(value, CodeType):
         return [value.co_code, value.co_names, value.co_varnames, value.co_consts]
@@ -77,20 +80,36 @@ def _parts_of(value: Any) -> list[Any]:
         return [value.__func__, value.__self__]
     if isinstance(value, property | staticmethod | classmethod):
         return [getattr(value, "fget", None) or getattr(value, "__func__", None)]
-    if hasattr(value, "__wrapped__") and not isinstance(value, ModuleType):
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
-    if hasattr(value, "tobytes") and not isinstance(value, type | ModuleType) and value.dtype != object:
-        return [value.tobytes()]
-    if type(value).__name__ == "DataFrame":
-        return [value.to_csv()]
-    if isinstance(value, ModuleType) or not _is_the_users(value):
-        # A library's object is known by its name, but for our own holders of a function or of settings.
-        return [vars(value)] if type(value).__name__ in ("Tool", "ToolSpec") else []
+    if not _is_the_users(value):
+        return _content_of(value)
     if isinstance(value, FunctionType):
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *_variables_of(value)]
     if isinstance(value, type):
         return [*value.__bases__, {k: v for k, v in vars(value).items() if k == "__doc__" or _counts(k, v)}]
-    return [type(value), {k: v for k, v in getattr(value, "__dict__", {}).items() if _counts(k, v)}]
+    slots = {name: getattr(value, name, None) for name in getattr(value, "__slots__", ())}
+    attributes = {**slots, **getattr(value, "__dict__", {})}
+    return [type(value), {name: one for name, one in attributes.items() if _counts(name, one)}]
+
+
+def _content_of(value: Any) -> list[Any]:
+    """The data in a library's object. A client or a model, which has only an address to show, has none."""
+    if isinstance(value, type | FunctionType | set | frozenset):
+        return []
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
+    if hasattr(value, "to_csv") and hasattr(value, "iloc"):
+        return [value.to_csv()]
+    if hasattr(value, "tobytes") and str(getattr(value, "dtype", "")) != "object":
+        return [value.tobytes()]
+    if hasattr(value, "tolist"):
+        return [value.tolist()]
+    if is_dataclass(value) or isinstance(value, SimpleNamespace):
+        return [getattr(value, "__dict__", {})]
+    return [] if "0x" in (shown := repr(value)) else [shown]
 
 
 def _counts(name: str, value: Any) -> bool:
@@ -104,6 +123,9 @@ def _variables_of(function: FunctionType) -> list[Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the cell is still empty
             found[name] = cell.cell_contents
+    for name, module in list(found.items()):
+        if isinstance(module, ModuleType) and _is_the_users(module):
+            found |= {f"{name}.{inner}": vars(module)[inner] for inner in names if inner in vars(module)}
     return [value for name, value in found.items() if name not in function.__globals__.get("__shared__", ())]
 
 
@@ -114,7 +136,8 @@ def _codes_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def _is_the_users(value: Any) -> bool:
-    name = getattr(value, "__module__", None) or ""
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    name = name if isinstance(name, str) else type(value).__module__
     if name.partition(".")[0] in ("reflectgym", *sys.stdlib_module_names) and name != MAIN:
         return False
     file = getattr(sys.modules.get(name), "__file__", None)
@@ -122,14 +145,32 @@ def _is_the_users(value: Any) -> bool:
 
 
 def _is_as_in_its_file(value: Any) -> bool:
-    """In a notebook, a file may have been edited since it was imported. It then doesn't stand for this."""
-    members = vars(value).values() if isinstance(value, type) else [value]
-    codes = [one.__code__ for one in members if isinstance(one, FunctionType) and _is_the_users(one)]
-    for file in {code.co_filename for code in codes if Path(code.co_filename).is_file()}:
-        try:
-            now = set(_codes_in(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True)))
-        except SyntaxError:
-            return False
-        if any(code not in now for code in codes if code.co_filename == file):
-            return False
-    return True
+    """Files stand for an object only if nobody has edited them, or set their variables, since import."""
+    seen: dict[int, Any] = {}
+    list(_described(value, seen))
+    functions = [one for one in seen.values() if isinstance(one, FunctionType) and _is_the_users(one)]
+    by_file: dict[str, list[FunctionType]] = {}
+    for function in functions:
+        by_file.setdefault(function.__code__.co_filename, []).append(function)
+    return all(_agree(Path(file), found) for file, found in by_file.items() if Path(file).is_file())
+
+
+def _agree(file: Path, functions: list[FunctionType]) -> bool:
+    try:
+        tree = ast.parse(file.read_bytes())
+        codes = set(_codes_in(compile(tree, str(file), "exec", dont_inherit=True)))
+    except SyntaxError:
+        return False
+    read = {name for one in functions for code in _codes_in(one.__code__) for name in code.co_names}
+    written: dict[str, Any] = {}
+    for node in tree.body:
+        target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(target, ast.Name) and node.value:
+            written.pop(target.id, None)
+            with suppress(ValueError, TypeError):  # it is no literal
+                written[target.id] = ast.literal_eval(node.value)
+    live = functions[0].__globals__
+    names = read & written.keys() - set(live.get("__shared__", ()))
+    return all(one.__code__ in codes for one in functions) and all(
+        digest_of(live.get(name)) == digest_of(written[name]) for name in names
+    )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from reflectgym.errors import InputError
 from reflectgym.io.cache import fingerprint
 from reflectgym.io.files import read_json_values, write_atomically
+
+LISTING = ".saved"  # the names of the files that the run has saved
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,20 @@ class ResumeFolder:
     def path(self, name: str) -> Path:
         """The path of a file in the folder, which is created if need be."""
         self.folder.mkdir(exist_ok=True)
+        with (self.folder / LISTING).open("a", encoding="utf-8") as listing:
+            listing.write(f"\n{name}")
         return self.folder / name
+
+    def clear(self) -> None:
+        """Delete what the run saved here. Anything that the user has put beside it stays."""
+        if (listing := self.folder / LISTING).exists():
+            names = set(listing.read_text(encoding="utf-8").splitlines())
+            for path in self.folder.iterdir():
+                if path.name in names or path.name.removeprefix(".").removesuffix(".partial") in names:
+                    path.unlink()
+            listing.unlink()
+        with suppress(OSError):  # it is gone already, or is not empty
+            self.folder.rmdir()
 
     def once(self, name: str, make: Callable[[], Any]) -> Any:
         """What `make` returns, as JSON. A resumed run gets what it returned the first time."""

@@ -129,7 +129,7 @@ def _waits_for_a_service(running: RunningCall, thread: threading.Thread, outcome
 
 def _failure(name: str, error: BaseException) -> tuple[Status, ToolResult]:
     if isinstance(error, ToolError):
-        return Status.FAILED, ToolResult(_clean(mask_message(str(error))))
+        return Status.FAILED, ToolResult(_clean(mask_message(str(error), for_policy=True)))
     if isinstance(error, ReflectGymError | KeyboardInterrupt):
         error.args = tuple(mask_message(part) if isinstance(part, str) else part for part in error.args)
         raise error from None  # the set-up is at fault, and the policy is not

@@ -101,6 +101,15 @@ def test_a_run_may_lie_beside_other_files(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_resuming_a_finished_run_leaves_what_the_user_put_in_it(tmp_path):
+    words = ["policy=oracle", "profile=cpu", "eval.limit=1", "resume=true"]
+    command("evaluate", tmp_path / "run", *words)
+    (tmp_path / "run/resume").mkdir()
+    (tmp_path / "run/resume/cv.json").write_text("{}")
+    command("evaluate", tmp_path / "run", *words)
+    assert (tmp_path / "run/resume/cv.json").read_text() == "{}"
+
+
 def test_a_sweep_leaves_the_users_logs_alone(tmp_path, capsys):
     (tmp_path / "logs").mkdir()
     (tmp_path / "logs/seed=0.json").write_text('{"loss": 3}')
@@ -177,6 +186,9 @@ def score(episode):
         {"env": {"name": "mixture", "weights": {"custom": 1}, "parts": {"custom": {"tools": "planted.py"}}}},
         {"env": {"name": "workbench", "extra_tools": "planted"}},
         {"retriever": {"name": "planted.py:score"}},
+        {"retriever": {"name": b"planted.py:score"}},
+        {"env": {"name": "custom", "data": "tasks.csv", "tools": ["planted_package"]}},
+        {"env": {"name": "mixture"}, "env.weights": {"planted.py:ToolWorld": 1}},
         {"policy": {"name": "local", "trust_remote_code": True}},
     ],
 )
@@ -184,6 +196,8 @@ def test_code_that_a_strangers_run_names_is_shown_and_not_run(change, capsys):
     config = Path(shutil.copytree(STORED, "sent"), "config.yaml")
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | change))
     Path("planted.py").write_text(PLANTED)
+    Path("planted_package").mkdir()
+    Path("planted_package/__init__.py").write_text(PLANTED)
     write_tasks("shelf", part="nut")
     commands = [["evaluate", "run=sent"], ["evaluate", "run=sent", "env=gsm8k"], ["play", "run=sent"]]
     for words in commands + [["rescore", "sent"]] * ("rewards" in change):
