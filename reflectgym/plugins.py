@@ -42,7 +42,7 @@ def importing_afresh() -> Iterator[None]:
     A run records the files as they are now, so it must not use what was imported before an edit.
     """
     before, writes_none = dict(sys.modules), sys.dont_write_bytecode
-    token = _fresh_files.set(files := set())
+    token = _fresh_files.set(files := set[Path]())
     sys.dont_write_bytecode = True  # cached bytecode would hide an edit made within the same second
     try:
         yield
