@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reflectgym.envs.custom.rows import as_text, is_blank, structure
+from reflectgym.envs.custom.rows import as_text, is_blank, is_missing, structure
 from reflectgym.rewards.grading.text import LETTERS, loose, typed
 
 CHOICE_COLUMNS = ("choices", "options", "answer_choices")
@@ -97,7 +97,7 @@ def _listed(value: Any) -> tuple[list[Any], list[Any]]:
     if isinstance(value, dict):
         if isinstance(value.get("text"), list) and isinstance(labels := value.get("label", []), list):
             return labels, value["text"]
-        given = {label: text for label, text in value.items() if text is not None}  # Parquet pads objects
+        given = {label: text for label, text in value.items() if not is_missing(text)}  # Parquet pads objects
         return list(given), list(given.values())
     if isinstance(value, list) and all(isinstance(one, dict) and "text" in one for one in value):
         return [one["label"] for one in value if "label" in one], [one["text"] for one in value]

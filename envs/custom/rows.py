@@ -2,6 +2,7 @@
 
 import ast
 import json
+import math
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -18,6 +19,10 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ITEM = re.compile(rf"np\.\w+\((?:{_QUOTED}|[-+.\w]+)\)|{_QUOTED}|[-+]?\.?\d[-+.\w]*+", re.DOTALL)
 # NumPy prints an array with no commas, which Python would read as one long string.
 _FLAT_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM.pattern})\s*+,?\s*+)*+\]", re.DOTALL)
+# Only a tuple that starts with text is a list: `(1, 2)` may be a point, and `('a')` is no tuple.
+_TUPLE = re.compile(
+    rf"\(\s*+(?:{_QUOTED}|np\.str_\((?:{_QUOTED})\))\s*+,\s*+(?:(?:{_ITEM.pattern})\s*+,?\s*+)*+\)", re.DOTALL
+)
 _OF_TEXTS = re.compile(r"""\[\s*(?:np\.str_\()?['"]""")
 
 
@@ -33,9 +38,14 @@ class WrittenFloat(float):
         return number
 
 
+def is_missing(value: Any) -> bool:
+    """Whether a cell has no value. pandas marks such a cell with the float NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def is_blank(value: Any) -> bool:
     """Whether a cell is missing, or holds only white space."""
-    return value is None or (isinstance(value, str) and not value.strip())
+    return is_missing(value) or (isinstance(value, str) and not value.strip())
 
 
 def as_text(value: Any, name: str) -> str:
@@ -57,8 +67,9 @@ def as_text(value: Any, name: str) -> str:
 
 
 def is_list_of_texts(value: Any) -> bool:
-    """Whether a cell is text that starts as a saved list of strings does."""
-    return isinstance(value, str) and bool(_OF_TEXTS.match(value.lstrip())) and value.rstrip().endswith("]")
+    """Whether a cell is text that starts as a saved list or tuple of strings does."""
+    text = value.strip() if isinstance(value, str) else ""
+    return bool(_TUPLE.fullmatch(text) or (_OF_TEXTS.match(text) and text.endswith("]")))
 
 
 def structure(value: Any, name: str) -> Any:
@@ -67,7 +78,7 @@ def structure(value: Any, name: str) -> Any:
         return value
     text = value.strip()
     try:
-        if _FLAT_LIST.fullmatch(text):
+        if _FLAT_LIST.fullmatch(text) or _TUPLE.fullmatch(text):
             return [_item(written) for written in _ITEM.findall(text)]
         if re.match(r"""\[\s*(?:np\.str_\(|['"{\[])|\{\s*['"]""", text) and text.endswith(("]", "}")):
             return _literal(text)
@@ -116,7 +127,10 @@ def read_user_rows(file: Path, required: Sequence[tuple[str, ...]], also: Sequen
         raise InputError(f"{file} has a header and no rows.")
     rows = []
     for number, fields in enumerate(written, 1):
-        row = {"_".join(name.casefold().split()): value for name, value in fields.items()}
+        row = {
+            "_".join(name.casefold().split()): None if is_missing(value) else value
+            for name, value in fields.items()
+        }
         if len(row) < len(fields):
             raise InputError(f"Row {number} of {file} has two fields of one name. Rename one.")
         if missing := [names[0] for names in required if row.keys().isdisjoint(names)]:

@@ -18,6 +18,7 @@ from reflectgym.envs.custom.rows import (
     each_row,
     is_blank,
     is_list_of_texts,
+    is_missing,
     read_user_rows,
     structure,
 )
@@ -236,8 +237,8 @@ def _lettered(answers: list[str], choices: Choices, ways: set[str]) -> list[str]
 def _context(value: Any) -> str:
     if is_blank(value):
         return ""
-    if isinstance(value, list) and all(isinstance(part, str) for part in value):
-        return "\n".join(value).strip()
+    if isinstance(value, list) and all(isinstance(part, str) or is_missing(part) for part in value):
+        return "\n".join(part for part in value if isinstance(part, str)).strip()
     return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

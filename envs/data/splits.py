@@ -1,8 +1,11 @@
 """Which split each file of a data folder belongs to. A data file is used, or it is named."""
 
+import os
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from reflectgym.errors import InputError
@@ -30,6 +33,10 @@ _OTHER_DATA = (
 )
 _PERHAPS_DATA = (".txt", ".dat", ".yaml", ".yml", ".docx", ".pdf", "")
 _HUB_METADATA = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_RUN_FILES = ("results.json", "episodes.jsonl", "metrics.jsonl", "inputs.jsonl")
+_PACKAGE_FOLDERS = ("node_modules", "site-packages")
+MOST_ENTRIES, MOST_IN_A_FOLDER = 10_000, 1_000  # how far subfolders are searched
+MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
@@ -64,8 +71,8 @@ class FolderLayout:
                 "Rename the files, or set env.data= to one of them."
             )
         used = {file for files in splits.values() for file in files}
-        inside = [file for entry in rest if entry.is_dir() for file in _entries(entry)]
-        left = [f for f in [*rest, *inside] if f.is_file() and f not in used and not in_use(f)]
+        inside = _files_below(folder, filter(Path.is_dir, rest), in_use)
+        left = [f for f in [*filter(_is_data, rest), *inside] if f not in used and not in_use(f)]
         self._account_for(folder, left, splits)
         return splits
 
@@ -84,42 +91,104 @@ class FolderLayout:
 
     def _holds_tasks(self, file: Path) -> bool:
         """A file that can't be read may do so, and then its fault is reported."""
-        fields = _filled_fields(file)
-        return fields is None or not fields.isdisjoint(self.task_fields)
+        if (fields := _filled_fields(file)) is None:
+            return True
+        if fields.isdisjoint(self.task_fields):
+            return False
+        # One object with a prompt and no answer, or the reverse, holds settings.
+        return len(fields & {"question", *self.task_fields}) > 1 or not _is_one_object(file)
 
     def _account_for(self, folder: Path, left: list[Path], splits: Collection[str]) -> None:
         """Refuse what may be a split, and name the other data files."""
         only_train = set(splits) == {"train"}
         refused: list[str] = []
         others: list[str] = []
-        for file in left:
-            name, suffix = str(file.relative_to(folder)), suffix_of(file)
-            words = set(_words(name)) & {*self.split_of_word, *_SPLIT_WORDS}
-            at_top = file.parent == folder
-            if suffix in _PERHAPS_DATA and words:
-                may_be_split = only_train and words != {"train"}
-            elif suffix not in (*_READABLE, *_OTHER_DATA):
+        names = {file: str(file.relative_to(folder)) for file in left}
+        split_words = {file: set(_words(names[file])) & {*self.split_of_word, *_SPLIT_WORDS} for file in left}
+        # A long list is cut short, so those that may be held out come first.
+        for file in sorted(left, key=lambda file: not split_words[file] - {"train"}):
+            suffix, words = suffix_of(file), split_words[file]
+            if suffix in _PERHAPS_DATA and not words:
                 continue
-            elif not at_top:
+            if file.parent != folder or suffix in _PERHAPS_DATA:
                 may_be_split = only_train and bool(words - {"train"})
-            elif suffix in _READABLE and (fields := _filled_fields(file)) is not None:
-                may_be_split = only_train or not fields.isdisjoint(self.task_fields)
+                # Further down, such a word as often names a program's tests or results.
+                if may_be_split and folder not in file.parents[:2]:
+                    may_be_split = suffix in _OTHER_DATA or (suffix in _READABLE and self._holds_tasks(file))
+            elif suffix in _READABLE and _filled_fields(file) is not None:
+                may_be_split = (only_train and bool(words)) or self._holds_tasks(file)
             else:
                 may_be_split = only_train or bool(words)
-            (refused if may_be_split else others).append(name)
+            (refused if may_be_split else others).append(names[file])
         if refused:
             raise InputError(
-                f"{', '.join(refused)} in {folder} may hold tasks, and would be passed over. "
+                f"{_listed(refused)} in {folder} may hold tasks, and would be passed over. "
                 f"Tasks are read from {'/'.join(self.suffixes)} files that are named for a split "
-                f"({', '.join(self.split_of_word)}). "
-                "Rename or convert each, or move it out of the folder."
+                f"({', '.join(self.split_of_word)}), in that folder itself or in a subfolder of that name. "
+                "Rename, move or convert each, or take it out of the folder."
             )
         if others:
-            warn(f"These files in {folder} are not read as tasks: {', '.join(others)}.")
+            warn(f"These files in {folder} are not read as tasks: {_listed(others)}.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more
+
+
+def _is_data(file: Path) -> bool:
+    return suffix_of(file) in (*_READABLE, *_OTHER_DATA, *_PERHAPS_DATA) and file.is_file()
+
+
+def _files_below(top: Path, folders: Iterable[Path], in_use: Callable[[Path], bool]) -> list[Path]:
+    """The data files in these folders of `top`, at any depth. A warning names what is too large to search."""
+    waiting, seen = deque(folders), {top.resolve()}
+    files: list[Path] = []
+    cut_short: list[Path] = []
+    budget = MOST_ENTRIES
+    while waiting and budget > 0:
+        folder = waiting.popleft()
+        if (real := folder.resolve()) in seen or folder.name in _PACKAGE_FOLDERS or in_use(folder):
+            continue
+        seen.add(real)  # a link may lead back up
+        try:
+            if _is_run_or_environment(folder):
+                continue
+            with os.scandir(folder) as listing:
+                names = sorted(entry.name for entry in islice(listing, MOST_IN_A_FOLDER + 1))
+            entries = [folder / name for name in names if _is_listed(name) and name != "config.yaml"]
+            waiting.extend(filter(Path.is_dir, entries))
+            files += filter(_is_data, entries)
+        except OSError:
+            cut_short.append(folder)
+            continue
+        budget -= len(names)
+        cut_short += [folder] if len(names) > MOST_IN_A_FOLDER else []
+    if missed := [str(folder.relative_to(top)) for folder in (*cut_short, *waiting)]:
+        warn(
+            f"These folders in {top} were not fully searched for tasks, since there are too many files "
+            f"or they can't be read: {_listed(missed)}."
+        )
+    return files
+
+
+def _is_run_or_environment(folder: Path) -> bool:
+    def holds(*names: str) -> bool:
+        return any((folder / name).exists() for name in names)
+
+    return holds("pyvenv.cfg", "conda-meta") or (holds("config.yaml") and holds(*_RUN_FILES))
+
+
+def _is_one_object(file: Path) -> bool:
+    return suffix_of(file) == ".json" and len(list(islice(each_record(file), 2))) == 1
+
+
+def _is_listed(name: str) -> bool:
+    return not is_hidden(name) and name not in _HUB_METADATA
 
 
 def _entries(folder: Path) -> list[Path]:
-    return [e for e in sorted(folder.iterdir()) if not is_hidden(e.name) and e.name not in _HUB_METADATA]
+    return [e for e in sorted(folder.iterdir()) if _is_listed(e.name)]
 
 
 def _words(name: str) -> list[str]:

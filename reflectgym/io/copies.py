@@ -12,6 +12,10 @@ _SHARD = re.compile(r"(\d+)-of-(\d+)(?:-[0-9a-f]{16})?")
 _VERSION = re.compile(
     r"(?<![a-z])(?:old|new|final|copy(?: of| \d+)?|backup|bak|v\d+(?:\.\d+)*)(?![a-z])|\(\d+\)"
 )
+# These are also ordinary words, as in `test_new_york`, where a word other than a split's follows.
+_IN_A_PHRASE = re.compile(
+    rf"(?<![a-z])(old|new|final)[\W_]+(?!{_VERSION.pattern}|train|test|dev|val|eval|data)(?=[a-z])"
+)
 
 
 def refuse_copies(questions: Mapping[Path, Iterable[str]]) -> None:
@@ -25,11 +29,11 @@ def refuse_copies(questions: Mapping[Path, Iterable[str]]) -> None:
             warn(f"Only {len(shards)} of the {count} shards like {next(iter(questions))} are there.")
         return
     keys = {file: set(found) for file, found in questions.items()}
-    originals = {file: _without_version(file) for file in keys}
     copies = {
         file
         for one, other in combinations(keys, 2)
-        if originals[one] == originals[other] or _mostly_shared(keys[one], keys[other])
+        if _named_alike(one, other, keys[one].isdisjoint(keys[other]))
+        or _mostly_shared(keys[one], keys[other])
         for file in (one, other)
     }
     if copies:
@@ -39,9 +43,15 @@ def refuse_copies(questions: Mapping[Path, Iterable[str]]) -> None:
         )
 
 
-def _without_version(file: Path) -> list[str]:
+def _named_alike(one: Path, other: Path, disjoint: bool) -> bool:
+    """A word that may be part of a phrase marks a version only where the files share a question."""
+    return _without_version(one, disjoint) == _without_version(other, disjoint)
+
+
+def _without_version(file: Path, keeps_phrases: bool) -> list[str]:
     """The same for `test.csv`, `test_old.jsonl`, `test - Copy.csv` and `test (2).csv`."""
     stem = Path(file.name.lower().removesuffix(".gz")).stem
+    stem = _IN_A_PHRASE.sub(r"\1", stem) if keeps_phrases else stem
     return re.findall(r"[^\W_]+", _VERSION.sub(" ", stem))
 
 

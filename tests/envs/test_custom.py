@@ -158,7 +158,7 @@ def with_calls(calls):
         ("t.ods", "", "Save it as one of"),
         ("t.xlsx", "", "not an Excel workbook"),
         ("t.json", '[{"question": "Why?", "answer": [1, 2]}]', "one piece of text"),
-        ("t.json", '[{"question": "Why?", "answer": NaN}]', "float nan"),
+        ("t.json", '[{"question": "Why?", "answer": NaN}]', "answer is empty"),
         ("t.json", '[{"question": "Why?", "key": "a"}]', "has no answer, only: question, key"),
         ("t.json", json.dumps([ROWS[0] | {"split": "train"}, ROWS[1]]), "t-2 .* has no split"),
         ("t.json", with_calls("calculator(1+1)"), "Write them as JSON"),

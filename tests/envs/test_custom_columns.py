@@ -131,3 +131,19 @@ def test_typography_and_fractions_are_graded(tmp_path):
     assert paid(from_json(tmp_path, {"answer": "D'Arcy"}), "D’Arcy", "Darcy") == ["D’Arcy"]
     eighths = from_json(tmp_path, {"answer": "5/8"}, match="number")
     assert paid(eighths, "0.625", r"\frac{5}{8}", "5", "58") == ["0.625", r"\frac{5}{8}"]
+
+
+def test_a_float_nan_is_an_empty_cell_and_the_text_is_text(tmp_path):
+    empty = dict.fromkeys(("context", "choices", "aliases", "calls", "topic"), float("nan"))
+    rows = [{"answer": "NA"} | empty, {"answer": "NaN", "context": "NaN"}, {"answer": ["a", float("nan")]}]
+    tasks = from_json(tmp_path, *rows).tasks
+    assert [task.question for task in tasks] == ["Question 0?", "Question 1?\nContext: NaN", "Question 2?"]
+    assert [task.answers for task in tasks] == [("NA",), ("NaN",), ("a",)]
+    assert (tasks[0].needs, tasks[0].extra["topic"]) == (None, None)
+
+
+def test_a_tuple_of_texts_holds_accepted_answers(tmp_path):
+    texts = ["(1, 2)", "('a')", "('a', 'b') or ('c', 'd')"]
+    cells = ["('Paris', 'City of Paris')", "('Rome',)", *texts]
+    env = custom(write_csv(tmp_path / "t.csv", "question answer", enumerate(cells)))
+    assert [task.answers for task in env.tasks] == [("Paris", "City of Paris"), ("Rome",), *zip(texts)]

@@ -197,3 +197,72 @@ def test_a_repeated_held_out_question_counts_once(tmp_path, capsys):
     said = capsys.readouterr().err
     assert "t-2 repeats t-1" in said
     assert "t-4 and t-3" in said
+
+
+@pytest.mark.parametrize("name", ["data/test/a.jsonl", "splits/v1/test.jsonl", "a/b/c/d/eval.csv"])
+def test_held_out_tasks_further_down_are_named(tmp_path, capsys, name):
+    sums(tmp_path / "train.jsonl", range(20))
+    (tmp_path / name).parent.mkdir(parents=True)
+    sums(tmp_path / name, [50, 51])
+    with pytest.raises(InputError, match=name):
+        custom(tmp_path)
+    sums(tmp_path / "dev.jsonl", [60])
+    custom(tmp_path)
+    assert name in capsys.readouterr().err
+
+
+def test_hidden_folders_runs_and_virtual_environments_are_not_searched(tmp_path, capsys):
+    sums(tmp_path / "train.jsonl", range(20))
+    for name in (".git/x/test.jsonl", "runs/test/episodes.jsonl", "venv/lib/test.jsonl"):
+        write_lines(tmp_path / name, [{"question": "Why?", "answer": "1"}])
+    (tmp_path / "runs/test/config.yaml").touch()
+    (tmp_path / "venv/pyvenv.cfg").touch()
+    (tmp_path / "runs/up").symlink_to(tmp_path)
+    assert set(custom(tmp_path).splits) == {"train", "validation"}
+    assert "not read" not in capsys.readouterr().err
+
+
+def test_a_folder_that_is_too_large_to_search_is_named(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("reflectgym.envs.data.splits.MOST_IN_A_FOLDER", 2)
+    sums(tmp_path / "train.jsonl", range(20))
+    for number in range(5):
+        write_lines(tmp_path / f"images/all/{number}.png", [])
+    custom(tmp_path)
+    assert "images/all" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("splits", [["train"], ["train", "test"]])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("metadata.json", '{"name": "x"}'),
+        ("metadata.json", '{"name": "x", "tags": ["a", "b"]}'),
+        ("prices.csv", "part,price\nnut,2\n"),
+        ("config.json", '{"prompt": "You are brief.", "seed": 1}'),
+        ("config.json", '{"prompt": "You are brief.", "stop": ["a"]}'),
+        ("logs/old/eval_results.json", '{"accuracy": 1}'),
+    ],
+)
+def test_a_file_with_no_tasks_is_named_and_the_folder_is_read(tmp_path, capsys, splits, name, text):
+    for number, split in enumerate(splits):
+        sums(tmp_path / f"{split}.jsonl", range(20 * number, 20 * number + 20))
+    write_lines(tmp_path / name, []).write_text(text)
+    assert sum(map(len, custom(tmp_path).splits.values())) == 20 * len(splits)
+    assert f"not read as tasks: {name}." in capsys.readouterr().err
+
+
+def test_a_word_of_a_phrase_marks_a_version_only_with_a_shared_question(tmp_path):
+    sums(tmp_path / "test_york.jsonl", range(10))
+    sums(tmp_path / "test_new_york.jsonl", range(10, 20))
+    assert len(custom(tmp_path, split="test").tasks) == 20
+    sums(tmp_path / "test_new_york.jsonl", range(9, 20))
+    with pytest.raises(InputError, match="versions"):
+        custom(tmp_path, split="test")
+
+
+@pytest.mark.parametrize("name", ["old_test", "test_new_final", "test_final_v2", "Copy of test"])
+def test_a_version_may_be_marked_anywhere_in_a_name(tmp_path, name):
+    sums(tmp_path / "test.jsonl", [1])
+    sums(tmp_path / f"{name}.jsonl", [2])
+    with pytest.raises(InputError, match="versions"):
+        custom(tmp_path, split="test")
