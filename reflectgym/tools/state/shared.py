@@ -34,6 +34,8 @@ class Watch:
             with setting_up():
                 before = read()
             for key, variable in before.items():
+                if variable.leaked:
+                    raise _leak(variable)
                 for name in (key, id(variable.value)):
                     if (expected := left.get(name) or self._first.get(name)) is not None:
                         if expected.digest != variable.digest:

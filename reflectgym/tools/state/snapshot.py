@@ -17,6 +17,7 @@ from typing import Any
 
 from reflectgym.errors import InputError
 from reflectgym.tools.running import Scope, setting_up
+from reflectgym.tools.state.iterators import has_position
 from reflectgym.tools.state.variables import (
     SHARED,
     Walk,
@@ -98,7 +99,7 @@ class Snapshot:
         finally:
             with setting_up():
                 for key, variable in self._shared_walk().found.items():
-                    if key in before and before[key].digest != variable.digest:
+                    if variable.leaked or (key in before and before[key].digest != variable.digest):
                         raise _leak(variable.name)
                 self._check_doubled()
 
@@ -206,6 +207,7 @@ class _Survey(Walk):
 
     def __init__(self, memo: dict[int, Any], shared: dict[int, tuple[str, Any]]) -> None:
         super().__init__()
+        self._skips_caches = False
         self.variable = ""  # the name of the one that is being read
         self.functions: list[FunctionType] = []
         self.connections: list[sqlite3.Connection] = []
@@ -232,6 +234,8 @@ class _Survey(Walk):
             return super().stand_in(value)
         elif not _can_copy(value):  # a lock, or a client with open connections
             self._memo[id(value)] = value
+            if has_position(value):
+                self._shared[id(value)] = self.variable, value
         return None
 
 

@@ -9,6 +9,7 @@ import sqlite3
 import sys
 import sysconfig
 import threading
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -17,6 +18,9 @@ from typing import Any
 
 from gymnasium import Env
 
+from reflectgym.tools.state.defaults import Lookups, added_defaults
+from reflectgym.tools.state.iterators import has_position, position_of
+from reflectgym.tools.state.properties import without_cached
 from reflectgym.tools.tool import Tool
 
 SHARED = "__shared__"  # a module lists here the names that its episodes may share
@@ -43,6 +47,7 @@ class Variable:
     value: Any
     digest: bytes
     opaque: bool  # part of its value can't be read, so it may change unseen
+    leaked: bool  # it holds keys that other code's lookups added, and this code may see them
 
 
 Variables = dict[Hashable, Variable]
@@ -99,6 +104,12 @@ class Walk:
         self.code: list[Any] = []  # functions, classes, modules and environments, in the order met
         self._met: set[int] = set()
         self._opaque = False
+        # Whether to leave out what mere reading adds to a value, which a copy must hold too.
+        self._skips_caches = not (thorough or keeps_objects)
+        self._owners: set[int] = set()  # the objects whose cached property this walk reads
+        self._met_default = self._leaked = False
+        self._with_defaults: list[Hashable] = []  # the variables that hold a defaultdict
+        self._lookups: Lookups | None = None
 
     def over(self, roots: Iterable[Any]) -> Variables:
         """Read these roots, and every variable that their code can reach."""
@@ -110,19 +121,28 @@ class Walk:
         while size != (size := (len(self.code), len(self.names))):
             for item in self.code:
                 self._visit(item)
+        if self._with_defaults:
+            # Only now is all the code known that could see a defaultdict's keys.
+            functions = (item for item in self.code if isinstance(item, FunctionType))
+            self._lookups = Lookups(one for one in functions if is_users(one.__globals__, self.package))
+            for variable in [self.found.pop(key) for key in self._with_defaults]:
+                self.read(variable.name, variable.module, variable.owner, variable.value)
+            self._with_defaults, self._lookups = [], None
         return self.found
 
     def read(self, name: str, module: str, owner: Any, value: Any) -> None:
         """Note one variable, and the code in its value."""
         if (key := (id(owner), name)) in self.found:
             return
-        digest, self._opaque = hashlib.sha256(), False
+        digest = hashlib.sha256()
+        self._opaque = self._met_default = self._leaked = False
         reader = _Reader(self, digest)
         try:
-            reader.dump(value)
+            reader.dump(self._lookups.visible(name, value) if self._lookups else value)
         except Exception:  # a class may raise anything to say that it can't be pickled
             self._opaque = True
-        self.found[key] = Variable(name, module, owner, value, digest.digest(), self._opaque)
+        self.found[key] = Variable(name, module, owner, value, digest.digest(), self._opaque, self._leaked)
+        self._with_defaults += [key] if self._met_default else []
         if self._keeps_objects:
             self.objects.update({number: held for number, (_, held) in reader.memo.copy().items()})
 
@@ -139,6 +159,8 @@ class Walk:
     def stand_in(self, value: Any) -> Any:
         """What is pickled in the place of a value, or NotImplemented for the value itself."""
         kind = type(value)
+        if id(value) in self._owners:
+            return None
         if is_code(value):
             if id(value) not in self._met:
                 self._met.add(id(value))
@@ -162,13 +184,37 @@ class Walk:
             return None
         if self.thorough and package in _CLIENT_PACKAGES:
             return repr(getattr(value, "cookies", None))  # its open connections change no result
-        if self.thorough or self.is_data(value):
-            try:
-                reduce = copyreg.dispatch_table.get(kind)
-                return _Reduced(reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL))
-            except Exception:
-                self._opaque = True
-        return None
+        if kind is defaultdict and self._skips_caches:
+            self._met_default = True
+            self._leaked |= bool(added_defaults(value))
+        if not (self.thorough or self.is_data(value) or has_position(value)):
+            return None
+        try:
+            reduce = copyreg.dispatch_table.get(kind)
+            parts = reduce(value) if reduce else value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        except Exception:
+            self._opaque = True
+            return position_of(value) if has_position(value) and not self.thorough else None
+        return _Reduced(self._without_caches(value, parts) if self._skips_caches else parts)
+
+    def _without_caches(self, value: Any, parts: Any) -> Any:
+        """The parts that pickle makes of an object, less what was added by reading its attributes."""
+        if isinstance(parts, str) or len(parts) < 3 or not isinstance(parts[2], dict | None):
+            return parts
+        if not self._is_users_class(type(value)):
+            return parts
+        state = without_cached(value, parts[2] or {}, self._cached_digest)
+        if self._lookups:
+            state = {name: self._lookups.visible(name, held) for name, held in state.items()}
+        return *parts[:2], state, *parts[3:]
+
+    def _cached_digest(self, value: Any, *owners: Any) -> bytes:
+        walk = Walk(self.package)
+        walk._owners = self._owners | set(map(id, owners))
+        walk.read("", "", value, value)
+        for item in walk.code:
+            self.stand_in(item)
+        return walk.found[id(value), ""].digest
 
     def _visit(self, item: Any) -> None:
         if isinstance(item, FunctionType):
@@ -192,7 +238,8 @@ class Walk:
     def _visit_function(self, function: FunctionType) -> None:
         home, code = function.__globals__, function.__code__
         if (wrapped := getattr(function, "__wrapped__", None)) is not None:
-            self.read(function.__name__, str(getattr(wrapped, "__module__", "")), function, wrapped)
+            # The function may own a variable of this name already, as a root does.
+            self.read(_name_of(wrapped), str(getattr(wrapped, "__module__", "")), vars(function), wrapped)
         if not is_users(home, self.package):
             return
         names = names_in(code)
@@ -272,6 +319,14 @@ def is_library_function(value: Any) -> bool:
 def defaults_of(function: FunctionType) -> tuple[Any, Any, dict[str, Any]]:
     """The state that a function holds itself: its defaults and its attributes."""
     return function.__defaults__, function.__kwdefaults__, vars(function)
+
+
+def _name_of(function: Any) -> str:
+    """A method is named with its class, since its state is in the instance."""
+    function = function.func if isinstance(function, partial) else function
+    name = str(getattr(function, "__name__", type(function).__name__))
+    is_bound = isinstance(function, MethodType) and not isinstance(function.__self__, type)
+    return f"{type(function.__self__).__name__}.{name}" if is_bound else name
 
 
 def _takes_nothing(function: FunctionType) -> bool:
