@@ -154,7 +154,8 @@ class GSM8K(DataEnv):
         return ()
 
     def grade(self, answer: str) -> dict[str, float]:
-        return {"success": same_number(answer, self.episode.task.answers[0])}
+        task = self.episode.task
+        return {"success": same_number(answer, task.answers[0], task.question)}
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
         if call.name != CALCULATOR:

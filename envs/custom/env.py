@@ -176,8 +176,9 @@ class Custom(DataEnv):
             if letter := chosen_letter(answer, choices):
                 return {"success": letter == golds[0]}
             golds = (self.answer_words(task), *golds[1:]) if self.settings.match == "number" else golds[1:]
-        same = same_number if self.settings.match == "number" else same_text
-        return {"success": any(same(answer, gold) for gold in golds)}
+        if self.settings.match == "number":
+            return {"success": any(same_number(answer, gold, task.question) for gold in golds)}
+        return {"success": any(same_text(answer, gold) for gold in golds)}
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
         """Reading on in a needed passage; or a needed tool with other arguments, which may be as good."""

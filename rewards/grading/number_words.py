@@ -1,6 +1,12 @@
-"""English around a number: numbers in words, units, and which words leave a number as it is."""
+"""English around a number: numbers in words, and the words that may stand before and after one.
+
+A word must be listed here or stand in the question. Any other might negate, bound or scale the number.
+"""
 
 import re
+from collections.abc import Set
+
+from reflectgym.rewards.grading.units import POWERS, asking_part, units_named
 
 
 def _words(text: str) -> list[str]:
@@ -29,28 +35,51 @@ _TO_999 = f"(?:{_ONE} hundred(?: (?:and )?{_TO_99})?|{_TO_99})"
 _TO_999_999 = f"{_TO_999}(?: thousand(?:,? (?:and )?{_TO_999})?)?"
 IN_WORDS = rf"\b(?:zero|{_TO_999_999})\b"
 
-# A unit's spellings, of which the first is its name. Any of them may take a plural s.
-_UNITS = """$ dollar usd us$ buck, ¢ cent penny pennies, € euro eur, £ pound gbp lb, ¥ yen jpy,
-₹ rupee inr rs, % percent pct, ° degree deg, mm millimeter millimetre, cm centimeter centimetre,
-m meter metre, km kilometer kilometre, inch inches ", ft foot feet ', yd yard, mi mile, mg milligram,
-g gram, kg kilogram, oz ounce, ton tonne, ml milliliter millilitre, l liter litre, gal gallon, qt quart,
-pt pint, cup, ms millisecond, s sec second, min minute, h hr hour, day, wk week, mo month, yr year,
-am, pm, celsius °c, fahrenheit °f, w watt, kw kilowatt, kwh, kb kilobyte, mb megabyte, gb gigabyte,
-tb terabyte, hz hertz, mph, kph"""
-_UNIT_OF_WORD = {word: unit.split()[0] for unit in _UNITS.split(",") for word in unit.split()}
-_PARTS_OF_UNIT = {"mph": ["mi", "h"], "kph": ["km", "h"], "celsius": ["°", "C"], "fahrenheit": ["°", "F"]}
-_POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
-
 # In a sentence, the number must follow one of these, so that "the root of 5" and "exceeds 5" state nothing.
-_STATING = set(
-    _words("""is are was were be been equals has have had get gets got make makes made need needs needed
-    cost costs take takes took earn earns earned pay pays paid spend spends spent sell sells sold buy buys
-    bought save saves saved eat eats ate use uses used read reads run runs ran walk walks walked give gives
-    gave receive receives received weigh weighs weighed contains holds leaves remain remains owns produces
-    travels traveled travelled drove him her them it's that's there's answer total so thus therefore hence""")
+_BEING = set(_words("is are was were be been equals"))
+_VERBS = set(
+    _words("""has have had get gets got make makes made need needs needed cost costs take takes took earn
+    earns earned pay pays paid spend spends spent sell sells sold buy buys bought save saves saved eat eats
+    ate use uses used read reads run runs ran walk walks walked give gives gave receive receives received
+    weigh weighs weighed contains holds leaves remain remains owns produces travels traveled travelled drove
+    work works worked drink drinks drank collect collects collected""")
 )
-_SHORT_WORDS = set(_words("a an as at be by do go he i in is it my of on so tv we"))
-# Any of these could negate, bound, hedge or work on the number, wherever it stands.
+_STATING = {
+    *_BEING,
+    *_VERBS,
+    *_words("him her them it's that's there's answer total so thus therefore hence"),
+}
+_PRONOUNS = set(_words("a an the this that his her its their my our he she it they we you him them each"))
+_PLACES = set(_words("of in on at for to from with per"))
+_LEAD_INS = {
+    *_STATING,
+    *_PRONOUNS,
+    *_PLACES,
+    *_words("""i there and then now still finally together altogether overall all will would must can means
+    final correct result solution value number amount sum count price profit time age length distance area
+    volume weight speed average difference left remaining"""),
+}
+_HARMLESS = {
+    *_PRONOUNS,
+    *_PLACES,
+    *_words("""and every total all altogether overall combined together apiece left remaining remain needed
+    now today old long tall high wide deep exactly daily weekly monthly yearly annually"""),
+}
+# What is often counted. A question need not name these.
+_THINGS = set(
+    _words("""unit item piece thing time way point people person student child children boy girl men women
+    friend worker animal dog cat bird fish apple pear orange banana egg pie cake cookie candy slice tea
+    water book page pen pencil clip card ticket toy ball marble coin sticker flower tree car shirt t-shirt
+    box bag bottle game january february march april june july august september october november december""")
+)
+_SHORT_WORDS = set(_words("a an at he in it my of on to tv we"))
+# These are a part of an answer only where they are asked for, as in "How many fewer?".
+_COMPARING = set(
+    _words("""more less fewer greater smaller larger bigger higher lower longer shorter older younger taller
+    faster slower farther further heavier lighter cheaper earlier later extra additional low small large big
+    before after""")
+)
+# These could negate, bound, hedge or work on the number, so they don't count even if the question has them.
 _CHANGING = {
     *_SMALL,
     *SCALES,
@@ -62,12 +91,23 @@ _CHANGING = {
     power factorial log ln exp sin cos tan mod modulo pi tau infinity half halve halved twice double doubled
     thrice triple tripled quadruple quadrupled fold third quarter fourth fifth sixth seventh eighth ninth
     tenth eleventh twelfth score gross grand thou mil mill mio mln mn bn bil bln trn lakh lac crore kilo mega
-    giga mille binary hex octal base"""),
+    giga mille binary hex octal base best worst tops too off short shy away beneath within around near
+    nobody nothing without hardly barely scarcely unlikely doubt guess exceed exceeded exceeding"""),
 }
 _CHANGING_FORM = re.compile(r"illi?[oaó]n|illiard|n't$|(?:teen|tie|hundred|thousand)ths?$")
 _WORD = r"[A-Za-zÀ-ÖØ-öø-ÿ]+(?:['-][A-Za-z]+)*"
 _FILLER = re.compile(r"(?:\b(?:exactly|about|approximately|only|just|a total of|equal to) )+$")
 _AFTER = re.compile(rf"""(?:, |[ /]| / )?(°[CF]\b|[$¢€£¥₹%°"']|{_WORD})(\^[23](?!\d))?""")
+_PHRASES = tuple(
+    (re.compile(pattern), plain)
+    for pattern, plain in (
+        (r"\bper cent\b", "percent"),
+        (r"\b([ap])\.m\b\.?", r"\1m"),
+        (r"\bleft ?over\b", "left"),
+        (r" (?:is|are|was|were|will be)(?= (?:left|needed|remaining|now|in|on)\b)", ""),
+        (r"^ more(?= [a-z]+s\b)", ""),
+    )
+)
 
 
 def value_of_words(words: str) -> int:
@@ -83,57 +123,78 @@ def value_of_words(words: str) -> int:
     return value
 
 
-def unit_named(word: str) -> str | None:
-    """The one name for `kg`, `Kilograms` and `kgs`. A lone capital, as in `5M`, is no unit but for `L`."""
-    if len(word) == 1 and word.isupper() and word not in "LW":
-        return None
-    word = word.lower()
-    return _UNIT_OF_WORD.get(word) or (_UNIT_OF_WORD.get(word.removesuffix("s")) if word[2:] else None)
+def words_of(question: str, gold: str = "") -> set[str]:
+    """The words of a question and its gold that an answer may repeat."""
+    asked = set(re.findall(_WORD, f"{asking_part(question)} {gold}".lower()))
+    words = asked | (set(re.findall(_WORD, question.lower())) - _COMPARING)
+    return {form for word in words if not _changes_a_number(word) for form in _forms(word)}
 
 
-def is_label(text: str) -> bool:
-    """Whether this only names a quantity, as `x` and `Total cost` do."""
+def is_label(text: str, given: Set[str]) -> bool:
+    """Whether this only names a quantity, as `x` and `Total cost` do. `given` comes from `words_of`."""
     words = [word.rstrip(",:") for word in text.lower().split()]
-    return all(re.fullmatch(_WORD, word) and not _changes_a_number(word) for word in words)
+    return all(re.fullmatch("[a-z]", word) or word in _LEAD_INS or _is_named(word, given) for word in words)
 
 
-def leads_to_a_number(text: str) -> bool:
+def leads_to_a_number(text: str, given: Set[str]) -> bool:
     """Whether a number after these words is stated outright, as it is after `She sold` or `Total:`."""
+    # The subject of "Tom has" is a name. Only where there is no question may it be any name.
+    name = re.fullmatch(r"([A-Z][a-z]+) ([a-z]+) ", text)
+    if name and not given and name[2] in _VERBS and not _changes_a_number(name[1].lower()):
+        return True
     text = _FILLER.sub("", text.lower())
     if not text:
         return True
-    return is_label(text) and (text.rstrip().endswith(":") or (text[-1] == " " and _last(text) in _STATING))
+    states = text.rstrip().endswith(":") or (text[-1] == " " and _last(text) in _STATING)
+    return states and is_label(text, given)
 
 
-def units_after(text: str) -> list[str] | None:
+def units_after(text: str, given: Set[str]) -> list[str] | None:
     """The units among the words that follow a number. None if they do more than say what is counted."""
-    text = re.sub(r"\bper cent\b", "percent", re.sub(r"\b([ap])\.m\b\.?", r"\1m", text))
+    for pattern, plain in _PHRASES:
+        text = pattern.sub(plain, text)
     units: list[str] = []
     position, power, previous = 0, "", ""
     while position < len(text):
         if not (found := _AFTER.match(text, position)):
             return None
         position, word = found.end(), found[1]
-        unit, lower = unit_named(word), word.lower()
-        if unit:
-            units += _PARTS_OF_UNIT.get(unit) or [unit + (found[2] or power)]
+        lower = word.lower()
+        if named := units_named(word, found[2] or power):
+            units += named
         elif (
-            _changes_a_number(lower)
+            not (lower in _HARMLESS or lower in POWERS or _is_named(lower, given))
+            # A verdict on the number, as in "5 is low", is no noun phrase.
+            or lower in _BEING
+            # "5 times the price" is a product, and "5 times a day" is not.
+            or (previous == "times" and lower not in ("a", "per", "each", "every", "in"))
             or (found[2] and not lower.startswith("unit"))
-            or (len(word) < 3 and lower not in _SHORT_WORDS and lower not in _POWERS)
-            # `5a` and `5 i` are algebra, and `5 a day` is not.
+            or (len(word) < 3 and lower not in _SHORT_WORDS and lower not in POWERS)
+            # `5a` is algebra, and `5 a day` is not.
             or (len(word) == 1 and position == len(text))
         ):
             return None
         # "April and May" is a name, where "and more" or "and change" adds to the number.
         if previous in ("and", "point") and not word[0].isupper():
             return None
-        power, previous = _POWERS.get(lower, ""), lower
+        power, previous = POWERS.get(lower, ""), lower
     return None if previous == "and" else units
 
 
 def _last(text: str) -> str:
     return text.split()[-1].rstrip(",") if text.strip() else ""
+
+
+def _forms(word: str) -> set[str]:
+    """The word, and what its singular may be."""
+    word = word.removesuffix("'s")
+    if not word.endswith("s") or word.endswith("ss"):
+        return {word}
+    return {word, word[:-1], re.sub("(?<=[hosxz])es$", "", word), re.sub("ies$", "y", word)}
+
+
+def _is_named(word: str, given: Set[str]) -> bool:
+    return not _changes_a_number(word) and any(form in given or form in _THINGS for form in _forms(word))
 
 
 def _changes_a_number(word: str) -> bool:

@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -13,11 +13,12 @@ from reflectgym.rewards.grading.number_words import (
     SCALES,
     is_label,
     leads_to_a_number,
-    unit_named,
     units_after,
     value_of_words,
+    words_of,
 )
 from reflectgym.rewards.grading.text import MAX_WRAPPERS, readings, typed, without_bold
+from reflectgym.rewards.grading.units import asked_in, unit_named, units_fit
 
 _DOLLAR = r"(?<!\\)\$"
 # What is not listed here stays, so that `\sqrt` or `\pm` makes the text no number.
@@ -25,6 +26,7 @@ _REWRITES = tuple(
     (re.compile(pattern), plain)
     for pattern, plain in (
         (rf"^([^$]*)(?<!\d){_DOLLAR}\$?((?:\\\$|[^$])+?){_DOLLAR}\$?(?!\.?\d)([^$]*)$", r"\1\2\3"),
+        (r"^#### ?", ""),
         (r"(?<!\d)`([^`]+)`(?!\d)", r"\1"),
         (r"\\[()\[\]]|\\[,;: ]|(?<!\d)~|~(?!\d)|\\(?:displaystyle|left|right)(?![a-z])", " "),
         (r"(?<=,)\\!", ""),
@@ -93,7 +95,7 @@ _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
 class _Quantity:
     value: Fraction
     units: list[str]
-    scaled: bool  # by a word, as in "5 million"
+    scale: str | None  # the word of "5 million", which the value includes
 
 
 def stated_number(text: str) -> Fraction | None:
@@ -101,35 +103,59 @@ def stated_number(text: str) -> Fraction | None:
 
     None too for `5 million`, which makes no gold: it may be rounded, or ask for 5.
     """
-    quantity = _quantity(text)
-    return None if quantity is None or quantity.scaled else quantity.value
+    quantity = _gold(text)
+    return None if quantity is None or quantity.scale else quantity.value
 
 
-def same_number(answer: str, gold: str) -> float:
-    """1 if both state one exact value, and they don't name different units."""
-    given, wanted = _quantity(answer), _quantity(gold)
-    if given is None or wanted is None or given.value != wanted.value:
+def same_number(answer: str, gold: str, question: str = "") -> float:
+    """Grade an answer that should be one number.
+
+    Args:
+        answer: What the policy wrote.
+        gold: The right number, with or without a unit.
+        question: What was asked. The answer may repeat its words, and use the unit that it asks in.
+
+    Returns:
+        1 if both state one exact value and the answer's unit fits, and otherwise 0.
+    """
+    question = typed(question)
+    given, wanted = _quantity(answer, words_of(question, _plain(gold))), _gold(gold)
+    if given is None or wanted is None:
         return 0.0
-    return float(all(ours == theirs for ours, theirs in zip(given.units, wanted.units, strict=False)))
+    value = given.value
+    # To "How many dozen?", "3 dozen" is 3.
+    if given.scale and not wanted.scale and {given.scale, f"{given.scale}s"} & set(asked_in(question)):
+        value /= SCALES[given.scale]
+    return float(value == wanted.value and units_fit(given.units, wanted.units, question))
 
 
-def _quantity(text: str) -> _Quantity | None:
+def _gold(text: str) -> _Quantity | None:
+    """A gold is trusted to name what it counts."""
+    return _quantity(text, words_of("", _plain(text)))
+
+
+def _plain(text: str) -> str:
+    """The text without markup. It is empty if it is too long, or has several boxed answers."""
     if len(text) > MAX_CHARS or text.count("\\boxed") > 1:
-        return None
+        return ""
     *_, bare = readings(without_markup(text))
-    *working, result = bare.removesuffix(".").split("=")
-    quantity = _stated(result.strip())
-    if working and is_label(working[0]):
+    return bare
+
+
+def _quantity(text: str, words: Set[str]) -> _Quantity | None:
+    *working, result = _plain(text).removesuffix(".").split("=")
+    quantity = _stated(result.strip(), words)
+    if working and is_label(working[0], words):
         del working[0]
     return quantity if quantity and all(_worked_out(side) == quantity.value for side in working) else None
 
 
-def _stated(text: str) -> _Quantity | None:
+def _stated(text: str, words: Set[str]) -> _Quantity | None:
     found = _NUMBER.search(text)
-    if not found or not leads_to_a_number(text[: found.start()]) or (value := _value(found)) is None:
+    if not found or not leads_to_a_number(text[: found.start()], words) or (value := _value(found)) is None:
         return None
     after = text[found.end() :]
-    if (units := units_after(after)) is None:
+    if (units := units_after(after, words)) is None:
         return None
     # A number in words may be mere prose, as in "one of them", or part of another, as in "twenty second".
     if found["words"] and not re.fullmatch(r"(?: [A-Za-z]+s| percent| dollar)?", after):
@@ -140,7 +166,7 @@ def _stated(text: str) -> _Quantity | None:
             return None
         unit = unit_named(currency.removesuffix(".")) or currency.upper()
         units = list(dict.fromkeys([unit, *units]))
-    return _Quantity(value, units, bool(found["scale"]))
+    return _Quantity(value, units, found["scale"] and found["scale"].lower())
 
 
 def _value(found: re.Match[str]) -> Fraction | None:

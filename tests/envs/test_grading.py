@@ -81,6 +81,15 @@ def test_gsm8k_takes_a_fraction_as_gold(tmp_path, gold, answer):
     assert play(env, env.tasks[0].id, answer=answer).metrics["success"] == 1
 
 
+@pytest.mark.parametrize(("unit", "paid"), [("cents", 1), ("dollars", 0)])
+def test_a_number_is_graded_with_its_question(tmp_path, unit, paid):
+    row = {"question": f"How many {unit}?", "answer": "#### 5"}
+    gsm8k = make_env("gsm8k", data=write_lines(tmp_path / "x.jsonl", [row]))
+    data = write_lines(tmp_path / "mine.jsonl", [row | {"answer": "5"}])
+    for env in (gsm8k, make_env("custom", data=data, tools="calculator", match="number")):
+        assert play(env, env.tasks[0].id, answer="5 cents").metrics["success"] == paid
+
+
 @pytest.mark.parametrize(
     ("gold", "answer", "paid"),
     [

@@ -22,8 +22,7 @@ not 8; It isn't 8; It is not 8; 8 is wrong; anything but 8; It exceeds 8; Lower 
 No.8; .8
 0,8; 8:30; [8, 9]; \boxed{7} \boxed{8}; **7** or **8**; eighty; eighteen; eight eight; eight hundred; 4*2"""
 RIGHT_FOR_8 = r"""8; 8.; 8.00; +8; 08; ８; $8; \$8; 8$; $8$; $\$8$; US$8; USD 8; 8 USD; Rs.8; Rs. 8; €8; 8 €
-8%
-8\%; 8 per cent; 8°; 8^\circ; 8 °C; 8m; 8 m^2; 8 m²; 8 cm^{3}; 8 sq ft; 8 km/h; $8/hour; $8 a day; 8 p.m.
+8°; 8^\circ; 8 °C; 8 m^2; 8 m²; 8 cm^{3}; 8 sq ft; 8 km/h; $8/hour; $8 a day; 8 p.m.
 8th; 8 boxes of tea; 8 more pears; 8 T-shirts; **8**; **8** pears; `8`; "8"; \boxed{8}; $$\boxed{8}$$; \(8\)
 \boxed{8 \text{ kg}}; \boxed{8}\text{ kg}; \boxed{\textbf{8}}; The answer is 8.; **Answer:** 8
 Total: 8
@@ -67,6 +66,53 @@ def test_markup_units_and_working_leave_a_number_right():
 def test_values_and_units_are_compared_exactly(gold, right, wrong):
     assert stated_number(gold) is not None
     assert [answer for answer in [*right, *wrong] if same_number(answer, gold)] == right
+
+
+DOLLARS = "Ann's best friend is too low on cash. 2 pairs of smaller 3 m ropes are 20% off. How many dollars?"
+WRONG_FOR_5 = r"""5 cents; 5¢; 5%; 5 percent; 5 m; 5 pairs; 5 less; 5 at best; 5 is too low; 5 is low
+I doubt it is 5; Smaller: 5; 5 decades; 5 quarters; 5 square cents; 5 times the cash; 5 zillion; 5 myriads
+5 allegedly; Floor: 5; Ceiling = 5; I deny that x = 5; 5 ropes too few; 5 off
+-\$5; negative 5; $5M; 5k; 5 dozen; 5½; \sqrt{5}; \pm 5; more than 5"""
+
+
+@pytest.mark.parametrize("question", ["", "How many dollars?", DOLLARS])
+def test_only_known_words_may_stand_around_a_number(question):
+    assert [answer for answer in listed(WRONG_FOR_5) if same_number(answer, "5", question)] == []
+    right = {
+        "18": ["#### 18", "18 eggs left over", "18 N", "US$18", "9*2 = 18", "She has 18 dollars."],
+        "6400": [r"\boxed{6{,}400}", r"6\,400"],
+        "72": ["72 clips", "Total: 72"],
+        "500": ["Rs.500"],
+        "48": ["48 m^2"],
+    }
+    assert [a for gold in right for a in right[gold] if not same_number(a, gold, question)] == []
+
+
+@pytest.mark.parametrize(
+    ("question", "gold", "right", "wrong"),
+    [
+        ("She has $2. How many cents is the fee?", "8", ["8", "8 cents", "8¢"], ["$8", "8 dimes"]),
+        ("Gum is 50 cents and tea is $1. How much is it?", "8", ["$8"], ["8 cents"]),
+        ("Gum is 2 cents. How much do four cost?", "8", ["8 cents"], ["$8"]),
+        ("What percentage is left?", "8", ["8%", r"8\%", "8 per cent"], ["8 pairs"]),
+        ("What is left after 20 percent is spent?", "8", ["8"], ["8%"]),
+        ("How long is it, in metres?", "8", ["8m", "8 meters"], ["8 km", "8 mm"]),
+        ("He runs 4 m twice. How far is that?", "8", ["8 m"], ["8 feet"]),
+        ("A fence of 4 m is $2 a metre. What is the bill?", "8", ["$8"], ["8 m"]),
+        ("It takes 2 hours. How many minutes are left?", "8", ["8 min"], ["8 hours"]),
+        ("How many pairs of socks?", "8", ["8 pairs of socks"], ["8 dozen"]),
+        ("How many socks come in pairs?", "8", ["8 socks"], ["8 pairs"]),
+        ("How many dozen eggs?", "8", ["8", "8 dozen", "8 dozens"], ["96"]),
+        ("How many dozen eggs?", "96", ["96 dozen eggs"], ["8 dozen"]),
+        ("How many fewer llamas has Zoe?", "8", ["Zoe has 8 fewer llamas."], ["8 alpacas", "Bob has 8"]),
+        ("What does it cost?", "8", ["It costs 8"], ["Rarely costs 8"]),
+        ("How long?", "5 weeks", ["5", "5 wks"], ["5 centuries", "5 fortnights", "5 aeons"]),
+        ("What is left?", "5 cents", ["5¢"], ["$5"]),
+        ("What is left?", "5 widgets", ["5 widgets", "5"], ["5 gadgets"]),
+    ],
+)
+def test_the_question_and_the_gold_say_which_units_and_nouns_fit(question, gold, right, wrong):
+    assert [answer for answer in [*right, *wrong] if same_number(answer, gold, question)] == right
 
 
 def spell(value, generator):
