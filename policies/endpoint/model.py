@@ -60,8 +60,13 @@ class Endpoint:
         return other
 
     def converse(self, dialogues: Sequence[Dialogue], seed: int, on_done: OnDone) -> None:
-        """Answer each dialogue to its end. The segments hold no ids, and say only whether a reply was cut."""
+        """Answer each dialogue to its end. The segments hold no ids, and say only whether a reply was cut.
+
+        Raises:
+            InputError: Prompts overflow the server's context, and it has had room for none.
+        """
         starting, stopped = threading.Lock(), threading.Event()
+        overflows: dict[int, ServerOverflow] = {}
 
         def talk(index: int) -> list[Segment]:
             dialogue, segments = dialogues[index], list[Segment]()
@@ -74,6 +79,8 @@ class Endpoint:
                     try:
                         reply, cut = self._reply(ask, own_seed, earlier)
                     except (ServiceError, ServerOverflow, Rejected) as error:
+                        if isinstance(error, ServerOverflow):
+                            overflows[index] = error
                         ask = dialogue.throw(error)
                     else:
                         segments.append(Segment([], step=ask.step, cut=cut))
@@ -83,8 +90,20 @@ class Endpoint:
         workers = ThreadPoolExecutor(self.settings.concurrency)
         try:
             futures = {workers.submit(talk, index): index for index in range(len(dialogues))}
+            # An overflow is the policy's miss only once some prompt has fitted, so it waits until then.
+            held: dict[int, list[Segment]] = {}
             for future in as_completed(futures):
-                on_done(futures[future], future.result())
+                index, segments = futures[future], future.result()
+                if index in overflows:
+                    held[index] = segments
+                else:
+                    on_done(index, segments)
+                while held and self._server.has_answered:
+                    on_done(*held.popitem())
+            if held:
+                raise InputError(
+                    f"No episode's first prompt fits, so nothing is scored. {overflows[min(held)]}"
+                )
         finally:
             stopped.set()
             workers.shutdown(wait=False, cancel_futures=True)

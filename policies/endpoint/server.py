@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +14,9 @@ from reflectgym.outages import is_outage
 from reflectgym.plugins import import_extra
 from reflectgym.policies.dialogue import Rejected, ServerOverflow
 from reflectgym.policies.endpoint.refusals import (
+    is_busy,
     is_out_of_new_tokens,
-    is_overflow,
+    policy_failure,
     rejects_output,
     unsupported_fields,
 )
@@ -76,7 +78,7 @@ class Server:
     def __init__(self, settings: EndpointSettings) -> None:
         self.settings, self.extra = settings, _typed(settings.extra)
         self.refused: set[str] = set()  # fields that it doesn't take
-        self._has_answered, self._noting = False, threading.Lock()
+        self.has_answered, self._noting = False, threading.Lock()
         self._openai, self._credentials = import_extra("openai", "endpoint"), Credentials(settings)
         self._client = self._openai.OpenAI(
             base_url=settings.url,
@@ -124,6 +126,7 @@ class Server:
         except self._openai.OpenAIError as error:
             if getattr(error, "status_code", None) in (400, 422):
                 if is_out_of_new_tokens(_said(error)):
+                    self.has_answered = True
                     return {}, True
                 optional = fields.keys() - {"max_completion_tokens"}
                 if refused := unsupported_fields(_said(error), optional):
@@ -143,28 +146,30 @@ class Server:
             message = dict(choice["message"])
         except (AttributeError, LookupError, TypeError, ValueError):
             # A gateway may pass on its provider's refusal under the status 200.
-            raise self._of_the_policy(body) or self._outage(f"it gave no reply: {body}") from None
-        self._has_answered = True
+            failure = self._of_the_policy(_status_within(body), body)
+            raise failure or self._outage(f"it gave no reply: {body}") from None
+        self.has_answered = True
         return message, ending in CUT
 
     def _failure(self, error: Exception) -> Exception:
         status, text = getattr(error, "status_code", None), _said(error)
         if status == 401:
             return self._key_refused()
-        # A rate limit speaks of tokens too. Some servers give the policy's failures the status 500.
-        if status not in (None, 404, 429) and (failure := self._of_the_policy(text)):
+        if failure := self._of_the_policy(status, text):
             return failure
-        if not is_outage(error) and (status in SET_UP_STATUSES or not self._has_answered):
+        may_pass = is_outage(error) or is_busy(status, text)
+        if not may_pass and (status in SET_UP_STATUSES or not self.has_answered):
             return InputError(
                 f"{self.settings.url} refuses the request ({self._shown(text)}). "
                 "Check endpoint.url, endpoint.model, the key and the other endpoint settings."
             )
         return self._outage(text)
 
-    def _of_the_policy(self, text: str) -> Exception | None:
-        if rejects_output(text):
+    def _of_the_policy(self, status: int | None, text: str) -> Exception | None:
+        failure = policy_failure(status, text)
+        if failure == "rejected":
             return Rejected(f"The server rejected the reply ({self._shown(text)}).")
-        if is_overflow(text):
+        if failure == "overflow":
             return ServerOverflow(
                 f"A prompt is too long for the server ({self._shown(text)}). Serve a longer context."
             )
@@ -207,6 +212,16 @@ def _said(error: Exception) -> str:
     return (
         f"{type(error).__name__}: {error}" if response is None else f"{response.status_code} {response.text}"
     )
+
+
+def _status_within(body: str) -> int | None:
+    """The status of an error that came under 200. It is 400 if it has none, and None if there is no error."""
+    try:
+        error = json.loads(body)["error"]
+    except (LookupError, TypeError, ValueError):
+        return None
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    return int(code) if re.fullmatch("[45][0-9][0-9]", code) else 400
 
 
 def _typed(value: Any) -> Any:

@@ -9,6 +9,7 @@ from reflectgym.episode import Stop
 from reflectgym.policies.agents.baselines import baseline
 from reflectgym.policies.agents.policy import AgentPolicy, plain_transcript
 from reflectgym.policies.endpoint.model import Endpoint
+from reflectgym.policies.rollout import RolloutStore
 from reflectgym.policies.settings import BASELINES, EndpointSettings, PolicySettings
 from tests.cli.commands import command
 from tests.helpers import answer, call
@@ -25,6 +26,9 @@ OVERFLOWS = [
     (422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 900."),
     (400, {"message": "prompt is too long: 977 tokens > 900 maximum"}),
     (200, {"message": "This endpoint's maximum context length is 900 tokens.", "code": 400}),
+    (400, {"message": "max_tokens=512 cannot be greater than max_model_len=256"}),
+    (400, {"message": "Too many input tokens. Max input tokens: 900"}),
+    (413, {}),
 ]
 
 
@@ -55,9 +59,33 @@ def test_an_overflow_is_a_scored_miss(play, status, error):
 
 
 @pytest.mark.parametrize("name", BASELINES)
-def test_it_is_for_every_baseline(play, name):
-    episode, *_ = play(lambda _: (400, {"error": OVERFLOWS[0][1]}), name)
-    assert (episode.error, episode.stop) == (None, Stop.TOKEN_BUDGET)
+def test_it_is_for_every_baseline(hotpot, name):
+    """The first task overflows before the server has answered any, and the second fits."""
+    env, decoding = hotpot(reflection="off", max_steps=2), PolicySettings(name)
+
+    def respond(request):
+        is_first = any(env.tasks[0].question in turn["content"] for turn in request["messages"])
+        return (400, {"error": OVERFLOWS[0][1]}) if is_first else "Hm."
+
+    with chat_server(respond) as (url, _):
+        model = Endpoint(EndpointSettings(url, "served", retries=0, concurrency=1), decoding)
+        first, _ = baseline(decoding, model).play(env, env.tasks[:2])
+    assert (first.episode.error, first.episode.stop) == (None, Stop.TOKEN_BUDGET)
+
+
+def test_a_context_that_holds_no_first_prompt_stops_the_run_and_stores_no_miss(hotpot):
+    env, store = hotpot(), RolloutStore()
+    refusal = 400, {"error": "max_tokens=512 cannot be greater than max_model_len=256"}
+    with chat_server(lambda _: refusal) as (url, _):
+        model = Endpoint(EndpointSettings(url, "served", retries=0), PolicySettings("endpoint"))
+        with pytest.raises(InputError, match=r"first prompt fits.*max_model_len=256"):
+            AgentPolicy("endpoint", plain_transcript, model).play(env, env.tasks, store=store)
+    assert not store.done
+
+
+def test_throttling_of_the_first_request_is_an_outage_and_no_fault_of_the_set_up(play):
+    episode, *_ = play(lambda _: (400, {"message": "ThrottlingException: Too many tokens, please wait."}))
+    assert episode.error.startswith("ServiceError") and not episode.metrics
 
 
 @pytest.mark.parametrize("room", [1, 37, 255])
@@ -90,6 +118,15 @@ def test_a_reply_that_the_server_rejects_is_a_scored_miss(play, reply):
     [
         (429, {"error": "Too many tokens in this minute."}),
         (503, {"error": "context deadline exceeded"}),
+        (503, {"error": "Server overloaded: too many tokens in queue"}),
+        (503, {"error": "No replica with this maximum context length is 1 of those up."}),
+        (500, {"error": "The content filter service is unavailable"}),
+        (500, {"error": "Failed to allocate the context window"}),
+        (408, {"error": "The content filter took too long"}),
+        (400, {"error": "ThrottlingException: Too many tokens, please wait before trying again."}),
+        (400, {"error": "The content filter service is unavailable"}),
+        (413, {"error": "Request too large on tokens per minute (TPM)."}),
+        (200, {"error": {"message": "The content filter is down.", "code": 502}}),
         (400, {"error": "Nobody knows why."}),
         (200, {"choices": []}),
         ending("abort", content="Ha"),
