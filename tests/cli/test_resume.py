@@ -48,12 +48,13 @@ def resume(variables, out, arguments):
     main([*arguments, "wandb.mode=disabled", f"out={out}", "resume=true"])
 
 
-def killed_at(variables, out, arguments, writes):
-    """SIGKILL comes just before so many writes or renamings in the run folder."""
+def killed_at(variables, out, arguments, writes, after=None):
+    """SIGKILL comes just before so many writes or renamings in the run folder, once it has `after`."""
     made = count(1)
 
     def watch(event, details):
         writing = event == "os.rename" or (event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR))
+        writing = writing and (after is None or (out / after).exists())
         if writing and str(details[0]).startswith(str(out)) and next(made) == writes:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -114,7 +115,10 @@ def test_a_killed_retriever_ends_as_one_that_never_was(tmp_path):
         "profile=cpu",
     ]
     command("train", tmp_path / "whole", *arguments)
-    assert in_a_process(killed_at, tmp_path / "run", ["train", *arguments], 13) == -signal.SIGKILL
+    status = in_a_process(
+        killed_at, tmp_path / "run", ["train", *arguments], 3, "resume/retriever.safetensors"
+    )
+    assert status == -signal.SIGKILL
     assert (tmp_path / "run/resume/retriever.safetensors").exists()
     command("train", tmp_path / "run", *arguments, "resume=true")
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
@@ -123,7 +127,8 @@ def test_a_killed_retriever_ends_as_one_that_never_was(tmp_path):
 @pytest.mark.slow
 def test_a_full_disk_is_named_and_costs_no_finished_work(tmp_path, whole, capfd):
     arguments = ["train", *LONGER, "algo=dapo"]
-    assert in_a_process(killed_at, tmp_path / "run", arguments, 22) == -signal.SIGKILL
+    status = in_a_process(killed_at, tmp_path / "run", arguments, 2, "resume/warm_start.safetensors")
+    assert status == -signal.SIGKILL
     saved = (tmp_path / "run/resume/warm_start.safetensors").read_bytes()
     assert in_a_process(with_small_files, tmp_path / "run", arguments, len(saved) // 4) == 2
     assert (tmp_path / "run/resume/warm_start.safetensors").read_bytes() == saved
