@@ -84,6 +84,7 @@ def mask_message(text: str, for_policy: bool = False) -> str:
 
     A message that a tool wrote `for_policy` may well speak of a row's key, so that much stays.
     """
+    _secret_names.cache_clear()
     return _replaced(mask(text), _PLACES + [_IN_A_SENTENCE] * (not for_policy), lambda _: HIDDEN)
 
 
@@ -97,6 +98,7 @@ def mask_settings(settings: Any, key: str = "") -> Any:
 
     Those secrets are masked everywhere from now on, and `unmask_settings` puts them back.
     """
+    _secret_names.cache_clear()
     if isinstance(settings, Mapping):
         return {name: mask_settings(value, str(name)) for name, value in settings.items()}
     if isinstance(settings, list | tuple):
@@ -144,7 +146,7 @@ def _masked(text: str, secrets: Mapping[str, str]) -> str:
 
 
 def _in_environment() -> dict[str, str]:
-    named = {os.environ.get(name, ""): name for name in filter(_names_a_secret, os.environ)}
+    named = {os.environ.get(name, ""): name for name in _secret_names(len(os.environ))}
     return {
         value: name
         for value, name in named.items()
@@ -153,9 +155,10 @@ def _in_environment() -> dict[str, str]:
     }
 
 
-@lru_cache(maxsize=4096)
-def _names_a_secret(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable.upper()))
+@lru_cache(maxsize=1)
+def _secret_names(variables: int) -> list[str]:
+    """Every tool call needs these, so they are found again only for a message, a run or a new variable."""
+    return [name for name in os.environ if _SECRET_NAME.search(name.upper())]
 
 
 def _replaced(text: str, places: list[re.Pattern[str]], stand_in: Callable[[str], str]) -> str:

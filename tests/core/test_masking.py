@@ -33,6 +33,7 @@ def test_a_setting_with_no_secret_stays_as_it_is(text):
 
 
 def test_data_is_masked_only_for_secrets_that_are_known(monkeypatch):
+    mask_settings({})  # as at the start of a run
     monkeypatch.setenv("SHOP_TOKEN", "abc123def456")
     monkeypatch.setenv("DB_PASSWORD", "password")
     assert mask("The password: swordfish, abc123def456") == "The password: swordfish, ${SHOP_TOKEN}"
@@ -71,6 +72,7 @@ def test_keys_in_headers_code_and_sentences_are_hidden():
 
 
 def test_a_secret_of_plain_words_is_still_one_where_its_place_says_so(monkeypatch):
+    mask_settings({})
     monkeypatch.setenv("SHOP_API_KEY", "open_sesame_now")
     assert "sesame" not in mask("It refused open_sesame_now.")
     assert "marmalade" not in mask_settings("mcp:env SHOP_KEY=marmalade server") + mask("Bad: marmalade")
