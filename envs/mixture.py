@@ -27,7 +27,7 @@ class MixtureSettings(EnvSettings):
     """Settings for one environment alone, by its name."""
     max_steps: int = 0
     """The most steps in an episode. 0 leaves each part its own default."""
-    tool_timeout: float = 0
+    tool_timeout: float = 0.0
     """The seconds that one call may take. 0 leaves each part its own default."""
     result_chars: int = 0
     """The length from which a result is summarised. 0 leaves each part its own default."""

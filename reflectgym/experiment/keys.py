@@ -1,7 +1,7 @@
 """Dotted keys, such as `train.steps`: which there are, and how their values are read from text."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -139,7 +139,10 @@ def _options(kind: Any) -> list[Any]:
 def _built(kind: Any, values: Any, types: Mapping[str, Any] | None = None) -> Any:
     if is_dataclass(kind) and isinstance(kind, type):
         types = types or setting_types(kind)
-        return kind(**{name: _built(types[name], value) for name, value in values.items()})
+        # A default of 1 for a float is saved as 1.0, as it is when given, so that the two runs compare alike.
+        whole = {one.name: one.default for one in fields(kind) if type(one.default) is int}
+        floats = {name: float(v) for name, v in whole.items() if _options(types.get(name)) == [float]}
+        return kind(**floats | {name: _built(types[name], value) for name, value in values.items()})
     if get_origin(kind) is dict:
         return {name: _built(get_args(kind)[1], value) for name, value in values.items()}
     return values

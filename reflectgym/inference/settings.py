@@ -43,7 +43,7 @@ class LoraSettings(Section):
 
     rank: Positive = 16
     """The rank of each layer's update."""
-    alpha: Annotated[float, Field(ge=1e-6)] = 32
+    alpha: Annotated[float, Field(ge=1e-6)] = 32.0
     """Each update is scaled by `alpha / rank`."""
     dropout: Annotated[float, Field(ge=0, le=0.9)] = 0.0
     """The dropout in supervised training. RL turns it off."""

@@ -94,6 +94,7 @@ class Mood(enum.Enum):
 class RichSettings(ToolWorldSettings):
     folder: Path = Path("notes")
     mood: Mood = Mood.CALM
+    tolerance: float = 1
     words: set[str] = field(default_factory=set)
 
 
@@ -113,3 +114,8 @@ def test_settings_of_any_type_are_saved():
 def test_an_instance_is_scored_on_the_split_that_it_was_given():
     run = reflectgym.evaluate(**ORACLE, env=make_env("toolworld", split="validation"))
     assert run.results["protocol"]["split"] == "validation"
+
+
+def test_a_default_is_saved_as_it_would_be_if_given():
+    left = reflectgym.evaluate(**ORACLE, env=Rich).config
+    assert (repr(left["env"]["tolerance"]), repr(left["lora"]["alpha"])) == ("1.0", "32.0")
