@@ -20,6 +20,7 @@ from reflectgym.masking import mask_message
 
 MAIN = "__main__"  # the module of a notebook or a script
 UNSAVED = "unsaved"  # stands for the module of an object that has no name to be loaded by
+IN_MEMORY = (f"{MAIN}:", f"{UNSAVED}:")  # how a reference starts whose object has no file of its own
 
 _provided: ContextVar[Mapping[str, Any]] = ContextVar("provided")
 _fresh_files: ContextVar[set[Path] | None] = ContextVar("fresh_files", default=None)

@@ -10,7 +10,7 @@ from reflectgym.experiment.references import digest_of, source_of
 from reflectgym.io.cache import fingerprint, remembered_digest
 from reflectgym.io.files import file_digest, read_bytes, read_json_values, write_atomically
 from reflectgym.masking import mask_code
-from reflectgym.plugins import MAIN, UNSAVED, provided, source_files
+from reflectgym.plugins import IN_MEMORY, provided, source_files
 from reflectgym.policies.settings import TINY
 from reflectgym.settings import as_json
 from reflectgym.storage.run_folder import RunFolder, flattened
@@ -19,12 +19,11 @@ from reflectgym.tools.sources import LIBRARY
 
 RECORD = "inputs.jsonl"
 LARGE_FILE_BYTES = 1 << 20  # the digest of a larger file is remembered between runs
-_FUNCTIONS = re.compile(r"env\.name|retriever\.name|algo\.estimator|rewards\..*\.function")
+FUNCTION_KEYS = re.compile(r"env\.name|retriever\.name|algo\.estimator|rewards\..*\.function")
 _TOOLS = re.compile(r"env\.(parts\..*\.)?(tools|extra_tools)|algo\.library")
-_IN_MEMORY = (f"{MAIN}:", f"{UNSAVED}:")  # objects of a notebook or a script, which have no file of their own
 _MODELS = ("model", "algo.teacher", "algo.meta_agent")
 # An environment fingerprints the tasks and passages that it reads from these.
-_READ_BY_THE_ENVIRONMENT = re.compile(r"env\.(parts\..*\.)?(data|corpus)")
+ENV_DATA_KEYS = re.compile(r"env\.(parts\..*\.)?(data|corpus)")
 # The protocol has these in other ways, or they differ between the seeds of one method.
 _NOT_IN_THE_PROTOCOL = ("run", "data", "retriever.model")
 
@@ -32,7 +31,7 @@ _NOT_IN_THE_PROTOCOL = ("run", "data", "retriever.model")
 def code_named(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that would run code from outside reflectgym, with its value."""
     for key, text in _texts(settings):
-        if (_FUNCTIONS.fullmatch(key) and ":" in text) or (_TOOLS.fullmatch(key) and _runs_code(text)):
+        if (FUNCTION_KEYS.fullmatch(key) and ":" in text) or (_TOOLS.fullmatch(key) and _runs_code(text)):
             yield key, text
     for key, value in flattened(settings):
         if key.startswith("env.") and ":" in (part := key.partition(".weights.")[2]):
@@ -75,7 +74,7 @@ class Inputs:
     def record(self, run: RunFolder) -> None:
         """Keep the digests, and a copy of the code."""
         for name, digest in {item for files in self.files.values() for item in files.items()}:
-            if name.startswith(_IN_MEMORY):
+            if name.startswith(IN_MEMORY):
                 stem, source = name.partition(":")[2], source_of(provided(name))
             elif name.endswith(".py"):
                 stem, source = Path(name).stem, read_bytes(Path(name)).decode(errors="replace")
@@ -107,13 +106,13 @@ def _runs_code(source: str) -> bool:
 
 
 def _in_memory(settings: Mapping[str, Any]) -> list[tuple[str, str]]:
-    return [(key, text) for key, text in code_named(settings) if text.startswith(_IN_MEMORY)]
+    return [(key, text) for key, text in code_named(settings) if text.startswith(IN_MEMORY)]
 
 
 def _files_named(settings: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
     code = list(code_named(settings))
     for key, text in code:
-        if key != "policy.trust_remote_code" and not text.startswith(_IN_MEMORY):
+        if key != "policy.trust_remote_code" and not text.startswith(IN_MEMORY):
             yield from ((key, file) for file in _files_of_code(text))
     for key, text in _texts(settings):
         if (key, text) not in code:
@@ -147,7 +146,7 @@ def _files_of_data(key: str, text: str) -> Iterator[Path]:
         yield from _files_at(text, "**/*.safetensors")
     elif key == "data":
         yield from _files_at(text, "**/*")
-    elif key == "policy.brief" or (key.startswith("env.") and not _READ_BY_THE_ENVIRONMENT.fullmatch(key)):
+    elif key == "policy.brief" or (key.startswith("env.") and not ENV_DATA_KEYS.fullmatch(key)):
         yield from _files_at(text) if "." in text else ()
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from reflectgym.algorithms import ALGORITHMS, GRPO
 from reflectgym.envs import ToolEnv
 from reflectgym.errors import InputError
+from reflectgym.experiment.inputs import ENV_DATA_KEYS, FUNCTION_KEYS
 from reflectgym.experiment.keys import full_key
 from reflectgym.experiment.references import reference_to
 from reflectgym.experiment.staging import stage_document, stage_model, stage_rows
@@ -17,9 +18,7 @@ from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, default_rewards
 from reflectgym.storage.run_folder import flattened
 
-_ROWS = re.compile(r"env\.(parts\..*\.)?(data|corpus)")
 _TOOLS = re.compile(r"env\.(parts\..*\.)?tools|algo\.library")
-_FUNCTIONS = re.compile(r"env\.name|retriever\.name|algo\.estimator|rewards\..*\.function")
 _MODELS = ("model", "algo.teacher", "algo.meta_agent", "retriever.model")
 
 
@@ -43,7 +42,7 @@ class Keywords:
             value = os.fspath(value)
         if value is None or isinstance(value, str | int | float):
             self.given[full_key(key)] = value
-        elif _ROWS.fullmatch(key):
+        elif ENV_DATA_KEYS.fullmatch(key):
             self.given[key] = stage_rows(key, value)
         elif key == "policy.brief" and isinstance(value, Mapping):
             self.given[key] = stage_document(value)
@@ -67,7 +66,7 @@ class Keywords:
             self._add_env(value)
         elif re.fullmatch(r"rewards\.[^.]+", key) and callable(value):
             self.given[f"{key}.function"] = self._reference(value)
-        elif _FUNCTIONS.fullmatch(key):
+        elif FUNCTION_KEYS.fullmatch(key):
             if not callable(value):
                 raise InputError(f"{key.removesuffix('.name')} must be a name, a function or a class.")
             self.given[key] = self._reference(value)

@@ -11,7 +11,7 @@ from reflectgym.experiment.keys import Given
 from reflectgym.experiment.layers import load_config, preset_settings
 from reflectgym.experiment.staging import from_run
 from reflectgym.experiment.trust import check_trust
-from reflectgym.plugins import MAIN, UNSAVED
+from reflectgym.plugins import IN_MEMORY
 from reflectgym.policies.settings import BASELINES, ENDPOINT, TEAM
 from reflectgym.progress import note
 from reflectgym.settings import read_value
@@ -78,7 +78,7 @@ def _move(saved: dict[str, Any], source: RunFolder, algo: str, name: str) -> Non
     """Keep the preset and what was set by hand, wherever the new environment has the same setting."""
     old = saved["env"]
     # Of a notebook's class, which may be gone, only the settings that every environment has are known.
-    known = _ANY_ENV if old["name"].startswith((f"{MAIN}:", f"{UNSAVED}:")) else old["name"]
+    known = _ANY_ENV if old["name"].startswith(IN_MEMORY) else old["name"]
     chosen = _chosen_keys(saved, source, algo, known)
     old_types, new_types = (get_type_hints(env_class(each).Settings) for each in (known, name))
     wanted = [key for key in old if f"env.{key}" in chosen and key not in _OF_THE_DATA]
