@@ -6,7 +6,7 @@ from reflectgym.episode import Episode
 from reflectgym.rewards.grading.text import same_text, typed
 from reflectgym.rewards.metrics import exact_match, normalise, token_f1
 
-UNSUPPORTED_SHARE = 0.6
+UNSUPPORTED_SHARE = 0.8
 REVISED_SHARE = 0.9
 # The least that an exactly right answer can score.
 FLOOR = UNSUPPORTED_SHARE * REVISED_SHARE

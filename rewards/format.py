@@ -1,13 +1,12 @@
 """Actions follow the grammar, with a thought, and with a reflection where one is due."""
 
 from reflectgym.episode import Due, Episode, Step
+from reflectgym.rewards.charges import charge
 
 
 def format_reward(episode: Episode) -> float:
-    """1 for an episode that keeps the grammar, halved for each fault."""
-    if not episode.steps:
-        return 0.0
-    return 0.5 ** sum(format_faults(step) for step in episode.steps)
+    """1 once the episode has an answer, less a charge for the faults of its actions."""
+    return bool(episode.answered) - charge(sum(map(format_faults, episode.steps)))
 
 
 def format_faults(step: Step) -> int:

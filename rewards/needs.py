@@ -1,30 +1,62 @@
-"""The shape that `tool_match` and `parameters` share: needs met count for, and wasted calls against."""
+"""What `tool_match` and `parameters` share: needs met earn credit, and only clear mistakes are charged."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 
 from reflectgym.episode import CallResult, Episode, Status
+from reflectgym.rewards.charges import charge
 
-WASTE_DECAY = 0.8
+_PASSING = (Status.TIMEOUT, Status.RATE_LIMITED)
 
 
-def progress_score(episode: Episode, to_blame: Callable[[CallResult, bool], bool]) -> float | None:
-    """(m + 0.8^w) / (N + 1). `to_blame(result, tool_fits)` says which wasted calls count in w.
+class Waste(Enum):
+    """Why a call met no need."""
 
-    Only needs that were really met count in m. Credit for a near miss would pay for calls that meet none.
+    MISS = auto()
+    """It was a valid new try at an open need. It is free, or RL would learn to stop trying."""
+    NO_SUCH_TOOL = auto()
+    BAD_ARGUMENTS = auto()
+    REPEAT = auto()
+    NEEDLESS = auto()
+    """No need was open for it."""
+
+
+def wasted_calls(episode: Episode) -> Iterator[tuple[CallResult, Waste]]:
+    """Each wasted call with its cause. An action may hold one miss for each need that it leaves open."""
+    needs, earlier = episode.task.needs, list[CallResult]()
+    still_open = len(needs or ())
+    for step in episode.steps:
+        still_open -= sum(len(result.met) for result in step.results)
+        tries = len(step.results) if needs is None else still_open
+        for result in step.results:
+            if result.wasted:
+                waste = _mistake(result, earlier) or (Waste.MISS if tries > 0 else Waste.NEEDLESS)
+                tries -= waste is Waste.MISS
+                yield result, waste
+            earlier.append(result)
+
+
+def repeats(result: CallResult, earlier: Sequence[CallResult]) -> bool:
+    """Whether the call was made before. Trying again after a fault or a time-out is no repeat."""
+    return any(
+        other.call == result.call and not other.fault and other.status not in _PASSING for other in earlier
+    )
+
+
+def progress_score(episode: Episode, progress: float, mistakes: int) -> float | None:
+    """The share of the needs that `progress` stands for, less the charge for the mistakes.
+
+    A task that needs no call is done when it is answered. Where calls have no labels, only charges apply.
     """
     needs = episode.task.needs
     if needs is None:
-        return None
-    if not episode.steps:
-        return 0.0
-    met: set[int] = set()
-    wasted = 0
-    for result in episode.results:
-        if result.wasted:
-            open_needs = (need for index, need in enumerate(needs) if index not in met)
-            fits = result.status != Status.UNKNOWN_TOOL and any(
-                n.allows(result.call.name) for n in open_needs
-            )
-            wasted += to_blame(result, fits)
-        met.update(result.met)
-    return (len(met) + WASTE_DECAY**wasted) / (len(needs) + 1)
+        return -charge(mistakes) if mistakes else None
+    return (progress / len(needs) if needs else bool(episode.answered)) - charge(mistakes)
+
+
+def _mistake(result: CallResult, earlier: Sequence[CallResult]) -> Waste | None:
+    if result.status in (Status.UNKNOWN_TOOL, Status.UNAVAILABLE):
+        return Waste.NO_SUCH_TOOL
+    if result.status in (Status.MALFORMED, Status.BAD_ARGUMENTS):
+        return Waste.BAD_ARGUMENTS
+    return Waste.REPEAT if repeats(result, earlier) else None

@@ -1,14 +1,10 @@
 """Arguments fit the schema, and are accepted values or bring the evidence."""
 
-from reflectgym.episode import CallResult, Episode, Status
-from reflectgym.rewards.needs import progress_score
+from reflectgym.episode import Episode
+from reflectgym.rewards.needs import Waste, progress_score, wasted_calls
 
 
 def parameters_reward(episode: Episode) -> float | None:
-    """Needs met, less calls with wrong arguments. It is None where calls have no labels."""
-    return progress_score(episode, _wrong_arguments)
-
-
-def _wrong_arguments(result: CallResult, tool_fits: bool) -> bool:
-    invalid = result.status in (Status.MALFORMED, Status.BAD_ARGUMENTS)
-    return invalid or (tool_fits and result.status != Status.UNAVAILABLE)
+    """The share of needs met, less a charge for invalid arguments and repeated calls."""
+    mistakes = sum(waste in (Waste.BAD_ARGUMENTS, Waste.REPEAT) for _, waste in wasted_calls(episode))
+    return progress_score(episode, len(episode.met), mistakes)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from reflectgym.actions import NEXT_MOVES, Action
 from reflectgym.episode import CallResult, Due, Episode, Status, Step
+from reflectgym.rewards.charges import charge
 
 CHECKS = 3  # verdict, next, follow-through: saying nothing fails them all
 
@@ -16,25 +17,32 @@ SUITABLE_MOVES = {
     Status.BAD_ARGUMENTS: {"fix_arguments", "switch_tool"},
     Status.FAILED: {"fix_arguments", "switch_tool"},
     Status.CRASHED: {"fix_arguments", "switch_tool"},
-    Status.TIMEOUT: {"retry", "switch_tool"},
-    Status.RATE_LIMITED: {"retry", "switch_tool"},
+    Status.TIMEOUT: {"retry", "switch_tool", "continue"},
+    Status.RATE_LIMITED: {"retry", "switch_tool", "continue"},
     Status.UNAVAILABLE: {"switch_tool"},
 }
 
 
 def reflection_reward(episode: Episode) -> float | None:
-    """1 if all reflections are true and followed, halved for each fault. None with reflection off."""
+    """Credit for each met need that is judged useful and for a true review, less a charge for faults.
+
+    A miss that is judged truly earns nothing and costs nothing, or missing on purpose would pay.
+    The reward is None with reflection off.
+    """
     if episode.reflection == "off":
         return None
-    if not episode.steps:
-        return 0.0
-    faults = 0
+    earned = faults = 0
     for previous, step in pairwise(episode.steps):
+        reflection = step.action.reflection
         if step.due == Due.REFLECTION:
             faults += _reflection_faults(previous.results, step)
+            if reflection and reflection.verdict == "useful":
+                earned += sum(len(result.met) for result in previous.results)
         elif step.due == Due.REVIEW:
-            faults += _review_faults(previous, step.action)
-    return 0.5**faults
+            faults += (review_faults := _review_faults(previous, step.action))
+            earned += not review_faults
+    needs = len(episode.task.needs or ()) if episode.reflection in ("step", "both") else 0
+    return earned / max(1, needs + (episode.reflection in ("final", "both"))) - charge(faults)
 
 
 def true_verdicts(results: Sequence[CallResult]) -> set[str]:

@@ -11,6 +11,7 @@ from reflectgym.errors import InputError, RewardError, check_range, did_you_mean
 from reflectgym.plugins import load_attribute
 from reflectgym.progress import warn
 from reflectgym.rewards.answer import FLOOR, UNSUPPORTED_SHARE, answer_reward
+from reflectgym.rewards.charges import MOST_CHARGE
 from reflectgym.rewards.format import format_reward
 from reflectgym.rewards.parameters import parameters_reward
 from reflectgym.rewards.reflection import reflection_reward
@@ -26,6 +27,7 @@ BUILT_IN: dict[str, tuple[RewardFunction, float]] = {
     "answer": (answer_reward, 1.00),
 }
 OWN_WEIGHT = 0.1
+REWARDS_VERSION = 2  # part of the protocol: raise it when the same episode would get another return
 
 
 @dataclass
@@ -62,12 +64,14 @@ class Rubric:
         self.settings = {**default_rewards(), **(settings or {})}
         self._functions = {name: _function(name, module) for name, module in self.settings.items()}
         self.weights = {name: _weight(name, module) for name, module in self.settings.items()}
-        process = sum(weight for name, weight in self.weights.items() if name != "answer")
+        process = {name: weight for name, weight in self.weights.items() if name != "answer"}
+        charges = MOST_CHARGE * sum(weight for name, weight in process.items() if name in BUILT_IN)
         floor = self.weights["answer"] * (FLOOR if reflection in ("final", "both") else UNSUPPORTED_SHARE)
-        if round(process - floor, 9) > 0:
+        if round(sum(process.values()) - (floor - charges), 9) > 0:
             warn(
-                f"A wrong answer can outrank a right one: the other rewards weigh {process:g} together, "
-                f"and a right answer may earn as little as {floor:g}. Raise rewards.answer.weight."
+                f"A wrong answer can outrank a right one: it may earn {sum(process.values()):g} from the "
+                f"other rewards, and a right one as little as {floor - charges:g} in all. "
+                "Raise rewards.answer.weight."
             )
 
     def scores(self, episode: Episode) -> dict[str, float]:
@@ -91,8 +95,8 @@ class Rubric:
                 raise RewardError(f"{where} raised {type(error).__name__}: {error}") from error
             if score is None:
                 continue
-            if not isinstance(score, Real) or not 0 <= score <= 1:
-                raise RewardError(f"{where} returned {score!r}. Return a number from 0 to 1, or None.")
+            if not isinstance(score, Real) or not -1 <= score <= 1:
+                raise RewardError(f"{where} returned {score!r}. Return a number from -1 to 1, or None.")
             scores[name] = float(math.isclose(score, 1) if self.settings[name].binary else score)
         return scores
 

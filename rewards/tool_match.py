@@ -1,13 +1,18 @@
-"""The tools called fit the task's needs, in any order. Needless and unknown tools cost."""
+"""The tools called fit the task's needs, in any order. Unknown tools and needless calls cost."""
 
-from reflectgym.episode import CallResult, Episode, Status
-from reflectgym.rewards.needs import progress_score
+from reflectgym.episode import Episode
+from reflectgym.rewards.needs import Waste, progress_score, wasted_calls
+
+FIRST_TRY = 0.5  # of one need's credit
 
 
 def tool_match_reward(episode: Episode) -> float | None:
-    """Needs met, less calls of the wrong tool. It is None where calls have no labels."""
-    return progress_score(episode, _wrong_tool)
+    """The share of needs met, less a charge for calls to missing tools and calls with no need open.
 
-
-def _wrong_tool(result: CallResult, tool_fits: bool) -> bool:
-    return result.status == Status.UNAVAILABLE or (not tool_fits and result.status != Status.MALFORMED)
+    Until a need is met, a first try with a fitting tool earns part of one. So trying beats giving up.
+    """
+    wasted = list(wasted_calls(episode))
+    first = next((result for result, waste in wasted if waste is Waste.MISS), None)
+    fits = first is not None and any(need.allows(first.call.name) for need in episode.task.needs or ())
+    mistakes = sum(waste in (Waste.NO_SUCH_TOOL, Waste.NEEDLESS) for _, waste in wasted)
+    return progress_score(episode, len(episode.met) or FIRST_TRY * fits, mistakes)

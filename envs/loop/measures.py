@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from reflectgym.episode import CallResult, Due, Episode, Status
+from reflectgym.episode import Due, Episode, Status
+from reflectgym.rewards.needs import repeats
 from reflectgym.rewards.reflection import true_verdicts
-
-_PASSING = (Status.TIMEOUT, Status.RATE_LIMITED)
 
 
 def measure(episode: Episode) -> dict[str, float]:
@@ -17,7 +16,7 @@ def measure(episode: Episode) -> dict[str, float]:
         "needs_met": [index in episode.met for index in range(len(needs or ()))],
         "tool_call_rate": [bool(ran)],
         "wasted_call_rate": [result.wasted for result in results],
-        "repeated_call_rate": [_repeats(result, results[:index]) for index, result in enumerate(results)],
+        "repeated_call_rate": [repeats(result, results[:index]) for index, result in enumerate(results)],
         "recovery_rate": list(_recoveries(episode)),
     }
     return {name: sum(values) / len(values) for name, values in samples.items() if values}
@@ -32,13 +31,6 @@ def judged_verdicts(episode: Episode) -> Iterator[tuple[str, bool]]:
         if len(truths) == 1:
             truth = truths.pop()
             yield truth, step.action.reflection is not None and step.action.reflection.verdict == truth
-
-
-def _repeats(result: CallResult, earlier: Sequence[CallResult]) -> bool:
-    """Trying again after a fault or a time-out is no repeat."""
-    return any(
-        other.call == result.call and not other.fault and other.status not in _PASSING for other in earlier
-    )
 
 
 def _recoveries(episode: Episode) -> Iterator[bool]:
