@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from reflectgym.actions import TOO_MANY_CALLS, Call
 from reflectgym.call_forms import holds_call
 from reflectgym.envs.data.env import DataSettings, UnsplitEnv, read_rows, text_field
 from reflectgym.episode import Need, Status, Task, ToolSpec
-from reflectgym.errors import InputError
+from reflectgym.errors import InputError, check_choice
 from reflectgym.io.cache import fingerprint
 from reflectgym.io.hub import download_files
 from reflectgym.progress import note
@@ -99,6 +99,15 @@ class BFCLSettings(DataSettings):
 
     pool: Literal["own", "all"] = "own"
     """`own` offers a task its own functions. `all` puts every task's functions behind the retriever."""
+    categories: list[str] | None = None
+    """The categories to play, or None for all. A task's split doesn't depend on this."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.categories == []:
+            raise InputError("env.categories is empty. Name some, or give null for all of them.")
+        for category in self.categories or ():
+            check_choice("env.categories", category, CATEGORIES)
 
 
 class BFCL(UnsplitEnv):
@@ -134,6 +143,13 @@ class BFCL(UnsplitEnv):
                 f"env.pool=all leaves out {left_out} irrelevance tasks: a pooled function may well fit them."
             )
         return [self._with_pooled_names(task) for task in relevant]
+
+    def load_tasks(self, split: str) -> Sequence[Task]:
+        wanted = self.settings.categories or CATEGORIES
+        found = {task.tags["category"] for task in self.all_tasks}
+        if lacking := [category for category in self.settings.categories or () if category not in found]:
+            raise InputError(f"env.categories names {lacking[0]}, of which there is no task to play.")
+        return [task for task in super().load_tasks(split) if task.tags["category"] in wanted]
 
     def describe_data(self) -> dict[str, Any]:
         return {

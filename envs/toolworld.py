@@ -13,7 +13,7 @@ from reflectgym.actions import Call
 from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.settings import EnvSettings
-from reflectgym.episode import Need, Task, ToolSpec
+from reflectgym.episode import CallResult, Need, Task, ToolSpec
 from reflectgym.errors import InputError, ToolError, check_choice
 from reflectgym.io.cache import stable_number
 from reflectgym.rewards.metrics import exact_match
@@ -207,6 +207,15 @@ class ToolWorld(ToolEnv):
             name for name in self.world.entities[relation.source] if name not in call.arguments.values()
         ]
         return _look_up([self.world], relation, **{relation.source: generator.choice(others)}).text
+
+    def found_in(self, result: CallResult) -> str:
+        if result.call.name not in self._relation_of:
+            return "more tools"
+        subject, _, name = result.text.removesuffix(".").rpartition(" is ")
+        return name if result.met else subject.replace("The", "the", 1)
+
+    def sought_by(self, call: Call) -> str:
+        return f"the {self._relation_of[call.name].phrase}" if call.name in self._relation_of else "a tool"
 
     def thought(self, call: Call) -> str:
         if call.name not in self._relation_of:

@@ -1,5 +1,6 @@
 """A Hugging Face chat model: as a policy that plays in token ids, and as the model behind an agent."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -46,6 +47,7 @@ class LocalPolicy:
         window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.max_tokens: int = min(settings.max_tokens, window or settings.max_tokens)
         self._engine = engine
+        self._observer: Callable[[ToolEnv], object] | None = None
 
     @property
     def engine(self) -> Engine:
@@ -74,6 +76,12 @@ class LocalPolicy:
     def with_engine(self, engine: Engine) -> "LocalPolicy":
         """A policy with the same weights, whose tokens this engine samples."""
         return LocalPolicy(self.model, self.chat, self.settings, self.revision, engine)
+
+    def observed_by(self, observer: Callable[[ToolEnv], object]) -> "LocalPolicy":
+        """The same policy, which shows `observer` each episode's environment before every action."""
+        other = copy.copy(self)
+        other._observer = observer
+        return other
 
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
@@ -123,6 +131,8 @@ class LocalPolicy:
         with recording_errors(session):
             context = self.chat.opening(episode.prompt)
             while len(context) < self.max_tokens:
+                if self._observer:
+                    self._observer(session)
                 rollout.segments.append(segment := Segment(context, step=len(episode.steps)))
                 yield segment
                 observation, *_ = session.step(self.chat.text(segment.sampled))

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import unescape
 from pathlib import Path
@@ -10,13 +10,18 @@ from typing import Any, Literal
 
 from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings
-from reflectgym.episode import Need, Task
+from reflectgym.episode import CallResult, Need, Task
 from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
-from reflectgym.tools.corpus.reader import Corpus, Pages, Reader, other_way_to_page
+from reflectgym.tools.corpus.reader import NO_SUCH_PAGE, Corpus, Pages, Reader, other_way_to_page
 from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
 from reflectgym.tools.corpus.wikipedia import ServedCorpus, open_dump
 from reflectgym.tools.tool import Tool, ToolResult
+
+MOST_ALIKE = 6  # how many names that resemble a title are tried
+_WORD = r"(?:(?:[A-Z]\.)+|[A-Z][\w'-]*)"
+_NAME = re.compile(rf"(?<!\w){_WORD}(?: (?:of |the |de )?{_WORD})*")
+_SHOWN_TITLE = re.compile(r"^\[(.+?)\] ", re.MULTILINE)
 
 
 @dataclass
@@ -62,6 +67,7 @@ class PassageEnv(DataEnv):
     Settings = PassageSettings
     settings: PassageSettings
     answer_form = "Answer in a few words."
+    patience = 3
     reader: Reader
     store: PassageStore | None = None  # every task's paragraphs, where `read` keeps them on disk
 
@@ -123,26 +129,71 @@ class PassageEnv(DataEnv):
     def can_be_met(self, need: Need) -> bool:
         return bool(self.reader.corpus.titled(need.call.arguments["title"]))
 
+    def found_in(self, result: CallResult) -> str:
+        shown = dict.fromkeys(_SHOWN_TITLE.findall(result.text))
+        needs = self.episode.task.needs or ()
+        if titles := [needs[index].call.arguments["title"] for index in result.met]:
+            return " and ".join([title for title in shown if title in titles] or titles)
+        earlier = "\n".join(other.text for other in self.episode.results if other is not result)
+        if shown and all(f"[{title}] " in earlier for title in shown):
+            return "what I have read"
+        if result.text.startswith(NO_SUCH_PAGE):
+            return "near titles"
+        return " and ".join(shown) or super().found_in(result)
+
+    def sought_by(self, call: Call) -> str:
+        text = str(next(iter(call.arguments.values()), ""))
+        return text if 0 < len(text) <= 80 and text != self.episode.task.question else "more pages"
+
     def thought(self, call: Call) -> str:
-        return "I will search." if call.name == "search" else "I need its page."
+        return "I will search." if call.name == "search" else "I will open it."
 
     def closing_thought(self, task: Task) -> str:
         """Repeat the question, because by now it lies several pages back."""
         return f"I can answer. {task.question}"
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
-        """Search for the question, and then for a missing page by a name that the policy has read."""
-        question = self.episode.task.question
-        if not self.reader.opened:
-            return Call("search", {"query": question})
-        wanted = {need.evidence for need in open_needs}
-        for call in map(self._offered, _calls_by_name(open_needs, seen, question)):
-            (text,) = call.arguments.values()
-            reader, opens = self.reader, call.name == "retrieve"
-            found = reader.passages_opened_by(text) if opens else reader.corpus.search(text, reader.hits)
-            if any({passage.key, passage.title} & wanted for passage in found):
+        """Search for the question, and then open a missing page by a name that the policy has read."""
+        question, tried = self.episode.task.question, [r.call for r in self.episode.results if not r.fault]
+        if not self.reader.opened and (first := Call("search", {"query": question})) not in tried:
+            return first
+        titles = [need.call.arguments["title"] for need in open_needs]
+        wanted, names = {need.evidence for need in open_needs}, _names_for(titles, seen, question)
+        opening = [] if self.settings.search_only else [Call("retrieve", {"title": name}) for name in names]
+        for call in [*opening, *(Call("search", {"query": name}) for name in names)]:
+            if call not in tried and (self._brings(call, wanted) or self._suggests(call, titles)):
                 return call
         return None
+
+    def likely_misses(self, seen: str) -> Sequence[Call]:
+        """Open a page that was read already, or one named in the question or a supporting page."""
+        episode, shown = self.episode, list(self.reader.opened)
+        if not shown:
+            return ()
+        needs = episode.task.needs or ()
+        evidence = {need.evidence for need in needs}
+        wanted = {need.evidence for index, need in enumerate(needs) if index not in episode.met}
+        read = [self.reader.opened[page] for page in shown if {page.key, page.title} & evidence]
+        names = [name for name in _names_in("\n".join([episode.task.question, *read])) if " " in name]
+        calls = (
+            self._offered(Call("retrieve", {"title": name}))
+            for name in dict.fromkeys([*(page.title for page in shown), *names])
+            if name in seen
+        )
+        return [call for call in calls if not self._brings(call, wanted)]
+
+    def _brings(self, call: Call, wanted: Collection[str | None]) -> bool:
+        (text,), reader = call.arguments.values(), self.reader
+        opens = call.name == "retrieve"
+        found = reader.passages_opened_by(text) if opens else reader.corpus.search(text, reader.hits)
+        return any(passage.key in wanted or passage.title in wanted for passage in found)
+
+    def _suggests(self, call: Call, titles: Collection[str]) -> bool:
+        """Whether the call finds no page, but is offered one of these titles."""
+        (text,), corpus = call.arguments.values(), self.reader.corpus
+        if call.name != "retrieve" or corpus.titled(text):
+            return False
+        return any(title in titles for title in corpus.near_titles(text))
 
     def _offered(self, call: Call) -> Call:
         return other_way_to_page(call)[0] if self.settings.search_only and call.name == "retrieve" else call
@@ -170,14 +221,16 @@ def _needing_pages(task: Task) -> Task:
     return replace(task, needs=needs, extra={**task.extra, "absent": list(titles)})
 
 
-def _calls_by_name(needs: Sequence[Need], seen: str, question: str) -> Iterator[Call]:
-    titles = [need.call.arguments["title"] for need in needs]
-    for title in titles:
-        if title in seen:
-            yield Call("retrieve", {"title": title})
-    for title in titles:
-        if (name := re.sub(r" \(.*\)$", "", title)) in seen:
-            yield Call("search", {"query": name})
-    for name in dict.fromkeys(re.findall(r"[A-Z][\w'.-]*(?: (?:of |the |de )?[A-Z][\w'.-]*)+", seen)):
-        if any(set(name.split()) & set(title.split()) for title in titles) or name in question:
-            yield Call("search", {"query": name.rstrip(".")})
+def _names_for(titles: Sequence[str], seen: str, question: str) -> list[str]:
+    """The names in the text that may lead to these titles, best first and spelt as they stand there."""
+    plain = [re.sub(r" \(.*\)$", "", title) for title in titles]
+    spelt = [re.search(rf"(?<!\w){re.escape(name)}(?!\w)", seen, re.IGNORECASE) for name in [*titles, *plain]]
+    words = {word for name in plain for word in re.findall(r"[A-Z]\w+", name)} - {"The"}
+    alike = [name for name in _names_in(seen) if words.intersection(name.split())]
+    alike.sort(key=lambda name: -len(words.intersection(name.split())))
+    asked = [name for name in _names_in(question) if " " in name]
+    return list(dict.fromkeys([*(match[0] for match in spelt if match), *alike[:MOST_ALIKE], *asked]))
+
+
+def _names_in(text: str) -> list[str]:
+    return list(dict.fromkeys(name.rstrip(".") for name in _NAME.findall(text)))

@@ -1,17 +1,16 @@
 """Writing correct actions from a task's labels, for the oracle and for the warm start's demonstrations."""
 
+import math
 import re
 from collections.abc import Sequence
 
-from reflectgym.actions import NEXT_MOVES, VERDICTS, Action, Call, Reflection, write_action
+from reflectgym.actions import Call, Reflection, write_action
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.family import is_graded
+from reflectgym.envs.loop.reflections import true_reflection
 from reflectgym.envs.loop.toolbox import FIND_TOOLS
 from reflectgym.episode import Due, Episode, Need
 from reflectgym.errors import InputError
-from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
-
-_REASONS = {"useful": "That helps.", "useless": "That is no help.", "error": "The call failed."}
 
 
 class Demonstrator:
@@ -44,9 +43,15 @@ class Demonstrator:
             return calls if all(env.toolbox.can_call(call.name) for call in calls) else None
         wanted = env.demonstration_call(needs, seen)
         call = wanted and self.reachable_call(wanted)
-        if call and call.name == FIND_TOOLS.name and not _words(call.arguments["query"]) <= _words(seen):
+        if call and call.name == FIND_TOOLS.name and not words_of(call.arguments["query"]) <= words_of(seen):
             return None
         return [call] if call else None
+
+    def must_stop(self) -> bool:
+        """Whether to answer although a need may be open: at the last step, or after too many misses."""
+        env = self.env
+        misses = sum(result.wasted for result in env.episode.results)
+        return not env.single_turn and (env.steps_left == 1 or misses >= (env.patience or math.inf))
 
     def open_needs(self) -> list[Need]:
         """The needs that are not met yet, and can be."""
@@ -69,11 +74,7 @@ class Demonstrator:
         """Write these calls or this answer, with the plan and the true reflection that are due."""
         env, episode, reflection = self.env, self.env.episode, None
         if env.due == Due.REFLECTION:
-            results, move = episode.steps[-1].results, Action("", calls=tuple(calls), answer=answer)
-            verdict = min(true_verdicts(results), key=VERDICTS.index)
-            followed = [name for name in NEXT_MOVES if follows(name, results, move)]
-            suitable = [name for name in followed if name in suitable_moves(results)]
-            reflection = Reflection(verdict, (suitable or followed)[0], _REASONS[verdict])
+            reflection = true_reflection(env, calls, answer, is_complete=not self.open_needs())
         plans = env.settings.context == "full" and not episode.steps
         return write_action(
             plan=env.plan(episode.task.question) if plans else None,
@@ -96,5 +97,6 @@ def seen_text(episode: Episode) -> str:
     return "\n".join([episode.task.question, *(step.observation for step in episode.steps)])
 
 
-def _words(text: str) -> set[str]:
+def words_of(text: str) -> set[str]:
+    """The words of a text, in lower case."""
     return set(re.findall(r"[^\W_]+", text.lower()))

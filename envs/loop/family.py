@@ -8,13 +8,14 @@ from typing import Any, ClassVar
 from reflectgym.actions import Call
 from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.settings import EnvSettings
-from reflectgym.episode import Episode, Need, Task, ToolSpec
+from reflectgym.episode import CallResult, Episode, Need, Task, ToolSpec
 from reflectgym.io.cache import stable_number
 from reflectgym.rewards.grading.text import GRADER_VERSION, same_phrase
 from reflectgym.rewards.metrics import same_value
 from reflectgym.tools.calls import argument_problem
 from reflectgym.tools.tool import Tool, ToolResult
 
+QUOTED_WORDS = 8  # of a result, in a scripted reflection
 _OFF_TOPIC = (
     "The ferry timetable changes on the first of the month.",
     "Store the paint in a cool, dry place.",
@@ -52,6 +53,8 @@ class TaskFamily:
     """Whether an episode is one action, whose calls get no feedback."""
     cannot_pose: str | None = None
     """Why a question and an answer don't make a task here, if they don't. AutoAct needs them to."""
+    patience: int | None = None
+    """After how many wasted calls a policy is taught to answer with what it has. None is at the last step."""
 
     settings: EnvSettings
     """The values of `Settings`."""
@@ -309,6 +312,39 @@ class TaskFamily:
         return next(
             (need.call for need in open_needs if _comes_from(need.call.arguments, seen.lower())), None
         )
+
+    def likely_misses(self, seen: str) -> Sequence[Call]:
+        """List calls that a policy might well make next, so that demonstrations show recovery from them.
+
+        Args:
+            seen: The question and the results so far.
+
+        Returns:
+            Valid calls that meet no open need.
+        """
+        return ()
+
+    def found_in(self, result: CallResult) -> str:
+        """Say what a successful call gave, for a scripted reflection.
+
+        Args:
+            result: The call and its result.
+
+        Returns:
+            A few words that can follow "It gives". By default they are the start of the result.
+        """
+        return " ".join(result.text.split(maxsplit=QUOTED_WORDS)[:QUOTED_WORDS])[:80].rstrip(".") or "no text"
+
+    def sought_by(self, call: Call) -> str:
+        """Say what a scripted call is for, in the reflection before it.
+
+        Args:
+            call: The call.
+
+        Returns:
+            A few words that can follow "I still need".
+        """
+        return f"the result of {call.name}"
 
     def thought(self, call: Call) -> str:
         """Write the thought that comes before a scripted call.

@@ -20,7 +20,7 @@ from reflectgym.rewards import RewardSettings, default_rewards
 from reflectgym.settings import Section, as_json
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.retriever.settings import RetrieverTraining
-from reflectgym.trainers.settings import TrainSettings, WarmupSettings
+from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, WarmupSettings
 
 _PATH_SETTINGS = (
     *("data", "model", "run", "corpus", "tools", "extra_tools", "brief", "library"),
@@ -96,6 +96,7 @@ class Config(Section):
     rewards: dict[str, RewardSettings] = field(default_factory=default_rewards)
     lora: LoraSettings = field(default_factory=LoraSettings)
     warmup: WarmupSettings = field(default_factory=WarmupSettings)
+    correction: CorrectionSettings = field(default_factory=CorrectionSettings)
     train: TrainSettings = field(default_factory=TrainSettings)
     eval: EvalSettings = field(default_factory=EvalSettings)
     wandb: WandbSettings = field(default_factory=WandbSettings)

@@ -104,6 +104,9 @@ def _layers(
         yield f"algo {algo}", _file("algo", algo)
     if command == "evaluate":
         yield command, {"eval.limit": None}
+    if algo == SFT.name or given.get("warmup.episodes") == 0:
+        # Both ask for a run with one kind of supervision at most, so a budget adds no other.
+        yield "no correction", {"correction.episodes": 0}
     yield RUN, run
     if not is_null(preset := given.get("preset")):
         settings = preset_settings(str(preset))

@@ -95,6 +95,7 @@ def build_policy_trainer(config: Config) -> "PolicyTrainer":
         evaluator=evaluator,
         lora=config.lora,
         warmup=config.warmup,
+        correction=config.correction,
         settings=config.train,
         algo=config.algo,
         seed=config.seed,

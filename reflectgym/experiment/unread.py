@@ -25,7 +25,7 @@ class Job(StrEnum):
     ASKING = "using a run"
 
 
-_TRAINING = ("algo", "lora", "warmup", "train", "eval.untrained")
+_TRAINING = ("algo", "lora", "warmup", "correction", "train", "eval.untrained")
 _EVALUATION = ("run", "trust", "task", "eval.checkpoint")
 _ENV_DATA = "An environment's tasks come from env.data=."
 
@@ -39,11 +39,11 @@ _UNREAD: dict[Job, dict[tuple[str, ...], str]] = {
     Job.TRAJECTORIES: {
         (*_EVALUATION, "policy.name", "policy.trials", "task_id"): "Did you mean to evaluate?",
         ("data",): _ENV_DATA,
-        ("warmup",): "Its recipe is under algo., such as algo.epochs=.",
+        ("warmup", "correction"): "Its recipe is under algo., such as algo.epochs=.",
     },
     Job.RETRIEVER: {
         (*_EVALUATION, "task_id", "policy", "endpoint", "rewards"): "Did you mean to evaluate?",
-        ("train", "warmup", "lora"): "Its recipe is under algo., such as algo.epochs=.",
+        ("train", "warmup", "correction", "lora"): "Its recipe is under algo., such as algo.epochs=.",
         ("retriever",): "model= names the encoder to start from.",
         ("eval",): "To score on a slice of the train split, set algo.held_out_queries=0.1.",
     },

@@ -32,6 +32,8 @@ class TokenSequence:
     """The ids that were read and written, in order."""
     trained: list[int]
     """The positions that get a loss."""
+    weights: list[float] | None = None
+    """The weight of each trained position in a supervised loss. None weighs them alike."""
 
 
 STAND_IN = TokenSequence([0, 0], [1])  # for a rank that has nothing to score

@@ -1,4 +1,4 @@
-"""A whole training run: the warm start and RL, each followed by an evaluation on the same held-out tasks."""
+"""A whole training run: the warm start, the correction and RL, each evaluated on the same tasks."""
 
 import math
 from dataclasses import dataclass
@@ -21,20 +21,22 @@ from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
-from reflectgym.trainers.settings import TrainSettings, WarmupSettings
+from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, WarmupSettings
+from reflectgym.trainers.sft.correction import correct
 from reflectgym.trainers.sft.demonstrations import Demonstration, demonstrations
 from reflectgym.trainers.sft.warm_start import warm_start
 
 
 @dataclass
 class PolicyTrainer:
-    """Gives a policy a LoRA, warm-starts it, and trains it with RL."""
+    """Gives a policy a LoRA, warm-starts and corrects it, and trains it with RL."""
 
     policy: LocalPolicy
     env: ToolEnv
     evaluator: Evaluator
     lora: LoraSettings
     warmup: WarmupSettings
+    correction: CorrectionSettings
     settings: TrainSettings
     algo: GRPO
     seed: int
@@ -45,20 +47,22 @@ class PolicyTrainer:
         self.data_fingerprint = self.env.protocol(self.env.tasks)["data_fingerprint"]
         self.validation = self._validation()
         self.shown = self._demonstrations() if self.warmup.episodes else []
+        self.corrected = self._tasks_to_correct()
         self.policy.model = add_lora(self.policy.model, self.lora, self.seed)
 
     @property
     def summary(self) -> str:
         episodes = self.settings.steps * self.settings.episodes_per_step
+        corrected = f", {len(self.corrected)} episodes of correction" if self.corrected else ""
         return (
-            f"on {self.env.name}, with {len(self.shown)} demonstrations and "
+            f"on {self.env.name}, with {len(self.shown)} demonstrations{corrected} and "
             f"{episodes} episodes of {self.algo.name.upper()}."
         )
 
     def train(self, tracker: Tracker) -> Trained:
         """Return the results of the last stage, with those of every stage under `stages`."""
         run, evaluations = tracker.run, StageEvaluations(self.evaluator, tracker, self.seed)
-        shown_tasks = [one.episode.task for one in self.shown]
+        shown_tasks = [*(one.episode.task for one in self.shown), *self.corrected]
         count = self.settings.steps * self.settings.tasks_per_step
         schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
         tracker.saves.pin("training", [self.env.identity(self.env.tasks)])
@@ -66,9 +70,11 @@ class PolicyTrainer:
         if self.validation:
             run.record_chosen({task.id: question_key(task) for task in self.validation.tasks})
 
+        stages = {"untrained": True, "warm_start": self.shown, "correction": self.corrected, "rl": schedule}
+        last = [stage for stage, work in stages.items() if work][-1]
+
         def evaluate(stage: str) -> None:
-            last = stage == ("rl" if schedule else "warm_start" if self.shown else "untrained")
-            evaluations.evaluate(stage, self.policy, last)
+            evaluations.evaluate(stage, self.policy, stage == last)
 
         if self.evaluate_untrained or not self.shown:
             evaluate("untrained")
@@ -78,6 +84,11 @@ class PolicyTrainer:
             )
             save_adapter(self.policy.model, run.checkpoints / "warm_start")
             evaluate("warm_start")
+        if self.corrected:
+            checkpointing = self.settings.gradient_checkpointing
+            correct(self.policy, self.env, self.corrected, self.correction, self.seed, tracker, checkpointing)
+            save_adapter(self.policy.model, run.checkpoints / "correction")
+            evaluate("correction")
         if schedule:
             recipe = (self.settings, self.algo, self.seed, tracker, self.estimator)
             train_rl(self.policy, self.env, schedule, *recipe, validation=self.validation)
@@ -115,7 +126,8 @@ class PolicyTrainer:
 
     def _demonstrations(self) -> list[Demonstration]:
         warmup = self.warmup
-        made = demonstrations(self.env, warmup.episodes, self.seed, warmup.mistakes, warmup.noise)
+        chances = (warmup.mistakes, warmup.noise, warmup.misses)
+        made = demonstrations(self.env, warmup.episodes, self.seed, *chances)
         if not made:
             raise InputError(
                 f"No train task of {self.env.name} has gold calls that a policy could imitate. "
@@ -141,12 +153,28 @@ class PolicyTrainer:
             )
         return fitting
 
+    def _tasks_to_correct(self) -> list[Task]:
+        """Tasks that no demonstration showed come first, since the policy errs less on the others."""
+        if not self.correction.episodes:
+            return []
+        if not (tasks := [task for task in self.env.tasks if self.env.can_demonstrate(task)]):
+            raise InputError(
+                f"No train task of {self.env.name} has gold calls to correct a policy toward. "
+                "Add them, or set correction.episodes=0."
+            )
+        shown = [one.episode.task for one in self.shown]
+        return schedule_tasks(tasks, self.correction.episodes, stable_number(self.seed, "correction"), shown)
+
     def _record(self) -> TrainingRecord:
         return {
             "warm_start": "scripted demonstrations from the train split's gold labels"
             if self.shown
             else None,
             "demonstrations": len(self.shown),
+            "correction": "the policy's own states, labelled from the train split's gold labels"
+            if self.corrected
+            else None,
+            "correction_episodes": len(self.corrected),
             "algo": self.algo.name,
             "rl_episodes": self.settings.steps * self.settings.episodes_per_step,
             "data_fingerprint": self.data_fingerprint,

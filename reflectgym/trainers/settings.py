@@ -1,4 +1,4 @@
-"""Settings of the warm start and of RL. They live apart so that reading them imports no torch."""
+"""Settings of the stages of training. They live apart so that reading them imports no torch."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -27,10 +27,32 @@ class WarmupSettings(Section):
     """The peak learning rate. The rate warms up, and then decays linearly."""
     mistakes: Share = 0.15
     """The share of demonstrations that make a mistake and recover from it."""
+    misses: Share = 0.4
+    """The chance, at each step, of a miss that a policy might make, where the environment knows some."""
     noise: Share = 0.0
     """The chance, after each result, that the demonstrator answers too early."""
     cache: bool = True
     """Whether runs with the same warm start compute it only once."""
+
+
+@dataclass
+class CorrectionSettings(Section):
+    """On-policy correction: supervised training on the states that the policy reaches, before RL."""
+
+    section: ClassVar[str] = "correction"
+
+    episodes: Count = 0
+    """How many episodes to play and correct. 0 skips the stage, as does a run with no warm start."""
+    rounds: Positive = 2
+    """How many rounds of playing and training share those episodes."""
+    temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
+    """The sampling temperature. 0 reaches the states that a greedy evaluation does."""
+    epochs: Positive = 1
+    """How many passes to make over a round's episodes."""
+    batch_size: Positive = 4
+    """How many episodes go into one update."""
+    learning_rate: LearningRate = 5e-4
+    """The peak learning rate of each round."""
 
 
 @dataclass

@@ -21,6 +21,7 @@ NEAR_TITLE_POOL = 20
 LOOKUP_SENTENCES = 3
 FEWEST_CHARS = 200  # of a passage, when several share the title that is opened
 NO_RESULTS = "No results."
+NO_SUCH_PAGE = "No such page."
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class Reader:
             more = len(self.corpus.titled(title)) - len(passages)
             return self._show(passages, title, f"\n{more} more have this title. Use search." if more else "")
         near = self.corpus.near_titles(title)
-        return ToolResult("No such page." + (f" Near titles: {'; '.join(near)}" if near else ""))
+        return ToolResult(NO_SUCH_PAGE + (f" Near titles: {'; '.join(near)}" if near else ""))
 
     def passages_opened_by(self, title: str) -> list[Passage]:
         """As many as can be shown, since what is shown counts as found. The question decides which."""

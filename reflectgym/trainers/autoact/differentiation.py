@@ -82,7 +82,7 @@ class FineTuning:
             if dataset.sequences:
                 train_sft(
                     learner.model,
-                    dataset.sequences,
+                    [[sequence] for sequence in dataset.sequences],
                     self.settings,
                     self.seed,
                     tracker,

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 
 from reflectgym.actions import Call
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.loop.demonstrator import Demonstrator
+from reflectgym.envs.loop.demonstrator import Demonstrator, seen_text
+from reflectgym.envs.loop.labels import Label, label_of
 from reflectgym.episode import Due, Episode, Status, Stop, Task
+from reflectgym.inference.chat import ChatFormat
 from reflectgym.io.cache import stable_number
+from reflectgym.trainers.sft.examples import Example, example
 
 WRONG_TOOL_SHARE = 0.1  # of the noise
 
@@ -18,16 +21,24 @@ class Demonstration:
     """An episode to imitate."""
 
     episode: Episode
-    mistakes: set[int] = field(default_factory=set)
-    """The indexes of the steps that show a slip. The policy learns their repair, but not the slips."""
+    mistakes: dict[int, Label] = field(default_factory=dict)
+    """By a step's index, what is learned in the place of that step: a slip, a miss or a blind guess."""
+
+    def example(self, chat: ChatFormat) -> Example:
+        """The token sequences to train on."""
+        labels = [self.mistakes.get(i, Label(step.action.text)) for i, step in enumerate(self.episode.steps)]
+        return example(chat, [segment.context for segment in chat.segments(self.episode)], labels)
 
 
-def demonstrations(env: ToolEnv, count: int, seed: int, mistakes: float, noise: float) -> list[Demonstration]:
+def demonstrations(
+    env: ToolEnv, count: int, seed: int, mistakes: float, noise: float, misses: float = 0.0
+) -> list[Demonstration]:
     """Up to `count` demonstrations, each of another task. Tasks with no imitable path are passed over.
 
-    A share `mistakes` hold a slip and its repair. With `noise`, the demonstrator also goes wrong without
-    noticing, and that is imitated: it leaves RL something to correct. After each result it answers too early
-    with that chance, and now and then it calls the wrong tool.
+    A share `mistakes` hold a slip and its repair. With the chance `misses`, a step makes one of the
+    environment's likely misses. With `noise`, the demonstrator also goes wrong without noticing, and that
+    is imitated: it leaves RL something to correct. After each result it answers too early with that chance,
+    and now and then it calls the wrong tool.
     """
     tasks = [task for task in env.tasks if env.can_demonstrate(task)]
     random.Random(stable_number(seed, "demonstrations")).shuffle(tasks)
@@ -36,13 +47,13 @@ def demonstrations(env: ToolEnv, count: int, seed: int, mistakes: float, noise: 
         if len(made) == count:
             break
         generator = random.Random(stable_number(seed, task.id))
-        if demonstration := _demonstrate(env, task, generator, generator.random() < mistakes, noise):
+        if demonstration := _demonstrate(env, task, generator, generator.random() < mistakes, noise, misses):
             made.append(demonstration)
     return made
 
 
 def _demonstrate(
-    env: ToolEnv, task: Task, generator: random.Random, slips: bool, noise: float
+    env: ToolEnv, task: Task, generator: random.Random, slips: bool, noise: float, misses: float
 ) -> Demonstration | None:
     env = env.begin(task)
     episode, shown, demonstrator = env.episode, Demonstration(env.episode), Demonstrator(env)
@@ -57,14 +68,20 @@ def _demonstrate(
             return None
         if not calls:
             action = demonstrator.action(answer=env.gold_answer(task))
+        elif env.patience and demonstrator.must_stop():
+            shown.mistakes[len(episode.steps)] = label = label_of(env)
+            action = label.text
         elif astray or (episode.results and generator.random() < noise):
             action, astray, strayed = demonstrator.action(answer=_last_name(env)), False, True
         elif generator.random() < noise * WRONG_TOOL_SHARE:
             action, astray = demonstrator.action([_other_tool(env, calls[0], generator)]), True
             strayed = True
         elif slip_at is not None and len(episode.met) >= slip_at:
-            shown.mistakes.add(len(episode.steps))
+            shown.mistakes[len(episode.steps)] = Label(demonstrator.action(calls))
             action, slip_at = _slip(demonstrator, calls[0], generator), None
+        elif misses and (likely := env.likely_misses(seen_text(episode))) and generator.random() < misses:
+            shown.mistakes[len(episode.steps)] = Label(demonstrator.action(calls))
+            action = demonstrator.action([generator.choice(likely)])
         else:
             action = demonstrator.action(calls)
         env.step(action)

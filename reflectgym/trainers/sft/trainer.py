@@ -30,36 +30,40 @@ class SFTSettings(Protocol):
 
 def train_sft(
     model: Model,
-    sequences: Sequence[TokenSequence],
+    examples: Sequence[Sequence[TokenSequence]],
     settings: SFTSettings,
     seed: int,
     tracker: Tracker,
     phase: str,
     gradient_checkpointing: bool = False,
     lr_scheduler_type: str = "linear",
+    snapshot: str | None = None,
+    steps_before: int = 0,
 ) -> None:
     """Train a model's trainable weights on token sequences, in place.
 
     Args:
         model: The model.
-        sequences: The examples, each with the positions that get a loss.
+        examples: Each one's sequences, with the positions that get a loss.
         settings: The epochs, the batch size and the learning rate.
         seed: The seed of the examples' order and of dropout.
         tracker: Where metrics and snapshots go. Training goes on from any snapshot of this phase.
         phase: The name that metrics and snapshots are kept under.
         gradient_checkpointing: Whether to compute activations again in the backward pass.
         lr_scheduler_type: The name of transformers' learning-rate schedule.
+        snapshot: The name of the snapshot, where a phase trains more than once.
+        steps_before: The updates that the phase has made already, which the logged steps follow.
     """
     orders = (
-        torch.randperm(len(sequences), generator=torch.Generator().manual_seed(seed + epoch))
+        torch.randperm(len(examples), generator=torch.Generator().manual_seed(seed + epoch))
         for epoch in range(settings.epochs)
     )
     batches = [
-        [sequences[row] for row in rows.tolist()]
+        [sequence for row in rows.tolist() for sequence in examples[row]]
         for order in orders
         for rows in order.split(settings.batch_size)
     ]
-    steps, snapshots = len(batches), Snapshots(tracker.saves, phase)
+    steps, snapshots = len(batches), Snapshots(tracker.saves, snapshot or phase)
     arguments = trainer_arguments(
         TrainingArguments,
         model,
@@ -78,7 +82,7 @@ def train_sft(
 
         def report(step: int, logs: dict[str, float]) -> None:
             metrics = {name: logs[name] for name in ("loss", "grad_norm", "learning_rate")}
-            tracker.log(phase, step, metrics)
+            tracker.log(phase, steps_before + step, metrics)
             advance(arguments.logging_steps, f"loss {logs['loss']:.3f}")
 
         done = snapshots.last.step if snapshots.last else 0
@@ -108,6 +112,9 @@ class _SFTTrainer(Trainer):
         # Every rank must make the same number of passes, even if an epoch's last batch doesn't divide.
         stand_ins = [STAND_IN] * (math.ceil(len(batch) / ranks.count()) - len(own))
         logprobs = score_tokens(model, own + stand_ins)[: sum(len(one.trained) for one in own)]
+        if any(one.weights for one in own):
+            weights = [weight for one in own for weight in one.weights or [1.0] * len(one.trained)]
+            logprobs = logprobs * logprobs.new_tensor(weights)
         # Gradients are averaged over ranks, and every token of the whole batch is to count alike.
         return -logprobs.sum() / (sum(len(one.trained) for one in batch) / ranks.count())
 

@@ -11,10 +11,8 @@ from safetensors.torch import load_file, save_file
 
 from reflectgym.inference import ranks
 from reflectgym.inference.adapters import Model
-from reflectgym.inference.tokens import TokenSequence
 from reflectgym.io.cache import cached, fingerprint
 from reflectgym.io.files import json_lines, read_json_values
-from reflectgym.policies import Rollout
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.progress import note
 from reflectgym.storage.run_folder import LIBRARIES
@@ -22,6 +20,7 @@ from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import trained_weights
 from reflectgym.trainers.settings import WarmupSettings
 from reflectgym.trainers.sft.demonstrations import Demonstration
+from reflectgym.trainers.sft.examples import Example
 from reflectgym.trainers.sft.trainer import train_sft
 
 PHASE = "warm_start"
@@ -41,23 +40,20 @@ def warm_start(
 
     Args:
         policy: The policy, whose model has a LoRA.
-        shown: The demonstrations. Their deliberate mistakes get no loss.
+        shown: The demonstrations. Where one makes a deliberate mistake, the right action is trained.
         settings: The `warmup.KEY=` settings.
         seed: The seed of the demonstrations' order and of dropout.
         tracker: Where metrics and snapshots go.
         gradient_checkpointing: Whether to compute activations again in the backward pass.
     """
     model = policy.model
-    sequences = [
-        Rollout(one.episode, policy.chat.segments(one.episode, untrained=one.mistakes)).sequence()
-        for one in shown
-    ]
+    examples = [one.example(policy.chat) for one in shown]
     trained, was_cached = trained_weights(model), True
 
     def train(folder: Path | None = None) -> None:
         nonlocal was_cached
         was_cached = False
-        train_sft(model, sequences, settings, seed, tracker, PHASE, gradient_checkpointing)
+        train_sft(model, examples, settings, seed, tracker, PHASE, gradient_checkpointing)
         if folder:
             save_file(trained, folder / "weights.safetensors")
             logged = ({"step": step, **metrics} for step, metrics in tracker.logged(PHASE).items())
@@ -69,7 +65,7 @@ def warm_start(
     # Several ranks would deadlock: one would wait at the cache's lock, and another for its gradients.
     if not settings.cache or ranks.count() > 1:
         return train()
-    weights, lines = cached(PHASE, _key(model, sequences, settings, seed), train, read)
+    weights, lines = cached(PHASE, _key(model, examples, settings, seed), train, read)
     if was_cached:
         note("An earlier run made this very warm start, so it comes from the cache.")
         for name, weight in trained.items():
@@ -79,7 +75,7 @@ def warm_start(
     return None
 
 
-def _key(model: Model, sequences: Sequence[TokenSequence], settings: WarmupSettings, seed: int) -> str:
+def _key(model: Model, examples: Sequence[Example], settings: WarmupSettings, seed: int) -> str:
     """The cache's key. It samples the weights, since a name or a folder may come to hold another model."""
     lora = model.peft_config["default"]
     with torch.no_grad():
@@ -89,4 +85,4 @@ def _key(model: Model, sequences: Sequence[TokenSequence], settings: WarmupSetti
         }
     setup = [model.config.to_diff_dict(), model.device.type, model.dtype, lora.lora_alpha, lora.lora_dropout]
     recipe = [RECIPE_VERSION, [version(name) for name in LIBRARIES], asdict(settings), seed]
-    return fingerprint([*setup, *recipe, samples, *((one.ids, one.trained) for one in sequences)])
+    return fingerprint([*setup, *recipe, samples, *([(s.ids, s.trained) for s in one] for one in examples)])
