@@ -1,4 +1,4 @@
-"""Reward modules: pure functions from an episode so far to a score in [-1, 1], or None if they don't apply."""
+"""Reward modules: pure functions from an episode so far to a score in [-1, 1], or to None."""
 
 from reflectgym.rewards.rubric import RewardSettings, Rubric, default_rewards
 

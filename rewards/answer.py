@@ -33,8 +33,13 @@ def answer_reward(episode: Episode) -> float | None:
         score *= max(_completeness(answer, gold) * _brevity(answer, gold) for gold in golds)
     needs = episode.task.needs
     support = len(episode.met) / len(needs) if needs else 1.0
-    revision = REVISED_SHARE if len(answered) > 1 else 1.0
-    return score * revision * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+    return score * _revision(episode) * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+
+
+def _revision(episode: Episode) -> float:
+    """A partly right answer that a review left as it was keeps its score, or calling it right would pay."""
+    first, *later = (step.grade or {} for step in episode.answered)
+    return REVISED_SHARE if later and (later[-1] != first or first["success"]) else 1.0
 
 
 def _contradicts(answer: str, gold: str) -> bool:

@@ -6,7 +6,15 @@ from reflectgym.rewards.charges import charge
 
 def format_reward(episode: Episode) -> float:
     """1 once the episode has an answer, less a charge for the faults of its actions."""
-    return bool(episode.answered) - charge(sum(map(format_faults, episode.steps)))
+    return has_answer(episode) - charge(sum(map(format_faults, episode.steps)))
+
+
+def has_answer(episode: Episode) -> bool:
+    """A single turn is graded whatever it holds. It answers only with an answer or a readable call."""
+    return any(
+        step.action.answer is not None or any(call.problem is None for call in step.action.calls)
+        for step in episode.answered
+    )
 
 
 def format_faults(step: Step) -> int:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from reflectgym.episode import CallResult, Episode, Status
 from reflectgym.rewards.charges import charge
+from reflectgym.rewards.format import has_answer
 
 _PASSING = (Status.TIMEOUT, Status.RATE_LIMITED)
 
@@ -51,7 +52,7 @@ def progress_score(episode: Episode, progress: float, mistakes: int) -> float | 
     needs = episode.task.needs
     if needs is None:
         return -charge(mistakes) if mistakes else None
-    return (progress / len(needs) if needs else bool(episode.answered)) - charge(mistakes)
+    return (progress / len(needs) if needs else has_answer(episode)) - charge(mistakes)
 
 
 def _mistake(result: CallResult, earlier: Sequence[CallResult]) -> Waste | None:

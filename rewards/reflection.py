@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from reflectgym.actions import NEXT_MOVES, Action
-from reflectgym.episode import CallResult, Due, Episode, Status, Step
+from reflectgym.episode import CallResult, Due, Episode, Need, Status, Step
 from reflectgym.rewards.charges import charge
 
 CHECKS = 3  # verdict, next, follow-through: saying nothing fails them all
@@ -35,7 +35,7 @@ def reflection_reward(episode: Episode) -> float | None:
     for previous, step in pairwise(episode.steps):
         reflection = step.action.reflection
         if step.due == Due.REFLECTION:
-            faults += _reflection_faults(previous.results, step)
+            faults += _reflection_faults(previous.results, step, episode.task.needs or ())
             if reflection and reflection.verdict == "useful":
                 earned += sum(len(result.met) for result in previous.results)
         elif step.due == Due.REVIEW:
@@ -67,17 +67,22 @@ def suitable_moves(results: Sequence[CallResult]) -> set[str]:
     return moves
 
 
-def _reflection_faults(results: Sequence[CallResult], step: Step) -> int:
+def _reflection_faults(results: Sequence[CallResult], step: Step, needs: Sequence[Need]) -> int:
     reflection = step.action.reflection
     if reflection is None:
         return CHECKS
     untrue = reflection.verdict not in true_verdicts(results)
     # A task may need one call twice. Either word then suits making it again.
-    needed_again = step.results and step.results[0].met and follows("retry", results, step.action)
+    needed_again = follows("retry", results, step.action) and _was_needed(step.results[0], needs)
     if needed_again and reflection.next in ("continue", "retry") and any(result.met for result in results):
         return int(untrue)
     unsuitable = reflection.next not in suitable_moves(results)
     return untrue + unsuitable + (not follows(reflection.next, results, step.action))
+
+
+def _was_needed(again: CallResult, needs: Sequence[Need]) -> bool:
+    """A fault keeps the second call from meeting its need, so then the labels decide."""
+    return bool(again.met) or (bool(again.fault) and sum(need.call == again.call for need in needs) > 1)
 
 
 def follows(move: str | None, results: Sequence[CallResult], action: Action) -> bool:
