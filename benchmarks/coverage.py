@@ -79,13 +79,35 @@ def gain(world: World, rng: np.random.Generator) -> Trial:
 
 
 def verdicts(world: World, rng: np.random.Generator) -> Trial:
-    """A common class and a rare one. The truth is that of the classes that occur."""
-    judged = np.stack([rng.integers(1, 5, world.tasks), rng.poisson(0.4, world.tasks)], 1)
-    recalls = np.array([world.rate, world.rival])
-    chances = ndtr([world.level(one) for one in recalls] + rng.normal(0, world.task_spread, (world.tasks, 1)))
+    """Fewer episodes reach each later position, where other classes are common and recalls are lower."""
+    shares = np.array([[0.85, 0.1, 0.05], [0.25, 0.25, 0.5], [0.1, 0.8, 0.1], [0.3, 0.3, 0.4]])
+    recalls = ndtr(ndtri(world.rate) - np.array([[0], [0.5], [0.5], [1]]) - [0, 0.5, 0.25])
+    return _verdicts(world, rng, np.array([1, 0.6, 0.3, 0.1]), shares, recalls)
+
+
+def sparse_verdicts(world: World, rng: np.random.Generator) -> Trial:
+    """Long episodes, in which each position has a common class and a rare one."""
+    shares, recalls = np.tile([0.95, 0.05], (8, 1)), np.tile([world.rate, world.rival], (8, 1))
+    return _verdicts(world, rng, np.ones(8), shares, recalls)
+
+
+def _verdicts(
+    world: World, rng: np.random.Generator, reached: np.ndarray, shares: np.ndarray, recalls: np.ndarray
+) -> Trial:
+    """The truth is that of the positions and the classes that count, at the positions' true weights."""
+    positions, classes = shares.shape
+    levels, found = ndtri(recalls) * np.hypot(1, world.task_spread), None
+    while found is None:
+        truths = (rng.random((world.tasks, positions, 1)) > shares.cumsum(1)[:, :-1]).sum(2, keepdims=True)
+        judged = (truths == np.arange(classes)) & (rng.random((world.tasks, 1, 1)) < reached[:, None])
+        effects = rng.normal(0, world.task_spread, (world.tasks, 1, 1))
+        right = judged & (levels + effects + rng.normal(size=judged.shape) > 0)
+        columns = [counts.reshape(world.tasks, -1).astype(int) for counts in (judged, right)]
+        found = balanced_accuracy(*columns, np.arange(positions).repeat(classes))
     occurs = judged.any(0)
-    _, interval = balanced_accuracy(judged[:, occurs], rng.binomial(judged, chances)[:, occurs])
-    return recalls[occurs].mean(), *interval
+    kept = occurs.sum(1) > 1
+    accuracies = np.average(recalls[kept], 1, occurs[kept])
+    return np.average(accuracies, weights=reached[kept]), *found.interval
 
 
 def _over_seeds(truth: float, statistic: seeds.Statistic, *scores: np.ndarray, paired: bool = False) -> Trial:
@@ -141,7 +163,7 @@ def curve(world: World, rng: np.random.Generator) -> Trial:
 
 
 Kind = Callable[[World, np.random.Generator], Trial]
-OF_ONE_RUN: tuple[Kind, ...] = (success, f1, rounds, gain, verdicts)
+OF_ONE_RUN: tuple[Kind, ...] = (success, f1, rounds, gain, verdicts, sparse_verdicts)
 OVER_SEEDS = (mean, partial_mean, iqm, no_difference, paired_difference, difference, improvement, curve)
 
 

@@ -22,15 +22,16 @@ def measure(episode: Episode) -> dict[str, float]:
     return {name: sum(values) / len(values) for name, values in samples.items() if values}
 
 
-def judged_verdicts(episode: Episode) -> Iterator[tuple[str, bool]]:
-    """(the truth, whether the policy said it), for each reflection due that has one true verdict."""
-    for previous, step in pairwise(episode.steps):
+def judged_verdicts(episode: Episode) -> Iterator[tuple[int, str, bool]]:
+    """(the step's index, the truth, whether the policy said it), wherever one verdict was due and true."""
+    for index, (previous, step) in enumerate(pairwise(episode.steps), 1):
         truths = true_verdicts(previous.results) if step.due == Due.REFLECTION else set()
         if step.due == Due.REVIEW and previous.grade:
             truths = {"right" if previous.grade["success"] else "wrong"}
         if len(truths) == 1:
             truth = truths.pop()
-            yield truth, step.action.reflection is not None and step.action.reflection.verdict == truth
+            reflection = step.action.reflection
+            yield index, truth, reflection is not None and reflection.verdict == truth
 
 
 def _recoveries(episode: Episode) -> Iterator[bool]:

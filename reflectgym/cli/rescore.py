@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from reflectgym.cli.arguments import paths_and_settings
 from reflectgym.errors import InputError
 from reflectgym.evaluation.report.cells import markdown_table
+from reflectgym.evaluation.reward_versions import rewards_version
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.rescoring import rescore
 from reflectgym.settings import read_value
@@ -19,7 +20,12 @@ def run(arguments: Sequence[str]) -> None:
         raise InputError("Write: reflectgym rescore RUN [rewards.NAME.weight=W ...] [out=DIR]")
     source = RunFolder.open(paths[0].resolve())
     folder = rescore(source, given, out, agreed)
-    parts = [{**one["rewards"], "return": one["mean_return"]} for one in (source.results(), folder.results())]
-    cells = [[name, *("" if p.get(name) is None else f"{p[name]:.4f}" for p in parts)] for name in parts[1]]
-    print(markdown_table([["Mean part", "Before", "After"], *cells]))
+    columns = {"Before": source.results(), "After": folder.results()}
+    old, new = (rewards_version(results["protocol"]) for results in columns.values())
+    if old != new:
+        del columns["Before"]
+        print(f"The run had version {old} of the rewards, whose returns don't compare with version {new}'s.")
+    parts = [{**one["rewards"], "return": one["mean_return"]} for one in columns.values()]
+    cells = [[name, *("" if p.get(name) is None else f"{p[name]:.4f}" for p in parts)] for name in parts[-1]]
+    print(markdown_table([["Mean part", *columns], *cells]))
     print(f"Results: {folder.path / 'results.json'}")

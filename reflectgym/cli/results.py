@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from reflectgym.evaluation.report.cells import counted, error_notes, score_cell, stage_rows
-from reflectgym.evaluation.stages import STAGES
+from reflectgym.evaluation.stages import STAGES, was_corrected
 from reflectgym.evaluation.stored import current_results
 from reflectgym.storage.results import Results, Summary
 from reflectgym.storage.run_folder import RunFolder
@@ -64,6 +64,8 @@ def _scope(results: Results) -> str:
         parts.append("gold tools were among the candidates")
     if protocol.get("saw_labels"):
         parts.append("it saw labels: the gold answer told it when to try again")
+    if was_corrected(protocol):
+        parts.append("the correction is supervised by the train labels, and its gain is not RL's")
     if protocol.get("attempts", 1) > 1:
         parts.append(
             "pass@k and best_of pick an attempt by the gold answer; other rows are the first attempt's"

@@ -13,12 +13,14 @@ from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.episodes import episode_row
 from reflectgym.evaluation.failures import outcome
 from reflectgym.evaluation.results import Scope, make_results
+from reflectgym.evaluation.reward_versions import TASKS_PIN, pin_rewards_version
 from reflectgym.evaluation.saved_rollouts import SavedRollouts
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, add_best_of, are_too_many, score_episodes
 from reflectgym.io.cache import stable_number
 from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
+from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.settings import Positive, Section
 from reflectgym.storage.results import Results
 from reflectgym.storage.saves import ResumeFolder
@@ -53,10 +55,13 @@ class Evaluation:
     results: Results
     later_attempts: list[list[Episode]]
 
-    def save(self, tracker: Tracker, step: int = 0, name: str = "episodes") -> None:
+    def save(self, tracker: Tracker, step: float = 0, name: str = "episodes") -> None:
         """Log the scores at a step of the `eval` axis, and write the episodes to `NAME.jsonl`."""
         rounds = self.results["planning_rounds"]["mean"]
-        tracker.log("eval", step, {**self.results["metrics"], "planning_rounds": rounds})
+        scores = {**self.results["metrics"], "planning_rounds": rounds}
+        if "verdict_chance" in self.results:
+            scores["verdict_chance"] = self.results["verdict_chance"]
+        tracker.log("eval", step, scores)
         tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
         tracker.log_table(name, map(_table_row, self.episodes))
         for number, episodes in enumerate(self.later_attempts, 2):
@@ -115,11 +120,13 @@ class Evaluator:
             The episodes and their results.
 
         Raises:
+            InputError: What `saves` holds is of other tasks, or of another version of the rewards.
             ServiceError: Too many episodes failed on every try.
         """
         if saves:
-            # Unfinished runs have a file of this name.
-            saves.pin("exam", [self.env.identity(self.tasks)])
+            # Training evaluates before RL, and does so again when it resumes, so this guards RL too.
+            pin_rewards_version(saves)
+            saves.pin(TASKS_PIN, [self.env.identity(self.tasks)])
         with progress(label, len(self.tasks) * self.attempts) as advance:
 
             def attempt(number: int) -> list[Rollout]:
@@ -150,6 +157,7 @@ class Evaluator:
             metric=self.env.metric,
             attempts=self.attempts,
             reward_weights=self.env.rubric.weights,
+            rewards_version=REWARDS_VERSION,
         )
         results = make_results(scores, self.env.protocol(self.tasks), scope, policy.describe())
         _warn_of_lost_scores(episodes, results)
@@ -164,6 +172,7 @@ def _table_row(episode: Episode) -> dict[str, object]:
         "answer": episode.answer or "",
         "outcome": outcome(episode),
         "return": float(episode.total_reward),
+        "rewards_version": REWARDS_VERSION,
         "steps": "\n\n".join(f"{s.action.text}\n{s.observation}\n{s.rewards}" for s in episode.steps),
     }
 

@@ -17,6 +17,7 @@ class Scope:
     metric: str
     attempts: int
     reward_weights: dict[str, float]
+    rewards_version: int
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Origin:
     run_settings: dict[str, Any] | None = None
     checkpoint: str | None = None
     reward_weights: dict[str, float] | None = None
+    rewards_version: int | None = None
     rescored_from: str | None = None
 
 
@@ -62,4 +64,7 @@ def with_origin(results: Mapping[str, Any], origin: Origin) -> Results:
     """The results of a whole run."""
     known = {one.name: getattr(origin, one.name) for one in fields(origin)}
     parts = {k: v for k, v in known.items() if v is not None or (k == "checkpoint" and origin.run)}
+    # A later evaluation or rescoring has a version of its own, and takes this record along as it is.
+    if origin.training and not origin.run and (version := results["protocol"].get("rewards_version")):
+        parts["training"] = {**origin.training, "rewards_version": version}
     return cast(Results, {**results, "protocol": {**results["protocol"], **parts}})

@@ -6,16 +6,10 @@ from typing import cast
 
 import numpy as np
 
-from reflectgym.envs.loop.measures import judged_verdicts
 from reflectgym.episode import Due, Episode, Status
 from reflectgym.errors import ReflectGymError
-from reflectgym.evaluation.statistics import (
-    balanced_accuracy,
-    change_interval,
-    mean_interval,
-    summarise,
-    to_columns,
-)
+from reflectgym.evaluation.statistics import change_interval, mean_interval, summarise, to_columns
+from reflectgym.evaluation.verdicts import add_verdict_scores
 from reflectgym.storage.results import Gain, Protocol, Scores, Summary
 
 # A run with a larger share of failed episodes has no score: it is unfinished.
@@ -121,13 +115,5 @@ def _summary(played: Sequence[Episode], step_limit: int) -> Summary:
     if rounds := [sum(step.due != Due.REVIEW for step in episode.steps) for episode in episodes]:
         bounds = mean_interval(rounds, (0, max(step_limit, *rounds)) if step_limit else None)
         summary["planning_rounds"] = {"mean": float(np.mean(rounds)), "interval": list(bounds)}
-    judged = [Counter(judged_verdicts(episode)) for episode in episodes]
-    truths = sorted({truth for counts in judged for truth, _ in counts})
-    if truths:
-        table = np.array([[[c[truth, False], c[truth, True]] for truth in truths] for c in judged if c])
-        accuracy, interval = balanced_accuracy(table.sum(2), table[..., 1])
-        summary["verdicts_judged"] = dict(zip(truths, table.sum((0, 2)).tolist(), strict=True))
-        summary["counts"]["verdict_balanced_accuracy"] = len(table)
-        summary["metrics"]["verdict_balanced_accuracy"] = accuracy
-        summary["intervals"]["verdict_balanced_accuracy"] = list(interval)
+    add_verdict_scores(summary, episodes)
     return summary

@@ -8,17 +8,29 @@ from reflectgym.episode import Episode
 from reflectgym.evaluation.evaluator import Evaluation, Evaluator
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.policies import Policy
-from reflectgym.storage.results import Results, Summary
+from reflectgym.storage.results import Protocol, Results, Summary
 from reflectgym.storage.tracking import Tracker
 
-# Each stage's step on the `eval` axis, and its name.
-STAGES = {
+# Each stage's step on the `eval` axis, and its name. A step means the same stage in every stored run.
+STAGES: dict[str, tuple[float, str]] = {
     "untrained": (0, "untrained"),
     "warm_start": (1, "warm start"),
     "fine_tuned": (1, "fine-tuned"),
+    "correction": (1.5, "correction"),
     "rl": (2, "RL"),
 }
-_KEPT = ("n", "errors", "metrics", "intervals", "counts", "planning_rounds", "by")
+_KEPT = (
+    "n",
+    "errors",
+    "metrics",
+    "intervals",
+    "counts",
+    "planning_rounds",
+    "by",
+    "verdicts_judged",
+    "verdicts_by_position",
+    "verdict_chance",
+)
 
 
 class StageEvaluations:
@@ -56,5 +68,11 @@ def stage_summaries(
     return stages
 
 
+def was_corrected(protocol: Protocol) -> bool:
+    """Whether the weights that were scored had been through on-policy correction."""
+    training = protocol.get("training")
+    return bool(training and training.get("correction")) and protocol.get("checkpoint") != "warm_start"
+
+
 def _kept(summary: Mapping[str, object]) -> Summary:
-    return cast(Summary, {key: summary[key] for key in _KEPT})
+    return cast(Summary, {key: summary[key] for key in _KEPT if key in summary})

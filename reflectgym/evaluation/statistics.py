@@ -1,6 +1,7 @@
 """Means over tasks and their intervals, as plain functions. `benchmarks/coverage.py` checks the coverage."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import betaincinv
@@ -75,8 +76,53 @@ def change_interval(before: Values, after: Values) -> Interval:
     return mean_interval(np.subtract(after, before), (least - most, most - least))
 
 
-def balanced_accuracy(judged: np.ndarray, right: np.ndarray) -> tuple[float, Interval]:
-    """The mean recall, from counts by [episode, class]. An episode's verdicts may stand or fall together."""
+@dataclass(frozen=True)
+class BalancedAccuracy:
+    """A balanced accuracy, what guessing would score, and how many episodes it rests on."""
+
+    value: float
+    interval: Interval
+    chance: float
+    episodes: int
+
+
+def balanced_accuracy(
+    judged: np.ndarray, right: np.ndarray, strata: Sequence[str] | np.ndarray
+) -> BalancedAccuracy | None:
+    """The mean recall within each stratum, averaged over the strata by their numbers of verdicts.
+
+    A stratum in which one class occurs is left out. An episode's verdicts may stand or fall together.
+
+    Args:
+        judged: The counts of verdicts, by [episode, column]. A column is one class in one stratum.
+        right: How many of those were right.
+        strata: The stratum of each column.
+
+    Returns:
+        The accuracy, or None if no stratum is left.
+    """
+    totals = judged.sum(0)
+    together = (np.array(strata)[:, None] == np.array(strata)) & (totals > 0)
+    classes = together.sum(1)
+    used = (totals > 0) & (classes > 1)
+    if not used.any():
+        return None
+    weights = (together @ totals)[used] / classes[used] / totals[used].sum()
+    episodes = judged[:, used].any(1)
+    judged, right = judged[episodes][:, used], right[episodes][:, used]
+    value = float(np.average(right.sum(0) / totals[used], weights=weights))
+    below, above = _recall_margins(judged, right, weights)
+    # Those margins are too narrow where many classes have a verdict or two, and take the weights as known.
+    # So the interval also holds that of a share of the effective number of episodes, which is Kish's.
+    low, high = share_interval(value, 1 / np.square(judged @ (weights / totals[used])).sum())
+    interval = max(0.0, min(low, float(value - below))), min(1.0, max(high, float(value + above)))
+    return BalancedAccuracy(
+        value, interval, float(np.average(1 / classes[used], weights=weights)), len(judged)
+    )
+
+
+def _recall_margins(judged: np.ndarray, right: np.ndarray, weights: np.ndarray) -> list[float]:
+    """How far a weighted mean of the columns' recalls may lie below and above its estimate."""
     totals, sizes = judged.sum(0), (judged > 0).sum(0)
     recalls = right.sum(0) / totals
     residuals = (right - recalls * judged) / totals
@@ -86,9 +132,7 @@ def balanced_accuracy(judged: np.ndarray, right: np.ndarray) -> tuple[float, Int
     ]
     # The recalls' margins add up as their errors do. Few episodes can't show that errors cancel.
     together = _correlations(residuals.T).clip(0)
-    below, above = (np.sqrt(side @ together @ side) / len(side) for side in abs(np.array(bounds).T - recalls))
-    value = float(recalls.mean())
-    return value, (max(0.0, float(value - below)), min(1.0, float(value + above)))
+    return [np.sqrt(side @ together @ side) for side in weights * abs(np.array(bounds).T - recalls)]
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:

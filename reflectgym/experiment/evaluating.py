@@ -11,6 +11,7 @@ from reflectgym.evaluation.evaluator import Evaluator
 from reflectgym.evaluation.results import Origin, with_origin
 from reflectgym.evaluation.retrieval.data import HELD_OUT
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
+from reflectgym.evaluation.reward_versions import started_under
 from reflectgym.experiment.builders import build_env, build_policy, build_retrieval_data, example_keys
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.inputs import Inputs
@@ -23,6 +24,7 @@ from reflectgym.experiment.unread import refuse_unread
 from reflectgym.progress import note, warn
 from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.run_folder import BEST, RunFolder
+from reflectgym.storage.saves import ResumeFolder
 
 # These settings of an environment leave its data alone.
 _SAME_DATA = ("env.faults.", "env.reflection", "env.context", "env.max_steps", "env.system_prompt")
@@ -88,7 +90,11 @@ def _training_of(source: RunFolder) -> TrainingRecord:
     if source.is_finished:
         return source.results()["protocol"]["training"]
     ran = source.config()
-    return {"algo": ran["algo"]["name"], "seed": ran["seed"], "finished": False}
+    record: TrainingRecord = {"algo": ran["algo"]["name"], "seed": ran["seed"], "finished": False}
+    record["rewards_version"] = started_under(ResumeFolder(source.saves))
+    if (source.checkpoints / "correction").exists():
+        record["correction"] = "the train split's gold labels"
+    return record
 
 
 def _warn_of_changed_data(config: Config, source: RunFolder, now: Mapping[str, Any]) -> None:

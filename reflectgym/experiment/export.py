@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.stored import current_results
 from reflectgym.experiment.builders import build_env
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.evaluating import resolve_evaluation
@@ -60,7 +61,7 @@ def export_run(run: RunFolder, given: Given, out: Path | None = None) -> Path:
 
     model, chat, revision = _merged_model(run, config, adapter)
     _set_generation(model, chat, config)
-    results: Results | None = run.results() if run.is_finished else None
+    results: Results | None = current_results(run) if run.is_finished else None
     scores = _scores(run, results, adapter) if results else None
     if results and not _has_its_base(run, config, given, revision):
         warn(f"{config.model} may not be the base model that the run scored, so the card has no scores.")
@@ -106,12 +107,9 @@ def _adapter(run: RunFolder, checkpoint: str | None) -> Path:
 
 
 def _scores(run: RunFolder, results: Results, adapter: Path) -> Summary | None:
-    """A run scores its final adapter and its warm start. A checkpoint may have the same weights as either."""
-    stages = results.get("stages", {})
-    for scored, scores in (
-        (run.adapter, results),
-        (run.checkpoints / "warm_start", stages.get("warm_start")),
-    ):
+    """A run scores its final adapter and each stage. A checkpoint may have the same weights as any."""
+    stages = [(run.checkpoints / stage, scores) for stage, scores in results.get("stages", {}).items()]
+    for scored, scores in [(run.adapter, results), *stages]:
         if (scored / _WEIGHTS).exists() and filecmp.cmp(scored / _WEIGHTS, adapter / _WEIGHTS, shallow=False):
             return scores
     return None

@@ -10,6 +10,7 @@ import yaml
 from huggingface_hub import EvalResult, ModelCardData
 
 from reflectgym.evaluation.statistics import CONFIDENCE
+from reflectgym.evaluation.verdicts import VERDICT_ACCURACY
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.prompt_forms import PromptForm
 from reflectgym.masking import mask_message
@@ -80,6 +81,10 @@ class ModelCard:
         model = self.config.model
         return None if model == TINY or Path(model).expanduser().is_dir() else model
 
+    @property
+    def _has_correction(self) -> bool:
+        return bool(self.results and self.results["protocol"]["training"].get("correction"))
+
     def _metadata(self) -> str:
         scored = None
         if self.results and self.scores and not self.results["protocol"].get("tasks_trained_on"):
@@ -109,6 +114,8 @@ class ModelCard:
             f"This is {base}, trained with reflectgym to use tools. The run's {adapter} is merged into its "
             "weights. The terms of the base model and of the training data still apply."
         )
+        if self._has_correction and checkpoint != "warm_start":
+            text += " Its training included on-policy correction, which the train labels supervise."
         if self.config.policy.dtype != "float32":
             text += (
                 f" The weights were merged in float32 and rounded to {self.config.policy.dtype}, "
@@ -167,8 +174,7 @@ class ModelCard:
         protocol, scores = self.results["protocol"], self.scores
         seen = protocol.get("tasks_trained_on")
         kind = f"tasks, of which **{seen} were trained on**," if seen else "held-out tasks"
-        # Results from before the method was recorded hold bootstrap intervals.
-        method = self.results.get("interval_method", "percentile_bootstrap")
+        method = self.results["interval_method"]
         rows = [_row(name, scores, name) for name in scores["metrics"]]
         for part, summary in scores.get("by", {}).get("env", {}).items():
             if (metric := protocol["metric"]) in summary["metrics"]:
@@ -184,6 +190,9 @@ class ModelCard:
     def _training(self) -> dict[str, Any]:
         groups = ["algo", "seed", "env", "rewards", "lora", "train"]
         groups += ["warmup"] * (self.config.policy.name == "local")
+        # An unfinished run has no record, so its settings say whether it had a correction.
+        if "correction" in self.trained_with and (self._has_correction or not self.results):
+            groups.append("correction")
         record = self.results["protocol"]["training"] if self.results else {"finished": False}
         return {"whole_run": record, **{group: self.trained_with[group] for group in groups}}
 
@@ -191,6 +200,8 @@ class ModelCard:
 def _row(label: str, summary: Summary, metric: str) -> str:
     low, high = summary["intervals"][metric]
     mean, count = summary["metrics"][metric], summary["counts"][metric]
+    if metric == VERDICT_ACCURACY:
+        label += f" (chance is {summary['verdict_chance']:.3f})"
     return f"| {label} | {mean:.3f} | {low:.3f} to {high:.3f} | {count} |"
 
 

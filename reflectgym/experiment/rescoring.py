@@ -17,6 +17,7 @@ from reflectgym.experiment.lifecycle import finish_run
 from reflectgym.experiment.saved import without
 from reflectgym.experiment.trust import check_trust, is_trusted, trust
 from reflectgym.rewards import Rubric
+from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.storage.run_folder import RunFolder
 
 
@@ -43,7 +44,10 @@ def rescore(source: RunFolder, given: Given, out: str | None, agreed: bool) -> R
         trust(folder)
     kept = {key: one for key, one in protocol.get("inputs", {}).items() if not key.startswith("rewards.")}
     origin = Origin(
-        kept | Inputs.digests_of(folder), reward_weights=rubric.weights, rescored_from=str(source.path)
+        kept | Inputs.digests_of(folder),
+        reward_weights=rubric.weights,
+        rewards_version=REWARDS_VERSION,
+        rescored_from=str(source.path),
     )
     results = {**scores, "cut_actions": before["cut_actions"], "protocol": protocol}
     return finish_run(folder, with_origin(results, origin))

@@ -16,7 +16,12 @@ class TrainingRecord(TypedDict, total=False):
     warm_start: str | None
     """Where the supervised stage's labels came from."""
     demonstrations: int
+    correction: str | None
+    """What supervised the on-policy correction. It is None or absent where there was none."""
+    correction_episodes: int
     rl_episodes: int
+    rewards_version: int
+    """The version of the rewards in training. A record that lacks it had version 1."""
     data_fingerprint: str
     teacher: str | None
     meta_agent: str
@@ -59,6 +64,8 @@ class Protocol(TypedDict, total=False):
     tasks_trained_on: int
     attempts: int
     reward_weights: dict[str, float]
+    rewards_version: int
+    """The version of the rewards that scored the episodes. A run that lacks it had version 1."""
     policy: str
     saw_labels: bool
     """Whether the gold answer told the policy when to try again."""
@@ -91,6 +98,13 @@ class Gain(Mean):
     errors: int
 
 
+class Recall(TypedDict):
+    """How often a verdict was the true one, and the share of those times that the policy gave it."""
+
+    n: int
+    recall: float
+
+
 class Summary(TypedDict):
     """The scores of a set of tasks."""
 
@@ -110,6 +124,10 @@ class Summary(TypedDict):
     """The steps of an episode, not counting reviews."""
     verdicts_judged: NotRequired[dict[str, int]]
     """How many of the policy's verdicts were judged, by what the right verdict was."""
+    verdicts_by_position: NotRequired[dict[str, dict[str, Recall]]]
+    """The same for each position, such as `step 2` or `review 4`, with each true verdict's recall."""
+    verdict_chance: NotRequired[float]
+    """The `verdict_balanced_accuracy` of a rule that knows only the position."""
     gain: NotRequired[Gain]
     """A stage's gain over the stage before it."""
     by: NotRequired[dict[str, dict[str, "Summary"]]]

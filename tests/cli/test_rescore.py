@@ -11,11 +11,12 @@ CHANGES = ["rewards.format.weight=0", "rewards.mine.function=tests.helpers:lengt
 
 
 @pytest.mark.parametrize("changes", [[], [*CHANGES, "rewards.parameters.binary=true"]])
-def test_scoring_again_gives_what_playing_again_gives(tmp_path, changes):
+def test_scoring_again_gives_what_playing_again_gives(tmp_path, changes, capsys):
     command("evaluate", tmp_path / "run", *PLAY)
     before = (tmp_path / "run/episodes.jsonl").read_bytes()
     expected = command("evaluate", tmp_path / "played", *PLAY, *changes)
     main(["rescore", str(tmp_path / "run"), *changes])
+    assert "| Mean part | Before | After |" in capsys.readouterr().out
     again = tmp_path / "run/rescored-1"
     assert read_episodes(again / "episodes.jsonl") == read_episodes(tmp_path / "played/episodes.jsonl")
     assert json.loads((again / "results.json").read_text())["rewards"] == expected["rewards"]

@@ -18,7 +18,7 @@ from reflectgym.storage.run_folder import RunFolder
 from tests.runs import rl_lines, scoring, write_run
 
 ROOT = Path(__file__).resolve().parents[2]
-OF_ONE_RUN = ("success", "f1", "rounds", "gain", "verdicts")
+OF_ONE_RUN = ("success", "f1", "rounds", "gain", "verdicts", "sparse_verdicts")
 OVER_SEEDS = ("mean", "partial_mean", "iqm", "no_difference", "paired_difference", "difference")
 
 

@@ -10,7 +10,7 @@ from reflectgym.envs import make_env
 from reflectgym.evaluation.failures import outcome
 from reflectgym.evaluation.report.html import write_run_report
 from tests.helpers import answer, call, play
-from tests.runs import renamed, rl_lines, write_run
+from tests.runs import renamed, rl_lines, scoring, write_run
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><!-- {{ 7*7 }} \ud83d"
 BOTH = [call("retrieve", title="Glass Harbour"), call("retrieve", title="Inés Oyarzún")]
@@ -88,6 +88,21 @@ def test_a_run_is_browsed_and_its_text_stays_text(page, hotpot, tmp_path):
     page.wait_for_selector(".episode dl")
     assert MARKUP[:-1] in page.inner_text(".episode")
     assert page.locator("img").count() == 0
+
+
+def test_negative_parts_are_drawn_and_returns_of_two_versions_are_not(page, tmp_path):
+    episodes = scoring([1])
+    episodes[0].steps[0].rewards = {"answer": 0.5, "format": -0.25}
+    page.goto(write_run_report(write_run(tmp_path / "runs/old", episodes, log=rl_lines([0, 1]))).as_uri())
+    parts = page.locator("#rewards .bar span")
+    assert parts.all_inner_texts() == ["0.50", "-0.25"]
+    assert [part.evaluate("part => part.style.width") for part in parts.all()] == ["100%", "50%"]
+
+    write_run(tmp_path / "runs/new", episodes, "dapo", log=rl_lines([0, 1]), rewards_version=2)
+    main(["report", str(tmp_path / "runs"), f"out={tmp_path / 'both.html'}"])
+    page.goto((tmp_path / "both.html").as_uri())
+    assert page.locator("#charts figcaption").all_inner_texts() == ["success", "entropy"]
+    assert page.locator(".episode").count() == 2 and "part of the return" not in page.inner_text("body")
 
 
 @pytest.mark.slow

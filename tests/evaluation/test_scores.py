@@ -32,12 +32,11 @@ def test_no_answer_counts_as_zero_and_a_failed_episode_is_left_out(hotpot):
 
 
 def test_always_saying_useful_has_a_balanced_accuracy_of_one_half(hotpot):
-    titles = ["Glass Harbour", "Inés Oyarzún", "Kettle Bay"]
-    actions = [
-        call("retrieve", "useful" if index else None, title=title) for index, title in enumerate(titles)
+    episodes = [
+        play(hotpot(), [call("retrieve", title=title), answer("Łódź", "useful")])
+        for title in ("Glass Harbour", "Inés Oyarzún", "Kettle Bay")
     ]
-    episode = play(hotpot(), [*actions, answer("Łódź", "useful")])
-    assert score_episodes([episode], [])["metrics"]["verdict_balanced_accuracy"] == 0.5
+    assert score_episodes(episodes, [])["metrics"]["verdict_balanced_accuracy"] == 0.5
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 """What groups of runs show: each method's score, and its difference from one of them."""
 
 from collections.abc import Collection, Mapping, Sequence
+from enum import Enum, auto
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +19,23 @@ from reflectgym.evaluation.compare.groups import (
 )
 from reflectgym.evaluation.compare.tables import Comparison, Method
 from reflectgym.evaluation.protocols import unchecked_inputs
+from reflectgym.evaluation.reward_versions import is_of_rewards, mixed_versions
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, are_too_many
 from reflectgym.evaluation.seeds import estimate
+from reflectgym.evaluation.stages import STAGES, was_corrected
 from reflectgym.io.files import read_json_values
 from reflectgym.progress import warn
 
 FEWEST_SEEDS = 3  # With fewer, no verdict is given.
 ENOUGH_SEEDS = 5
 LOWER_IS_BETTER = ("wasted_call_rate", "repeated_call_rate", "retrieval_miss", "policy_error")
-_FINAL, _WARM = "episodes.jsonl", "episodes_warm_start.jsonl"
+
+
+class _When(Enum):
+    """Which of a run's evaluations is meant."""
+
+    FINAL = auto()
+    BEFORE_RL = auto()
 
 
 def compare(
@@ -42,6 +53,9 @@ def compare(
     differing, groups = check_protocols(runs, allow), group_runs(runs)
     protocol = runs[0].results["protocol"]
     metric = metric or protocol["metric"]
+    mixed = mixed_versions(run.results["protocol"] for run in runs)
+    if mixed and is_of_rewards(metric):
+        raise InputError(mixed)
     baseline = default_baseline(groups)
     if against and (against in groups or against != groups[baseline][0].settings[KIND]):
         check_choice("against", baseline := against, groups)
@@ -51,6 +65,8 @@ def compare(
         f"{metric} on {len(scores.tasks)} tasks of {protocol['env']}, split {protocol['split']}. "
         "Brackets are 95% intervals over seeds and tasks. n and the errors count episodes, over all seeds.",
         *_cautions(groups, differing),
+        *([mixed] if mixed else []),
+        *_stage_notes(methods),
         *scores.omissions(),
     ]
     if left_out:
@@ -67,33 +83,33 @@ class _Scores:
     def __init__(self, runs: Sequence[ComparedRun], metric: str) -> None:
         self.sign = -1 if metric in LOWER_IS_BETTER else 1
         self._metric, self._runs = metric, runs
-        self._by_file: dict[Path, dict[str, dict[str, float]]] = {}
-        self._failed: dict[Path, set[str]] = {}
-        for path in (run.folder.path / name for run in runs for name in (_FINAL, _WARM)):
-            rows = read_json_values(path) if path.exists() else []
-            self._by_file[path] = {row["task_id"]: {} if row["error"] else row["metrics"] for row in rows}
-            self._failed[path] = {row["task_id"] for row in rows if row["error"]}
-        played = [set(self._by_file[run.folder.path / _FINAL]) for run in runs]
+        self._by_file: dict[tuple[Path, _When], dict[str, dict[str, float]]] = {}
+        self._failed: dict[tuple[Path, _When], set[str]] = {}
+        for run, when in product(runs, _When):
+            rows, key = _rows(run, when), (run.folder.path, when)
+            self._by_file[key] = {row["task_id"]: {} if row["error"] else row["metrics"] for row in rows}
+            self._failed[key] = {row["task_id"] for row in rows if row["error"]}
+        played = [set(self._by_file[run.folder.path, _When.FINAL]) for run in runs]
         self.tasks = sorted(set.intersection(*played))
         self._unshared = len(set.union(*played)) - len(self.tasks)
         if not self.tasks:
             raise InputError("The runs played no task in common. Evaluate them on the same data and split.")
-        if lacking := next((run for run in runs if not self.has(run, _FINAL)), None):
-            episodes = self._by_file[lacking.folder.path / _FINAL].values()
+        if lacking := next((run for run in runs if not self.has(run, _When.FINAL)), None):
+            episodes = self._by_file[lacking.folder.path, _When.FINAL].values()
             known = ", ".join(dict.fromkeys(name for metrics in episodes for name in metrics))
             raise InputError(
                 f"No episode of {lacking.folder.path} has a {metric}. Choose metric= from: {known}."
             )
 
-    def has(self, run: ComparedRun, name: str) -> bool:
-        return not np.isnan(self.of([run], name)).all()
+    def has(self, run: ComparedRun, when: _When) -> bool:
+        return not np.isnan(self.of([run], when)).all()
 
-    def errors(self, runs: Sequence[ComparedRun], name: str = _FINAL) -> int:
-        return sum(len(self._failed[run.folder.path / name].intersection(self.tasks)) for run in runs)
+    def errors(self, runs: Sequence[ComparedRun], when: _When = _When.FINAL) -> int:
+        return sum(len(self._failed[run.folder.path, when].intersection(self.tasks)) for run in runs)
 
-    def has_warm_start(self, run: ComparedRun) -> bool:
-        errors = self.errors([run], _WARM)
-        return self.has(run, _WARM) and not are_too_many(errors, len(self.tasks))
+    def has_start_of_rl(self, run: ComparedRun) -> bool:
+        errors = self.errors([run], _When.BEFORE_RL)
+        return self.has(run, _When.BEFORE_RL) and not are_too_many(errors, len(self.tasks))
 
     def omissions(self) -> list[str]:
         """Notes on every episode that stands in no mean."""
@@ -103,25 +119,34 @@ class _Scores:
         if self.errors(self._runs):
             notes.append("An episode that failed is left out of its own run's mean alone.")
         if failed := [
-            f"{n} of {run.folder.path.name}" for run in self._runs if (n := self.errors([run], _WARM))
+            f"{n} of {run.folder.path.name}"
+            for run in self._runs
+            if (n := self.errors([run], _When.BEFORE_RL))
         ]:
             notes.append(
-                f"Episodes failed at the warm start: {', '.join(failed)}. They are left out of its mean, "
+                f"Episodes failed before RL: {', '.join(failed)}. They are left out of that stage's mean, "
                 f"and past {MAX_ERROR_SHARE:.0%} no gain is given."
             )
         return notes
 
-    def of(self, runs: Sequence[ComparedRun], name: str = _FINAL) -> np.ndarray:
-        files = (self._by_file[run.folder.path / name] for run in runs)
+    def of(self, runs: Sequence[ComparedRun], when: _When = _When.FINAL) -> np.ndarray:
+        files = (self._by_file[run.folder.path, when] for run in runs)
         return np.array(
             [[file.get(task, {}).get(self._metric, np.nan) for task in self.tasks] for file in files]
         )
 
 
+def _rows(run: ComparedRun, when: _When) -> list[dict[str, Any]]:
+    if when is _When.FINAL:
+        return read_json_values(run.folder.path / "episodes.jsonl")
+    path = run.folder.path / f"episodes_{run.stage_before_rl}.jsonl"
+    return read_json_values(path) if run.stage_before_rl and path.exists() else []
+
+
 def _method(label: str, runs: list[ComparedRun], baseline: list[ComparedRun], scores: _Scores) -> Method:
     own, gain, difference, improvement, verdict = scores.of(runs), None, None, None, "baseline"
-    if all(map(scores.has_warm_start, runs)):
-        gain = estimate(seeds.difference, own, scores.of(runs, _WARM), paired=True)
+    if all(map(scores.has_start_of_rl, runs)):
+        gain = estimate(seeds.difference, own, scores.of(runs, _When.BEFORE_RL), paired=True)
     if runs is not baseline:
         other, paired = scores.of(baseline), [run.seed for run in runs] == [run.seed for run in baseline]
         difference = estimate(seeds.difference, own, other, paired=paired)
@@ -131,7 +156,20 @@ def _method(label: str, runs: list[ComparedRun], baseline: list[ComparedRun], sc
         verdict = verdict if min(len(runs), len(baseline)) >= FEWEST_SEEDS else "too few seeds"
     averages = estimate(seeds.mean, own), estimate(seeds.interquartile_mean, own)
     counts = int((~np.isnan(own)).sum()), scores.errors(runs)
-    return Method(label, runs, *averages, gain, difference, improvement, verdict, *counts)
+    corrected = was_corrected(runs[0].results["protocol"])
+    return Method(label, runs, *averages, gain, difference, improvement, verdict, *counts, corrected)
+
+
+def _stage_notes(methods: Sequence[Method]) -> list[str]:
+    starts: dict[str, list[str]] = {}
+    for method in methods:
+        if method.gain and (stage := method.runs[0].stage_before_rl):
+            starts.setdefault(STAGES[stage][1], []).append(method.label)
+    named = [stage + f" ({', '.join(labels)})" * (len(starts) > 1) for stage, labels in starts.items()]
+    notes = [f"The gain of RL is over the stage before it: {'; '.join(named)}."] if named else []
+    if any(method.corrected for method in methods):
+        notes.append("The correction is supervised by the train labels, and its gain is not RL's.")
+    return notes
 
 
 def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str]) -> list[str]:

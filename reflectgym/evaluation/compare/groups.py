@@ -14,7 +14,9 @@ from typing import Any
 from reflectgym.algorithms import GRPO
 from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation.protocols import first_difference, protocol_keys
+from reflectgym.evaluation.reward_versions import rewards_version
 from reflectgym.evaluation.scores import has_too_many_errors, task_count
+from reflectgym.evaluation.stages import was_corrected
 from reflectgym.masking import mask_settings
 from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
@@ -24,9 +26,10 @@ _NO_PART_OF_A_METHOD = (
     *("seed", "command", "run", "env.data", "env.hold_out", "eval.untrained", "policy.device"),
     *("train.save_every", "train.validation_tasks", "name", "given", "trust", "endpoint.key_variable"),
 )
-_OF_TRAINING = ("algo.", "warmup.", "train.", "lora.")
+_OF_TRAINING = ("algo.", "warmup.", "correction.", "train.", "lora.")
 _ALSO_IN_TRAINING = ("env.", "rewards.", "retriever.", "policy.max_", "policy.dtype")
 KIND, TRAINED_ON = "kind", "trained.data"
+CORRECTED, TRAINED_UNDER = "correction", "trained.rewards_version"
 DIGEST = "@"  # KEY@ holds the digest of the code or the files that the setting KEY names.
 # GRPO's estimator never reads gamma, so that setting can't make a run less like GRPO.
 PLAIN_GRPO = {f"algo.{key}": value for key, value in asdict(GRPO()).items() if key not in ("name", "gamma")}
@@ -64,6 +67,15 @@ class ComparedRun:
         return self.results["protocol"].get("training") or {}
 
     @cached_property
+    def stage_before_rl(self) -> str | None:
+        """The stage that its RL started from, or None if it had no RL."""
+        if not self.training.get("rl_episodes"):
+            return None
+        if self.training.get("correction"):
+            return "correction"
+        return next((one for one in reversed(self.results.get("stages", {})) if one != "rl"), "warm_start")
+
+    @cached_property
     def given(self) -> set[str]:
         """The keys that were set by hand, in this run or in the one that it evaluates."""
         sources = (self.config, self.results["protocol"].get("run_settings", {}), self.training)
@@ -87,6 +99,13 @@ class ComparedRun:
             found |= {f"trained.{key}": ran[key] for key in other if key not in _NO_PART_OF_A_METHOD}
             found[TRAINED_ON] = self.training.get("data_fingerprint")
             del found["algo.name"]
+            # A run with no correction is one method with those from before there was any.
+            found[CORRECTED] = "on" if was_corrected(protocol) else "off"
+            if not was_corrected(protocol):
+                found = {key: value for key, value in found.items() if not key.startswith("correction.")}
+            # The record of an unfinished run has no count of episodes.
+            if self.training.get("rl_episodes", not self.training.get("finished", True)):
+                found[TRAINED_UNDER] = rewards_version(self.training)
         return {
             k: v for k, v in found.items() if k not in _NO_PART_OF_A_METHOD and not k.startswith(INCIDENTAL)
         }
@@ -215,9 +234,11 @@ def _by_settings(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
             return False
         if key in run.settings or key.endswith(DIGEST):
             return True
+        if key.startswith("correction.") and run.settings.get(CORRECTED) != "on":
+            return False
         if key in later and run.is_older(key):
             return key in given and (bool(run.training) or not key.startswith(_OF_TRAINING))
-        return not key.startswith((*_OF_TRAINING, TRAINED_ON))
+        return not key.startswith((*_OF_TRAINING, TRAINED_ON, TRAINED_UNDER, CORRECTED))
 
     # An older run lacks the settings that came later, and had what is now their default.
     later = {key for key in keys if not any(key in run.settings and run.is_older(key) for run in runs)}

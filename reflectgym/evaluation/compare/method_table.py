@@ -72,6 +72,7 @@ def _remarks(results: Results) -> list[str]:
             f"on {questions} by {training['meta_agent']}" if "meta_agent" in training else "on train tasks"
         )
     counts = {
+        "episodes of supervised correction": training.get("correction_episodes"),
         "episodes of RL": training.get("rl_episodes"),
         "episodes with no answer": results["n"] - results["stops"].get("answered", 0),
         "cut replies": results["cut_actions"],

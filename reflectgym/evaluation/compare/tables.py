@@ -14,7 +14,7 @@ from reflectgym.evaluation.report.cells import interval_cell, markdown_table, ma
 from reflectgym.evaluation.seeds import Estimate
 
 _ESTIMATES = ("mean", "iqm", "gain", "difference", "improvement")
-_COUNTS = ("tasks", "n", "errors", "baseline", "runs_left_out")
+_COUNTS = ("tasks", "n", "errors", "baseline", "runs_left_out", "correction")
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "<": "$<$", ">": "$>$", "|": "$|$"}
 _LATEX |= {'"': r"\texttt{\char34}", "`": r"\`{}", "\n": " ", "\r": " "}
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -33,7 +33,7 @@ class Method:
     iqm: Estimate
     """The interquartile mean of the runs' scores."""
     gain: Estimate | None
-    """The gain over each run's own warm start, where every run has one."""
+    """RL's own gain, over the stage just before it, where every run has that stage's scores."""
     difference: Estimate | None
     """Its mean less the baseline's. The baseline has None."""
     improvement: Estimate | None
@@ -44,6 +44,8 @@ class Method:
     """How many episodes have the metric, over all its seeds."""
     errors: int
     """How many episodes failed."""
+    corrected: bool
+    """Whether its runs had on-policy correction, which is supervised."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,14 +68,15 @@ class Comparison:
     def rows(self) -> list[list[str]]:
         """A header and a row for each method. A column that nothing fills is left out."""
         versus = f"Against {self.baseline}"
-        table = [["Method", "Seeds", "Mean", "IQM", "Over warm start", versus, "P(better)", "Verdict"]]
-        table[0] += ["n", "Errors"]
+        table = [["Method", "Seeds", "Mean", "IQM", "Gain of RL", versus, "P(better)", "Verdict"]]
+        table[0] += ["Correction", "n", "Errors"]
+        any_corrected = any(method.corrected for method in self.methods)
         for method in self.methods:
             cells = [_cell(getattr(method, name), name in ("gain", "difference")) for name in _ESTIMATES]
             verdict = method.verdict if len(self.methods) > 1 else ""
-            table.append(
-                [method.label, str(len(method.runs)), *cells, verdict, str(method.n), str(method.errors)]
-            )
+            corrected = ("yes" if method.corrected else "no") if any_corrected else ""
+            counts = [str(method.n), str(method.errors)]
+            table.append([method.label, str(len(method.runs)), *cells, verdict, corrected, *counts])
         filled = [column for column in zip(*table, strict=True) if any(column[1:])]
         return [list(row) for row in zip(*filled, strict=True)]
 
@@ -129,7 +132,7 @@ class Comparison:
             label, metric, baseline, left_out = map(
                 _spreadsheet_text, (method.label, self.metric, self.baseline, "; ".join(self.left_out))
             )
-            counts = [self.tasks, method.n, method.errors, baseline, left_out]
+            counts = [self.tasks, method.n, method.errors, baseline, left_out, method.corrected]
             writer.writerow([label, metric, len(method.runs), *numbers, method.verdict, *counts])
         return text.getvalue()
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors, task_count
+from reflectgym.evaluation.verdicts import VERDICT_ACCURACY
 from reflectgym.storage.results import Summary
 
 
@@ -40,6 +41,9 @@ def stage_rows(stages: Sequence[Summary], names: Sequence[str]) -> list[list[str
         ]
         label = name if counts == [stage["n"] for stage in stages] else counted(name, counts)
         rows.append([label, *(score_cell(stage, name) for stage in stages)])
+        if name == VERDICT_ACCURACY:
+            chances = (stage.get("verdict_chance") for stage in stages)
+            rows.append(["verdicts by chance", *(f"{one:.3f}" if one else "n/a" for one in chances)])
     if gains := [stage["gain"] for stage in stages if "gain" in stage]:
         label = counted(
             f"gain in {gains[0]['metric']}", [g["n"] for g in gains], [g["errors"] for g in gains]

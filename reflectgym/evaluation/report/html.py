@@ -14,8 +14,9 @@ from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
 from reflectgym.evaluation.report.cells import error_notes, stage_rows
 from reflectgym.evaluation.report.curves import AXES, Log, curve, rl_log
+from reflectgym.evaluation.reward_versions import is_of_rewards, mixed_versions
 from reflectgym.evaluation.scores import reward_parts, scored, task_count
-from reflectgym.evaluation.stages import STAGES
+from reflectgym.evaluation.stages import STAGES, was_corrected
 from reflectgym.evaluation.stored import current_results
 from reflectgym.io.files import read_bytes, read_json_values
 from reflectgym.io.outputs import opens_with, write_outputs
@@ -36,6 +37,8 @@ def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
     table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
     tasks = task_count(results)
     notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
+    if was_corrected(protocol):
+        notes.append("The correction is supervised by the train labels, and its gain is not RL's.")
     page = render_page(name, table, notes + error_notes(list(stages.values())), {name: [run]})
     path = path or run.path / "report.html"
     write_outputs(path.parent, {path.name: page}, is_report)
@@ -55,13 +58,18 @@ def render_page(
     groups: Mapping[str, Sequence[RunFolder]],
     metric: str | None = None,
 ) -> str:
-    """The HTML of a report: a table, its notes, and the curves and episodes of each group of runs."""
+    """The HTML of a report: a table, its notes, and the curves and episodes of each group of runs.
+
+    Runs under different versions of the rewards are shown with no returns, nor any part of them.
+    """
     folders = [run for runs in groups.values() for run in runs]
-    protocol, each = folders[0].results()["protocol"], max(1, MOST_EPISODES // len(folders))
+    protocols = [run.results()["protocol"] for run in folders]
+    protocol, each = protocols[0], max(1, MOST_EPISODES // len(folders))
+    shown = [_group(label, runs, each) for label, runs in groups.items()]
     data = {
         "metric": metric or protocol.get("metric"),
         "outcomes": OUTCOMES,
-        "groups": [_group(label, runs, each) for label, runs in groups.items()],
+        "groups": list(map(_without_rewards, shown)) if mixed_versions(protocols) else shown,
     }
     templates = Environment(loader=PackageLoader("reflectgym.evaluation.report", "page"), autoescape=True)
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
@@ -89,6 +97,15 @@ def _group(label: str, runs: Sequence[RunFolder], most_episodes: int) -> dict[st
         "outcomes": Counter(map(outcome, episodes)),
         "episodes": [_episode(e, name) for name, played in by_run for e in played[:most_episodes]],
     }
+
+
+def _without_rewards(group: Mapping[str, Any]) -> dict[str, Any]:
+    curves = {metric: lines for metric, lines in group["curves"].items() if not is_of_rewards(metric)}
+    episodes = [
+        {**episode, "return": None, "steps": [{**step, "rewards": {}} for step in episode["steps"]]}
+        for episode in group["episodes"]
+    ]
+    return {**group, "curves": curves, "rewards": {}, "episodes": episodes}
 
 
 def _curves(logs: Sequence[Log], scores: Collection[str]) -> dict[str, dict[str, Any]]:

@@ -64,20 +64,25 @@ function drawCharts() {
 }
 
 function drawBars(id, field, names, text) {
-  const total = (group) => Object.values(group[field]).reduce((sum, value) => sum + value, 0);
-  const widest = Math.max(...data.groups.map(total));
+  const total = (group, sign) => Object.values(group[field]).reduce((sum, value) => sum + Math.max(0, sign * value), 0);
+  const widest = Math.max(...data.groups.flatMap((group) => [total(group, 1), total(group, -1)]));
+  byId(id).parentElement.hidden = !widest;
   const entry = (name, index) => {
     const values = data.groups.map((group) => group[field][name] ?? 0);
     return values.some(Boolean) ? key(several ? name : `${name} ${text(values[0])}`, index) : "";
   };
   byId(id).append(html("div", { className: "legend" }, ...names.map(entry)));
   for (const group of data.groups) {
-    const whole = field === "outcomes" ? total(group) : widest;
-    const parts = names.map((name, index) => {
-      const value = group[field][name] ?? 0, style = `width:${(100 * value) / whole}%;background:${colour(index)}`;
-      return value > 0 ? html("span", { style, title: `${name}: ${text(value)}` }, value / whole > 0.06 ? text(value) : "") : "";
-    });
-    byId(id).append(several ? group.label : "", html("div", { className: "bar" }, ...parts));
+    const whole = field === "outcomes" ? total(group, 1) : widest;
+    const bar = (sign) => {
+      const parts = names.map((name, index) => {
+        const value = group[field][name] ?? 0, share = (sign * value) / whole, style = `width:${100 * share}%;background:${colour(index)}`;
+        return share > 0 ? html("span", { style, title: `${name}: ${text(value)}` }, share > 0.06 ? text(value) : "") : "";
+      });
+      return html("div", { className: "bar" }, ...parts);
+    };
+    byId(id).append(several ? group.label : "", bar(1));
+    if (total(group, -1)) byId(id).append(html("span", { className: "note" }, "less these negative parts"), bar(-1));
   }
 }
 
@@ -109,7 +114,7 @@ function taskFacts(episode) {
 }
 
 function episodeRow(episode) {
-  const cells = [episode.question, episode.answer ?? "", episode.return.toFixed(2)].map((text) => html("span", {}, text));
+  const cells = [episode.question, episode.answer ?? "", episode.return?.toFixed(2) ?? ""].map((text) => html("span", {}, text));
   const row = html("details", { className: "episode" }, html("summary", {}, key(episode.outcome, data.outcomes.indexOf(episode.outcome)), ...cells));
   row.addEventListener("toggle", () => row.append(facts(taskFacts(episode)), ...episode.steps.map(stepFacts).map(facts)), { once: true });
   return row;
