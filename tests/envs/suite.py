@@ -29,7 +29,10 @@ def oracle_failures(env, tasks=None):
     failed = []
     for rollout in OraclePolicy().play(env, env.tasks if tasks is None else tasks):
         episode = rollout.episode
-        full = sum(env.rubric.weights[name] for name in env.rubric.scores(episode))
+        scored = set(env.rubric.scores(episode))
+        if episode.reflection == "step" and not episode.task.needs:
+            scored.discard("reflection")  # there is no evidence to judge, and so no credit to earn
+        full = sum(env.rubric.weights[name] for name in scored)
         if (
             episode.error
             or not episode.metrics["success"]

@@ -74,7 +74,7 @@ def test_any_sensible_move_suits_a_fault_that_looks_like_a_result(hotpot, kind):
         call("retrieve", "useless", "fix_arguments", title="Glass"),
         call("search", "useless", "switch_tool", query="Glass"),
     ]
-    assert [parts(play(env, [call("retrieve", **FILM), move]))["reflection"] for move in moves] == [0.1] * 3
+    assert [parts(play(env, [call("retrieve", **FILM), move]))["reflection"] for move in moves] == [0] * 3
 
 
 def test_giving_up_after_a_fault_is_no_recovery(hotpot):

@@ -53,10 +53,10 @@ def test_another_path_meets_every_need_and_wastes_nothing(env, path):
 
 
 @pytest.mark.parametrize("echoes", [["72"], ["72*1"], ["72+0"], ["70+2"], ["72*2/2"], ["72-48", "48+24"]])
-def test_a_guess_passed_through_the_calculator_earns_nothing(env, echoes):
+def test_a_guess_passed_through_the_calculator_earns_no_more_than_a_failed_try(env, echoes):
     episode = work(env, *echoes)
     assert not episode.met
-    assert episode.total_reward <= work(env).total_reward
+    assert episode.total_reward <= work(env, "1/0").total_reward
 
 
 def test_a_calculation_that_gold_lacks_is_neutral_and_an_echo_is_wasted(env):

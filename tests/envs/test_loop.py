@@ -176,4 +176,4 @@ def test_the_full_context_has_ten_fields_and_follows_the_plan(hotpot):
 def test_the_full_context_asks_for_a_plan(hotpot):
     episode = play(hotpot(context="full"), [FILM])
     assert "Start with <plan>" in episode.steps[0].observation
-    assert parts(episode)["format"] == 0.05
+    assert parts(episode)["format"] == pytest.approx(-0.1 * 0.4 / 3)
