@@ -14,7 +14,7 @@ from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.settings import EnvSettings
 from reflectgym.episode import CallResult, Need, Task, ToolSpec
-from reflectgym.errors import InputError, ToolError, check_choice
+from reflectgym.errors import InputError, ToolError, check_choice, did_you_mean
 from reflectgym.io.cache import stable_number
 from reflectgym.rewards.metrics import exact_match
 from reflectgym.tools.tool import Tool, ToolResult
@@ -261,6 +261,15 @@ def _look_up(worlds: Sequence[World], relation: Relation, /, **arguments: str) -
     name = arguments[relation.source].strip().capitalize()
     world = next((world for world in worlds if world.type_of.get(name) == relation.source), None)
     if world is None:
-        raise ToolError(f"No {relation.source} is named {name[:40]}.")
+        raise ToolError(
+            f"No {relation.source} is named {name[:40]}.{_hint(worlds, relation.source, name[:40])}"
+        )
     text = f"The {relation.phrase} of {name} is {world.follow(relation, name)}."
     return ToolResult(text, evidence=(f"{relation.phrase}:{name}",))
+
+
+def _hint(worlds: Sequence[World], kind: str, name: str) -> str:
+    """What the name belongs to instead, or else the nearest name of the right kind."""
+    if other := next((world.type_of[name] for world in worlds if name in world.type_of), None):
+        return f" It is a {other}."
+    return did_you_mean(name, (known for world in worlds for known in world.entities[kind]))

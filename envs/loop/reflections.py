@@ -52,6 +52,6 @@ def _what_it_gave(family: TaskFamily, verdict: str) -> str:
     result = results[0]
     if repeats(result, family.episode.results[: -len(results)]):
         return "I made this call before."
-    if result.text.strip() in ("", NO_RESULTS):
+    if not result.text.strip() or result.text.startswith(NO_RESULTS):
         return "It gives nothing."
     return f"It only gives {family.found_in(result)}."

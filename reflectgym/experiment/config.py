@@ -73,7 +73,7 @@ class Config(Section):
     profile: Literal["auto", "cpu", "gpu"] = "auto"
     """The device, the precision, speed and memory. `auto` is `gpu` where CUDA is available."""
     preset: str | None = None
-    """A published protocol: `search_r1`."""
+    """The published protocol `search_r1`, or the recipe `bfcl_rl`."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     """The seed of the LoRA, the demonstrations, the order of tasks and sampling, but not of the splits."""
     out: str | None = None
@@ -105,7 +105,7 @@ class Config(Section):
         super().__post_init__()
         if isinstance(self.algo, SFT) and not self.warmup.episodes:
             raise InputError("algo=sft is the warm start alone, so it needs some warmup.episodes.")
-        if self.preset and not getattr(self.env, "is_external", False):
+        if self.preset == "search_r1" and not getattr(self.env, "is_external", False):
             raise InputError(
                 f"preset={self.preset} searches all of Wikipedia. Set env.corpus= to the 2018 dump, "
                 "or env.search_url= to a server of it."

@@ -58,9 +58,10 @@ def load_config(given: Given, saved: Mapping[str, Any] | None = None, command: s
 def resolve(given: Given, saved: Mapping[str, Any] | None = None, command: str = "train") -> Resolved:
     """Like `load_config`, and it also says where each value came from."""
     run = dict(flattened(unmask_settings(saved or {})))
-    env = str(given.get("env.name") or run.get("env.name", NamedEnvSettings.name))
+    preset = {} if is_null(given.get("preset")) else preset_settings(str(given["preset"]))
+    env = str(given.get("env.name") or (run | preset).get("env.name", NamedEnvSettings.name))
     env = env if ":" in env else env.lower()
-    algo = given.get("algo.name") or run.get("algo.name", "grpo")
+    algo = given.get("algo.name") or (run | preset).get("algo.name", "grpo")
     check_choice("algo", algo, ALGO_SETTINGS)
     named = make_dataclass("Env", [("name", str, field(default=env))], bases=(env_class(env).Settings,))
     schema = Schema(named, ALGO_SETTINGS[algo])
@@ -69,7 +70,7 @@ def resolve(given: Given, saved: Mapping[str, Any] | None = None, command: str =
     own |= {"env.name": env} if "env.name" in own else {}
     values: dict[str, Any] = {"env.name": env, "algo.name": algo, **_default_rewards()}
     layers: dict[str, str] = {}
-    for name, layer in _layers(schema, own, run, env, algo, command):
+    for name, layer in _layers(schema, own, run, preset, env, algo, command):
         values |= layer if name == GIVEN else _read_layer(schema, name, layer)
         layers |= dict.fromkeys(layer, name)
     config = schema.build({**values, "command": command, "given": sorted(given)})
@@ -85,17 +86,22 @@ def read_rewards(given: Given, saved: Mapping[str, Any]) -> dict[str, RewardSett
 
 
 def preset_settings(preset: str) -> dict[str, Any]:
-    """The keys that a published protocol sets."""
+    """The keys that a published protocol or a recipe sets."""
     check_choice("preset", preset, _names_in("preset"))
     return _file("preset", preset)
 
 
+def suits(preset: Given, env: str, settings: type) -> bool:
+    """Whether a preset is for this environment. One that names none is for those that search a corpus."""
+    return preset["env.name"] == env if "env.name" in preset else "search_url" in setting_types(settings)
+
+
 def _layers(
-    schema: Schema, given: Given, run: Given, env: str, algo: str, command: str
+    schema: Schema, given: Given, run: Given, preset: Given, env: str, algo: str, command: str
 ) -> Iterator[tuple[str, Given]]:
     profile = given.get("profile") or run.get("profile", "auto")
     profile = _detect_profile() if profile == "auto" else profile
-    model = given.get("model") or run.get("model") or _default_model(profile, algo)
+    model = given.get("model") or run.get("model") or preset.get("model") or _default_model(profile, algo)
     yield f"profile {profile}", {"model": model, **_file("profile", profile)}
     measured = model if "model" in run else _measured_model(given, model)
     for budget in _budgets(measured, algo if algo in SYNTHESIS else env):
@@ -104,15 +110,17 @@ def _layers(
         yield f"algo {algo}", _file("algo", algo)
     if command == "evaluate":
         yield command, {"eval.limit": None}
-    if algo == SFT.name or given.get("warmup.episodes") == 0:
+    if algo == SFT.name or {**preset, **given}.get("warmup.episodes") == 0:
         # Both ask for a run with one kind of supervision at most, so a budget adds no other.
         yield "no correction", {"correction.episodes": 0}
     yield RUN, run
-    if not is_null(preset := given.get("preset")):
-        settings = preset_settings(str(preset))
-        if "search_url" not in setting_types(schema.env):
-            raise InputError(f"preset={preset} is for env=hotpotqa or env=musique.")
-        yield f"preset {preset}", settings
+    if preset:
+        if not suits(preset, env, schema.env):
+            meant = f"env={preset['env.name']}" if "env.name" in preset else "env=hotpotqa or env=musique"
+            raise InputError(f"preset={given['preset']} is for {meant}.")
+        # These two were chosen above, where the user's own choice and a run's model win.
+        chosen = ("model", "algo.name")
+        yield f"preset {given['preset']}", {key: value for key, value in preset.items() if key not in chosen}
     if given.get("policy.name") in BASELINES:
         yield f"policy {given['policy.name']}", {"env.reflection": "off"}
     yield GIVEN, given

@@ -8,7 +8,7 @@ from typing import Any, get_type_hints
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError
 from reflectgym.experiment.keys import Given
-from reflectgym.experiment.layers import load_config, preset_settings
+from reflectgym.experiment.layers import load_config, preset_settings, suits
 from reflectgym.experiment.staging import from_run
 from reflectgym.experiment.trust import check_trust
 from reflectgym.plugins import IN_MEMORY
@@ -85,7 +85,9 @@ def _move(saved: dict[str, Any], source: RunFolder, algo: str, name: str) -> Non
     # ToolWorld's tools are a number and the user's are a list, so a name alone is not enough.
     kept = [key for key in wanted if key in new_types and new_types[key] == old_types.get(key)]
     left = [f"env.{key}={old[key]}" for key in wanted if key not in kept]
-    if saved.get("preset") and "search_url" not in new_types:
+    if saved.get("preset") and not suits(
+        preset_settings(saved["preset"]), name.lower(), env_class(name).Settings
+    ):
         left.insert(0, f"preset={saved.pop('preset')}")
     if left:
         note(f"{name} has no such settings, so these of the run don't carry over: {', '.join(left)}.")

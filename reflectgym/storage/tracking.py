@@ -42,7 +42,7 @@ class Tracker:
         self._own_wandb = None if mode == "disabled" or joined else _start_wandb(run, project, mode)
         self._wandb = joined or self._own_wandb
 
-    def log(self, phase: str, step: int, metrics: Mapping[str, float]) -> None:
+    def log(self, phase: str, step: float, metrics: Mapping[str, float]) -> None:
         """Log one step of a phase. If a resumed run repeats a step, the new values replace the old."""
         earlier = self._lines.get((phase, step))
         seconds = earlier["seconds"] if earlier else round(time.monotonic() - self._started, 1)

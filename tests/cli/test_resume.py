@@ -28,7 +28,12 @@ LONGER = [
     *QUICK,
     *("warmup.episodes=6", "warmup.epochs=2", "lora.dropout=0.1", "train.steps=3", "train.save_every=2"),
     *("train.validation_tasks=2", "algo.beta=0.1", "policy.temperature=1", "env.tools=5", "env.max_steps=3"),
-    *("env.train_tasks=12", "rewards.mine.function=tests.helpers:uneven_reward"),
+    *(
+        "correction.episodes=4",
+        "correction.batch_size=1",
+        "env.train_tasks=12",
+        "rewards.mine.function=tests.helpers:uneven_reward",
+    ),
 ]
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["reflectgym.trainers.policy", "reflectgym.trainers.retriever.loop"])

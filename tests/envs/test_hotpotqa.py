@@ -177,3 +177,12 @@ def test_an_irrelevant_result_is_never_a_supporting_paragraph(hotpot, corpus):
     shown = "".join(session.step(call("search", query="x"))[0] for _ in range(15))
     assert [result.fault for result in session.episode.results] == ["irrelevant"] * 15
     assert "Oyarzún" not in shown
+
+
+def test_a_lookup_that_misses_offers_near_words_of_the_open_pages_only(hotpot):
+    opening = call("retrieve", title="Glass Harbour")
+    texts = [
+        play(hotpot(), [opening, call("lookup", keyword=word)]).results[1].text
+        for word in ("director", "paints")
+    ]
+    assert texts == ["No results. Near words: directed", "No results."]

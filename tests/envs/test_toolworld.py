@@ -71,7 +71,17 @@ def test_there_are_near_duplicate_tools():
 def test_tools_are_typed():
     env = world()
     city = env.world.entities["city"][0]
-    assert play(env, [call("mentor", person=city)]).results[0].text == f"No person is named {city}."
+    refusal = play(env, [call("mentor", person=city)]).results[0].text
+    assert refusal == f"No person is named {city}. It is a city."
+
+
+def test_a_misspelt_name_is_offered_the_nearest_one_whatever_the_task():
+    env = world()
+    person = env.world.entities["person"][0]
+    refusals = {
+        play(env, [call("mentor", person=f"{person}x")], task).results[0].text for task in env.tasks[:5]
+    }
+    assert refusals == {f"No person is named {person}x. Did you mean {person}?"}
 
 
 class TestRetrievalInTheLoop:

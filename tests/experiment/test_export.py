@@ -19,10 +19,12 @@ import reflectgym
 from reflectgym import InputError
 from reflectgym.cli.main import main
 from reflectgym.envs import make_env
+from reflectgym.evaluation.stored import current_results
 from reflectgym.experiment.prompt_forms import PromptForm, prompt_forms
 from reflectgym.experiment.tiny import TEMPLATE
 from reflectgym.inference.chat import ChatFormat
 from reflectgym.policies.agents.baselines.react import react
+from reflectgym.storage.run_folder import RunFolder
 from reflectgym.tools.documents import read_tools
 from tests.cli.commands import command, refusal, train
 from tests.models import byte_tokenizer, random_policy
@@ -129,7 +131,7 @@ def test_no_file_holds_a_path_or_a_secret(tied, tmp_path):
 
 
 def test_the_card_has_the_scores_of_the_weights_that_were_exported(stored, tmp_path, capsys):
-    results = json.loads((stored / "results.json").read_text())
+    results = current_results(RunFolder.open(stored))
     warm = results["stages"]["warm_start"]
     warm["metrics"]["success"], warm["intervals"]["success"], warm["errors"] = 0.5, [0.25, 0.75], 1
     (stored / "results.json").write_text(json.dumps(results))
@@ -143,7 +145,7 @@ def test_the_card_has_the_scores_of_the_weights_that_were_exported(stored, tmp_p
         return ModelCard.load(tmp_path / checkpoint / "README.md")
 
     final, warm_start, unscored = card("best"), card("warm_start"), card("step-1")
-    assert "| success | 1.000 | 1.000 to 1.000 | 6 |" in final.text and "Errors: 0" in final.text
+    assert "| success | 1.000 | 0.541 to 1.000 | 6 |" in final.text and "Errors: 0" in final.text
     assert "| success | 0.500 | 0.250 to 0.750 | 6 |" in warm_start.text and "Errors: 1" in warm_start.text
     assert [one.data.eval_results[0].metric_value for one in (final, warm_start)] == [1, 0.5]
     assert "no held-out scores" in unscored.text and "| success" not in unscored.text

@@ -8,6 +8,8 @@ lora:
 warmup:
   episodes: 500
   mistakes: 0.05
+correction:
+  episodes: 256
 train:
   steps: 2
   tasks_per_step: 2

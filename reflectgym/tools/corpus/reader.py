@@ -1,9 +1,10 @@
 """`search`, `retrieve` and `lookup` over a set of passages."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 from html import unescape
 from typing import Any
@@ -147,7 +148,7 @@ class Reader:
         return list(dict.fromkeys(best + passages))[:room]
 
     def lookup(self, keyword: str) -> ToolResult:
-        """Show the sentences of the opened pages that hold the keyword."""
+        """Show the sentences of the opened pages that hold the keyword, or offer near words."""
         if not self.opened:
             raise ToolError("No page is open. Call search or retrieve first.")
         found = [
@@ -160,7 +161,16 @@ class Reader:
         for passage, sentence in found:
             self.opened[passage] += sentence
         lines = [f"[{passage.title}] {sentence}" for passage, sentence in found]
-        return ToolResult("\n".join(lines) or NO_RESULTS, _evidence(uncovered))
+        return ToolResult("\n".join(lines) or NO_RESULTS + self._near_words(keyword), _evidence(uncovered))
+
+    def _near_words(self, keyword: str) -> str:
+        """The words of the opened pages that are most like the keyword's, as a sentence to offer."""
+        words = sorted(
+            {word for passage in self.opened for word in re.findall(r"\w{3,}", folded(passage.text))}
+        )
+        parts = re.findall(r"\w{3,}", folded(keyword)[:200])
+        near = list(dict.fromkeys(word for part in parts for word in get_close_matches(part, words, 1, 0.75)))
+        return f" Near words: {'; '.join(near[:NEAR_TITLES])}" if near else ""
 
     def _show(self, passages: list[Passage], query: str, note: str = "") -> ToolResult:
         lines = []

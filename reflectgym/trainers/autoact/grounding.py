@@ -88,7 +88,7 @@ class Grounding:
         task = Task("", query, self.example.answers, extra=self.example.extra)
         tool = self.env.tool_pool(task)[self.settings.search_tool]
         status, result = run_tool(tool, {self._argument: query}, self.env.settings.tool_timeout)
-        if status != Status.OK or result.text.strip() in ("", NO_RESULTS):
+        if status != Status.OK or not result.text.strip() or result.text.startswith(NO_RESULTS):
             return None
         return summarise_text(result.text, query, self.env.settings.result_chars)
 

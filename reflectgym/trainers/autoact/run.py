@@ -19,6 +19,7 @@ from reflectgym.policies.agents.history import REFLECT, list_actions
 from reflectgym.policies.agents.team import UNTRAINED, Team, role_instructions
 from reflectgym.policies.local import with_adapters
 from reflectgym.progress import note, warn
+from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import cut_by_role
 from reflectgym.trainers.autoact.grounding import Grounding, search_argument
@@ -217,6 +218,7 @@ class AutoActTrainer(Pipeline):
             self._evaluate("fine_tuned", team, tuned, last=False)
             inputs = [self.stages.keys, asdict(self.rl), self.settings.epsilon, self.settings.beta]
             inputs.append({name: asdict(reward) for name, reward in self.env.rubric.settings.items()})
+            inputs.append(REWARDS_VERSION)
             final = self.stages.do(
                 "rl", [*inputs, self.env.identity(tasks), self.base.describe()], train_team
             )
