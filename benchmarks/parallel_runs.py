@@ -8,10 +8,10 @@ from pathlib import Path
 from reflectgym.cli.main import main
 
 
-def train_all(runs: Mapping[Path, list[str]]) -> None:
+def train_all(runs: Mapping[Path, list[str]], processes: int | None = None) -> None:
     """Each folder gets a run with its settings. A finished one is kept, and an unfinished one resumed."""
     os.environ["OMP_NUM_THREADS"] = "1"  # a model so small gains more from parallel runs than from threads
-    with multiprocessing.get_context("spawn").Pool(min(len(runs), os.cpu_count() or 1)) as pool:
+    with multiprocessing.get_context("spawn").Pool(min(len(runs), processes or os.cpu_count() or 1)) as pool:
         pool.starmap(train, runs.items(), chunksize=1)
 
 

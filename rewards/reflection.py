@@ -24,9 +24,9 @@ SUITABLE_MOVES = {
 
 
 def reflection_reward(episode: Episode) -> float | None:
-    """Credit for each met need that is judged useful and for a true review, less a charge for faults.
+    """Credit for each met need that is judged useful and for a true review of an answer that ends right.
 
-    A miss that is judged truly earns nothing and costs nothing, or missing on purpose would pay.
+    Faults are charged. A miss that is judged truly earns nothing, or missing on purpose would pay.
     The reward is None with reflection off.
     """
     if episode.reflection == "off":
@@ -40,7 +40,8 @@ def reflection_reward(episode: Episode) -> float | None:
                 earned += sum(len(result.met) for result in previous.results)
         elif step.due == Due.REVIEW:
             faults += (review_faults := _review_faults(previous, step.action))
-            earned += not review_faults
+            # If "wrong" earned credit without a correction, a first answer would be thrown away to get it.
+            earned += not review_faults and bool((episode.answered[-1].grade or {}).get("success", True))
     needs = len(episode.task.needs or ()) if episode.reflection in ("step", "both") else 0
     return earned / max(1, needs + (episode.reflection in ("final", "both"))) - charge(faults)
 

@@ -27,6 +27,9 @@ class Demonstrator:
         if env.due == Due.REVIEW:
             return self.review()
         calls = [call for need in self.open_needs() if (call := self.reachable_call(env.oracle_call(need)))]
+        if not calls and not env.episode.results and (needs := env.episode.task.needs):
+            # No need can be met, but a first try earns credit, and no policy may beat the oracle.
+            calls = [call] if (call := self.reachable_call(env.oracle_call(needs[0]))) else []
         if not calls or (env.steps_left == 1 and not env.single_turn):
             return self.action(answer=env.gold_answer(env.episode.task))
         hurried = env.single_turn or len(calls) >= env.steps_left

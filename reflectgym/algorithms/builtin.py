@@ -33,7 +33,7 @@ class GRPO(Section):
     epsilon_high: NonNegative | None = None
     """The upper side of the clip, where it differs."""
     beta: NonNegative = 0.0
-    """The weight of the KL divergence from the warm-started policy."""
+    """The weight of the KL divergence from the policy at the start of RL."""
     resample: Count = 0
     """The most further rounds that replace groups with no advantage."""
 

@@ -49,7 +49,7 @@ COMPARABLE = {
     **dict.fromkeys(("name", "reflection", "context", "train_tasks", "weights", "parts"), Agree.NEVER),
     # A fingerprint stands for these.
     **dict.fromkeys(("data", "hold_out", "corpus", "search_url", "tools", "extra_tools"), Agree.NEVER),
-    **dict.fromkeys(("pool", "seed", "hops"), Agree.NEVER),
+    **dict.fromkeys(("pool", "seed", "hops", "categories"), Agree.NEVER),
 }
 # The code and the files behind these settings must agree too.
 _CHECKED_INPUTS = ("env.", "retriever.")

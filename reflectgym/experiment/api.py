@@ -8,6 +8,7 @@ from typing import Any
 from reflectgym.episode import Episode
 from reflectgym.errors import InputError, did_you_mean
 from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.evaluation.stored import current_results
 from reflectgym.experiment.asking import LoadedRun
 from reflectgym.experiment.evaluating import evaluation_config, run_evaluation
 from reflectgym.experiment.isolation import isolated
@@ -39,10 +40,13 @@ class Run(os.PathLike[str]):
 
     @property
     def results(self) -> Results:
-        """All of `results.json`: scores, intervals, breakdowns, each stage of training, and the protocol."""
+        """All of `results.json`: scores, intervals, breakdowns, each stage of training, and the protocol.
+
+        An older run's intervals and verdict accuracy are worked out again, as a new run's would be.
+        """
         if not self._folder.is_finished:
             raise InputError(f"{self.path} has not finished, so it has no results. Go on with resume=True.")
-        return self._folder.results()
+        return current_results(self._folder)
 
     @property
     def metrics(self) -> dict[str, float]:

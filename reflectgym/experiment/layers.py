@@ -104,15 +104,18 @@ def _layers(
     model = given.get("model") or run.get("model") or preset.get("model") or _default_model(profile, algo)
     yield f"profile {profile}", {"model": model, **_file("profile", profile)}
     measured = model if "model" in run else _measured_model(given, model)
+    budgeted: dict[str, Any] = {}
     for budget in _budgets(measured, algo if algo in SYNTHESIS else env):
-        yield f"budget {budget}", _file("budget", budget)
+        budgeted |= (layer := _file("budget", budget))
+        yield f"budget {budget}", layer
+    # A budget's correction is no longer than the warm start that was asked for, so pure RL stays pure.
+    most = 0 if algo == SFT.name else {**preset, **given}.get("warmup.episodes")
+    if most is not None and 0 <= most < budgeted.get("correction.episodes", 0):
+        yield "the warm start", {"correction.episodes": most}
     if algo in _names_in("algo"):
         yield f"algo {algo}", _file("algo", algo)
     if command == "evaluate":
         yield command, {"eval.limit": None}
-    if algo == SFT.name or {**preset, **given}.get("warmup.episodes") == 0:
-        # Both ask for a run with one kind of supervision at most, so a budget adds no other.
-        yield "no correction", {"correction.episodes": 0}
     yield RUN, run
     if preset:
         if not suits(preset, env, schema.env):

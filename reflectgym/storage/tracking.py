@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from reflectgym.io.files import recover_json_lines
 from reflectgym.progress import note, warn
+from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.saves import ResumeFolder
 
@@ -115,13 +116,18 @@ def _logged_in() -> bool:
     return get_netrc_auth(wandb.setup().settings.base_url) is not None
 
 
+def _wandb_config(run: RunFolder) -> dict[str, Any]:
+    """The rewards' version is there so that a chart of returns can be kept to one version."""
+    return {"resolved": run.config(), "rewards_version": REWARDS_VERSION}
+
+
 def _join_sweep_run(run: RunFolder) -> "WandbRun | None":
     """The run of a sweep's agent, if the user has started it already. The sweep looks for metrics there."""
     import wandb
 
     if wandb.run is None or not wandb.run.sweep_id:
         return None
-    wandb.run.config.update({"resolved": run.config()}, allow_val_change=True)
+    wandb.run.config.update(_wandb_config(run), allow_val_change=True)
     note(f"W&B: the sweep's run {wandb.run.id}")
     return wandb.run
 
@@ -142,7 +148,7 @@ def _start_wandb(run: RunFolder, project: str, requested: str) -> "WandbRun":
             id=ResumeFolder(run.saves).once("wandb", lambda: secrets.token_hex(6)),
             resume="allow" if mode == "online" else None,
             # A sweep over `env` replaces a top-level `env` subtree with a string.
-            config={"resolved": run.config()},
+            config=_wandb_config(run),
             allow_val_change=True,
             # The metadata holds the command line, and saved code the user's edits. Either may hold a secret.
             settings=wandb.Settings(

@@ -42,7 +42,7 @@ class CorrectionSettings(Section):
     section: ClassVar[str] = "correction"
 
     episodes: Count = 0
-    """How many episodes to play and correct. 0 skips the stage, as does a run with no warm start."""
+    """How many episodes to play and correct. 0 skips the stage. A budget's is cut to `warmup.episodes`."""
     rounds: Positive = 2
     """How many rounds of playing and training share those episodes."""
     temperature: Annotated[float, Field(ge=0, le=100)] = 0.0

@@ -4,7 +4,9 @@ from dataclasses import replace
 import pytest
 
 from reflectgym import Call, Episode, Reflection, RewardError, Step, Task, parse_action
+from reflectgym.envs.data.passages import page_need
 from reflectgym.episode import CallResult, Due, Need, Status
+from reflectgym.policies import OraclePolicy
 from reflectgym.rewards import Rubric
 from reflectgym.rewards.charges import charge
 from reflectgym.rewards.metrics import exact_match, hotpot_f1, same_value
@@ -237,3 +239,17 @@ def test_an_answer_with_no_gold_is_neither_scored_nor_its_review_judged():
     for verdict in ("right", "wrong"):
         review = Step(replace(answer.action, reflection=Reflection(verdict)), due=Due.REVIEW)
         assert Rubric().scores(replace(episode, steps=[answer, review]))["reflection"] == 1
+
+
+def test_throwing_a_first_answer_away_earns_no_credit_for_its_review(hotpot):
+    env = hotpot(reflection="final")
+    thrown, mended = (play(env, [answer("x"), review("wrong"), answer(last)]) for last in ("Paris", "Łódź"))
+    assert (parts(thrown)["reflection"], parts(mended)["reflection"]) == (0, 0.1)
+
+
+def test_the_oracle_tries_once_where_no_need_can_be_met(hotpot):
+    env = hotpot()
+    task = replace(env.tasks[0], needs=(page_need("Atlantis", "Atlantis"),))
+    tried = play(env, [call("search", query="Mu"), answer("Łódź", "useless")], task)
+    assert OraclePolicy().play(env, [task])[0].episode.total_reward == pytest.approx(tried.total_reward)
+    assert parts(tried)["tool_match"] == 0.075

@@ -172,6 +172,12 @@ def test_a_run_that_asks_for_no_such_supervision_gets_none(given):
     assert load_config(default | given).correction.episodes == 0
 
 
+def test_a_short_warm_start_shortens_the_correction_unless_that_is_given_too():
+    short = {"env.name": "hotpotqa", "profile": "cpu", "warmup.episodes": "8"}
+    assert load_config(short).correction.episodes == 8
+    assert load_config(short | {"correction.episodes": "50"}).correction.episodes == 50
+
+
 def test_tasks_with_no_gold_calls_are_refused(tmp_path, capsys):
     (data := tmp_path / "tasks.csv").write_text(
         "question,answer\n" + "".join(f"Is it {n}?,yes\n" for n in range(20))

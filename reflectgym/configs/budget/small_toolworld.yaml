@@ -1,5 +1,5 @@
 policy:
-  max_action_tokens: 72
+  max_action_tokens: 96
   batch_size: 50
 warmup:
   episodes: 64
@@ -8,5 +8,3 @@ train:
   steps: 1
   tasks_per_step: 2
   learning_rate: 2e-5
-eval:
-  untrained: true
