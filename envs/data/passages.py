@@ -10,17 +10,15 @@ from typing import Any, Literal
 
 from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings
+from reflectgym.envs.data.queries import names_for, names_in, rest_of_question
 from reflectgym.episode import CallResult, Need, Task
 from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
-from reflectgym.tools.corpus.reader import NO_SUCH_PAGE, Corpus, Pages, Reader, other_way_to_page
+from reflectgym.tools.corpus.reader import NO_SUCH_PAGE, Corpus, Pages, Passage, Reader, other_way_to_page
 from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
 from reflectgym.tools.corpus.wikipedia import ServedCorpus, open_dump
 from reflectgym.tools.tool import Tool, ToolResult
 
-MOST_ALIKE = 6  # how many names that resemble a title are tried
-_WORD = r"(?:(?:[A-Z]\.)+|[A-Z][\w'-]*)"
-_NAME = re.compile(rf"(?<!\w){_WORD}(?: (?:of |the |de )?{_WORD})*")
 _SHOWN_TITLE = re.compile(r"^\[(.+?)\] ", re.MULTILINE)
 
 
@@ -67,7 +65,7 @@ class PassageEnv(DataEnv):
     Settings = PassageSettings
     settings: PassageSettings
     answer_form = "Answer in a few words."
-    patience = 3
+    patience: int = 3
     reader: Reader
     store: PassageStore | None = None  # every task's paragraphs, where `read` keeps them on disk
 
@@ -143,7 +141,7 @@ class PassageEnv(DataEnv):
 
     def sought_by(self, call: Call) -> str:
         text = str(next(iter(call.arguments.values()), ""))
-        return text if 0 < len(text) <= 80 and text != self.episode.task.question else "more pages"
+        return text if call.name == "retrieve" and 0 < len(text) <= 80 else "another page"
 
     def thought(self, call: Call) -> str:
         return "I will search." if call.name == "search" else "I will open it."
@@ -153,34 +151,49 @@ class PassageEnv(DataEnv):
         return f"I can answer. {task.question}"
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
-        """Search for the question, and then open a missing page by a name that the policy has read."""
-        question, tried = self.episode.task.question, [r.call for r in self.episode.results if not r.fault]
+        """Search for the question, and open a missing page by a name that the policy has read.
+
+        When names fail, the last try is a search for the part of the question that no page has covered.
+        """
+        question, results = self.episode.task.question, self.episode.results
+        tried = [result.call for result in results if not result.fault]
         if not self.reader.opened and (first := Call("search", {"query": question})) not in tried:
             return first
         titles = [need.call.arguments["title"] for need in open_needs]
-        wanted, names = {need.evidence for need in open_needs}, _names_for(titles, seen, question)
-        opening = [] if self.settings.search_only else [Call("retrieve", {"title": name}) for name in names]
-        for call in [*opening, *(Call("search", {"query": name}) for name in names)]:
-            if call not in tried and (self._brings(call, wanted) or self._suggests(call, titles)):
-                return call
-        return None
+        wanted, names = {need.evidence for need in open_needs}, names_for(titles, seen, question)
+        calls = (self._offered(Call("retrieve", {"title": name})) for name in names)
+        leading = (
+            call
+            for call in calls
+            if call not in tried and (self._brings(call, wanted) or self._suggests(call, titles))
+        )
+        found = [page.title for page in self._supporting_pages() or list(self.reader.opened)[:1]]
+        rest = Call("search", {"query": rest_of_question(question, found)})
+        untried = None if rest in tried else rest
+        is_last_try = sum(result.wasted for result in results) == self.patience - 1
+        last = results[-1].text
+        is_offered = last.startswith(NO_SUCH_PAGE) and any(title in last for title in titles)
+        return untried if untried and is_last_try and not is_offered else next(leading, untried)
 
     def likely_misses(self, seen: str) -> Sequence[Call]:
         """Open a page that was read already, or one named in the question or a supporting page."""
         episode, shown = self.episode, list(self.reader.opened)
-        if not shown:
+        if not shown or sum(result.wasted for result in episode.results) >= self.patience - 1:
             return ()
         needs = episode.task.needs or ()
-        evidence = {need.evidence for need in needs}
         wanted = {need.evidence for index, need in enumerate(needs) if index not in episode.met}
-        read = [self.reader.opened[page] for page in shown if {page.key, page.title} & evidence]
-        names = [name for name in _names_in("\n".join([episode.task.question, *read])) if " " in name]
+        read = [self.reader.opened[page] for page in self._supporting_pages()]
+        names = [name for name in names_in("\n".join([episode.task.question, *read])) if " " in name]
         calls = (
             self._offered(Call("retrieve", {"title": name}))
             for name in dict.fromkeys([*(page.title for page in shown), *names])
             if name in seen
         )
         return [call for call in calls if not self._brings(call, wanted)]
+
+    def _supporting_pages(self) -> list[Passage]:
+        evidence = {need.evidence for need in self.episode.task.needs or ()}
+        return [page for page in self.reader.opened if {page.key, page.title} & evidence]
 
     def _brings(self, call: Call, wanted: Collection[str | None]) -> bool:
         (text,), reader = call.arguments.values(), self.reader
@@ -219,18 +232,3 @@ def _needing_pages(task: Task) -> Task:
     titles = dict.fromkeys(unescape(need.call.arguments["title"]) for need in task.needs or ())
     needs = tuple(page_need(title, evidence=title) for title in titles)
     return replace(task, needs=needs, extra={**task.extra, "absent": list(titles)})
-
-
-def _names_for(titles: Sequence[str], seen: str, question: str) -> list[str]:
-    """The names in the text that may lead to these titles, best first and spelt as they stand there."""
-    plain = [re.sub(r" \(.*\)$", "", title) for title in titles]
-    spelt = [re.search(rf"(?<!\w){re.escape(name)}(?!\w)", seen, re.IGNORECASE) for name in [*titles, *plain]]
-    words = {word for name in plain for word in re.findall(r"[A-Z]\w+", name)} - {"The"}
-    alike = [name for name in _names_in(seen) if words.intersection(name.split())]
-    alike.sort(key=lambda name: -len(words.intersection(name.split())))
-    asked = [name for name in _names_in(question) if " " in name]
-    return list(dict.fromkeys([*(match[0] for match in spelt if match), *alike[:MOST_ALIKE], *asked]))
-
-
-def _names_in(text: str) -> list[str]:
-    return list(dict.fromkeys(name.rstrip(".") for name in _NAME.findall(text)))

@@ -6,12 +6,17 @@ policy:
 lora:
   depth: 0.6
 warmup:
-  episodes: 500
-  mistakes: 0.05
+  episodes: 480
+  batch_size: 2
+  mistakes: 0.03
+  misses: 0.55
 correction:
-  episodes: 256
+  episodes: 144
+  learning_rate: 2e-4
 train:
   steps: 2
-  tasks_per_step: 2
+  tasks_per_step: 4
   micro_batch: 8
-  learning_rate: 2e-6  # at 1e-5 this model stops making a second call, which mostly misses
+  learning_rate: 1e-5
+eval:
+  limit: 50
