@@ -1,4 +1,4 @@
-"""A reward is a pure function from the episode so far to a score from -1 to 1.
+"""A reward is a pure function from the episode so far to a score from 0 to 1.
 
 python train.py env=toolworld rewards.brevity.function=examples/my_reward.py:brevity
 """

@@ -17,6 +17,7 @@ from reflectgym.experiment.layers import ALGO_SETTINGS, load_config
 from reflectgym.policies.agents.brief import read_brief
 from reflectgym.registry import ENVIRONMENTS
 from tests.cli.test_autoact import meta_agent
+from tests.envs.suite_data import write_bfcl
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot
 from tests.models import save_random_model
@@ -62,6 +63,7 @@ def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("REFLECTGYM_DATA", str(write_hotpot(tmp_path / "data/hotpotqa").parent))
     monkeypatch.setattr("builtins.input", lambda *_: "<answer>no</answer>")
+    write_bfcl(tmp_path / "data/bfcl")
     for folder in ("examples", "sweeps"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     shutil.copy(ROOT / "examples/my_tools.py", tmp_path)

@@ -42,7 +42,8 @@ class Demonstrator:
         """
         env, needs, seen = self.env, self.open_needs(), seen_text(self.env.episode)
         if env.single_turn or not needs:
-            calls = [need.call for need in needs]
+            # A single turn is graded alone, so one that follows a review makes every call again.
+            calls = [need.call for need in env.episode.task.needs or ()] if env.single_turn else []
             return calls if all(env.toolbox.can_call(call.name) for call in calls) else None
         wanted = env.demonstration_call(needs, seen)
         call = wanted and self.reachable_call(wanted)
@@ -55,6 +56,10 @@ class Demonstrator:
         env = self.env
         misses = sum(result.wasted for result in env.episode.results)
         return not env.single_turn and (env.steps_left == 1 or misses >= (env.patience or math.inf))
+
+    def is_complete(self) -> bool:
+        """Whether every need is met. One that can't be met is not open, but it is still missing."""
+        return len(self.env.episode.met) == len(self.env.episode.task.needs or ())
 
     def open_needs(self) -> list[Need]:
         """The needs that are not met yet, and can be."""
@@ -77,7 +82,7 @@ class Demonstrator:
         """Write these calls or this answer, with the plan and the true reflection that are due."""
         env, episode, reflection = self.env, self.env.episode, None
         if env.due == Due.REFLECTION:
-            reflection = true_reflection(env, calls, answer, is_complete=not self.open_needs())
+            reflection = true_reflection(env, calls, answer, self.is_complete())
         plans = env.settings.context == "full" and not episode.steps
         return write_action(
             plan=env.plan(episode.task.question) if plans else None,

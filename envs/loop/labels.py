@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from reflectgym.actions import Call
 from reflectgym.envs.loop.demonstrator import Demonstrator, seen_text, words_of
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.reflections import STILL_NEED
@@ -28,10 +27,13 @@ def label_of(env: ToolEnv) -> Label:
         return Label(demonstrator.action(calls))
     if calls is None:
         # The labels say to go on, but nothing that the policy has read says how.
-        text = demonstrator.action([Call(demonstrator.open_needs()[0].call.name)])
+        (need, *_) = demonstrator.open_needs() or episode.task.needs or ()
+        text = demonstrator.action([need.call])
         return Label(text, text.rfind(STILL_NEED) + len(STILL_NEED) if env.due == Due.REFLECTION else 0)
     text = demonstrator.action(answer=env.gold_answer(episode.task))
-    if demonstrator.open_needs() and not _has_read_the_answer(env):
+    if not (demonstrator.is_complete() or episode.steps):
+        return Label(text, 0)  # only the labels know that it is not worth a try
+    if not demonstrator.is_complete() and not _has_read_the_answer(env):
         return Label(text, text.rindex("<answer>") + len("<answer"))
     return Label(text)
 

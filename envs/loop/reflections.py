@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from reflectgym.actions import NEXT_MOVES, VERDICTS, Action, Call, Reflection
 from reflectgym.envs.loop.family import TaskFamily
+from reflectgym.envs.loop.toolbox import NO_NEW_TOOLS
 from reflectgym.episode import CallResult, Status
 from reflectgym.rewards.needs import repeats
 from reflectgym.rewards.reflection import follows, suitable_moves, true_verdicts
@@ -38,8 +39,13 @@ def true_reflection(
 
 
 def true_verdict(results: Sequence[CallResult]) -> str:
-    """The verdict that scripted play gives. Results that the labels can't judge are called useful."""
-    return min(true_verdicts(results), key=VERDICTS.index)
+    """The verdict that scripted play gives. What the labels can't judge is useful, unless it is empty."""
+    verdicts = sorted(true_verdicts(results), key=VERDICTS.index)
+    return verdicts[-1 if all(map(_is_empty, results)) else 0]
+
+
+def _is_empty(result: CallResult) -> bool:
+    return not result.text.strip() or result.text.startswith((NO_RESULTS, NO_NEW_TOOLS))
 
 
 def _what_it_gave(family: TaskFamily, verdict: str) -> str:
@@ -52,6 +58,6 @@ def _what_it_gave(family: TaskFamily, verdict: str) -> str:
     result = results[0]
     if repeats(result, family.episode.results[: -len(results)]):
         return "I made this call before."
-    if not result.text.strip() or result.text.startswith(NO_RESULTS):
+    if _is_empty(result):
         return "It gives nothing."
     return f"It only gives {family.found_in(result)}."

@@ -17,6 +17,7 @@ from reflectgym.tools.corpus.reader import NO_RESULTS
 from reflectgym.tools.running import Scope
 from reflectgym.tools.tool import Tool
 
+NO_NEW_TOOLS = "No new tools."
 FIND_TOOLS = ToolSpec(
     "find_tools",
     "Find more tools.",
@@ -80,7 +81,7 @@ class Toolbox:
         found = {name: self.pool[name] for name in self._search(query) if name not in self.candidates}
         self.candidates.update(found)
         context = self.settings.context
-        return "\n".join(describe_tool(tool.spec, context) for tool in found.values()) or "No new tools."
+        return "\n".join(describe_tool(tool.spec, context) for tool in found.values()) or NO_NEW_TOOLS
 
     def _refusal(self, call: Call) -> CallResult | None:
         if call.problem:

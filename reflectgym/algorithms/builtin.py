@@ -143,7 +143,7 @@ class RFT(GRPO):
 
 @dataclass
 class SFT(GRPO):
-    """The warm start alone, with no RL."""
+    """The supervised stages alone. It is the baseline for RL."""
 
     name: str = "sft"
 

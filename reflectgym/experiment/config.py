@@ -104,7 +104,7 @@ class Config(Section):
     def __post_init__(self) -> None:
         super().__post_init__()
         if isinstance(self.algo, SFT) and not self.warmup.episodes:
-            raise InputError("algo=sft is the warm start alone, so it needs some warmup.episodes.")
+            raise InputError("algo=sft has no RL, so it needs some warmup.episodes.")
         if self.preset == "search_r1" and not getattr(self.env, "is_external", False):
             raise InputError(
                 f"preset={self.preset} searches all of Wikipedia. Set env.corpus= to the 2018 dump, "

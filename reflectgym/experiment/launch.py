@@ -66,8 +66,6 @@ def check_engines(config: Config, trains_one_policy: bool) -> None:
     train, ranks = config.train, processes()
     if not trains_one_policy:
         require_one_process(f"algo={config.algo.name}")
-    if config.correction.episodes and (size := config.correction.batch_size) % ranks:
-        raise InputError(f"correction.batch_size={size} must divide among {ranks} processes.")
     if config.warmup.episodes and config.warmup.batch_size % ranks:
         raise InputError(f"warmup.batch_size={config.warmup.batch_size} must divide among {ranks} processes.")
     if train.steps and (per_update := train.episodes_per_step // train.updates_per_step) % ranks:

@@ -109,7 +109,7 @@ def _layers(
         budgeted |= (layer := _file("budget", budget))
         yield f"budget {budget}", layer
     # A budget's correction is no longer than the warm start that was asked for, so pure RL stays pure.
-    most = 0 if algo == SFT.name else {**preset, **given}.get("warmup.episodes")
+    most = {**preset, **given}.get("warmup.episodes")
     if most is not None and 0 <= most < budgeted.get("correction.episodes", 0):
         yield "the warm start", {"correction.episodes": most}
     if algo in _names_in("algo"):

@@ -50,8 +50,13 @@ def resumed_run(config: Config) -> RunFolder | None:
     # A setting that is newer than the run had its default there.
     saved = dict(_defaults(config)) | dict(flattened(run.config()))
     wanted = dict(flattened(config.portable()))
+    unread: tuple[str, ...] = INCIDENTAL
+    if config.command != "train":
+        unread += ("warmup.", "correction.", "train.", "lora.")
+    elif not (saved["correction.episodes"] or wanted["correction.episodes"]):
+        unread += ("correction.",)
     for key in dict.fromkeys(["command", *wanted, *saved]):
-        if saved.get(key) != wanted.get(key) and not key.startswith(INCIDENTAL):
+        if saved.get(key) != wanted.get(key) and not key.startswith(unread):
             if f"{UNSAVED}:" in f"{saved.get(key)}{wanted.get(key)}":
                 raise InputError(
                     f"{run.path} was started with another function or object as {key}, or with an earlier "

@@ -18,6 +18,7 @@ from reflectgym.settings import read_value
 from reflectgym.storage.run_folder import RunFolder, flattened
 
 _ANY_ENV = "reflectgym.envs:ToolEnv"
+_TOKEN_LIMIT = "policy.max_action_tokens"
 _OF_THE_DATA = ("name", "data", "hold_out")  # these mean nothing in another environment
 
 
@@ -94,7 +95,7 @@ def _move(saved: dict[str, Any], source: RunFolder, algo: str, name: str) -> Non
     as_a_part = old.get("parts", {}).get(name.lower(), {})
     saved["env"] = {key: old[key] for key in ("reflection", "context", *kept) if key in old} | as_a_part
     saved["eval"]["split"] = None
-    if "policy.max_action_tokens" not in chosen:
+    if _TOKEN_LIMIT not in chosen:
         saved["policy"].pop("max_action_tokens", None)
 
 
@@ -105,6 +106,10 @@ def _chosen_keys(saved: Mapping[str, Any], source: RunFolder, algo: str, env: st
     basis |= {"algo.name": algo} | ({"algo.teacher": "any"} if algo == "fireact" else {})
     basis |= {f"env.weights.{name}": "1" for name in ran["env"].get("weights", ())}
     defaults = dict(flattened(asdict(load_config(basis))))
-    keys = [key for key, value in flattened(saved) if value != defaults.get(key)] + ran.get("given", [])
-    keys += preset_settings(ran["preset"]) if ran.get("preset") else []
+    differing = {key: value for key, value in flattened(saved) if value != defaults.get(key)}
+    # A lower limit may be an earlier budget's or a recipe's, and would cut another environment's actions.
+    if differing.get(_TOKEN_LIMIT, 0) < defaults[_TOKEN_LIMIT]:
+        differing.pop(_TOKEN_LIMIT, None)
+    preset = preset_settings(ran["preset"]) if ran.get("preset") else {}
+    keys = [*differing, *ran.get("given", []), *(key for key in preset if key.startswith("env."))]
     return {".".join(key.split(".")[:2]) for key in keys}

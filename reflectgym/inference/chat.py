@@ -140,13 +140,12 @@ class ChatFormat:
         text = self._thought_marks.sub(lambda mark: _THOUGHT_MARKS[mark[0]], text)
         return THINK + text if self._opens_thought else text
 
-    def segments(self, episode: Episode, untrained: Collection[int] = ()) -> list[Segment]:
+    def segments(self, episode: Episode) -> list[Segment]:
         """A scripted episode in the ids that a model would have read and written."""
         context, segments = self.opening(episode.prompt), []
         for index, step in enumerate(episode.steps):
             action = self.reply(step.action.text)
-            if index not in untrained:
-                segments.append(Segment(context, action, step=index))
+            segments.append(Segment(context, action, step=index))
             context = context + action + self.continuation(action, step.observation)
         return segments
 

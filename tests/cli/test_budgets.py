@@ -105,3 +105,14 @@ def test_the_tasks_that_choose_the_best_checkpoint_are_never_reported_on(tmp_pat
     assert command("evaluate", tmp_path / "best", f"run={run.path}", "eval.checkpoint=best")["n"] == 4
     (run.path / "chosen_tasks.jsonl").unlink()  # as in a run of format 1, which chose on these
     assert "chose its best" in refusal(capsys, "evaluate", f"run={run.path}", "eval.checkpoint=best")
+
+
+def test_a_recipe_names_its_environment_and_stays_behind_with_it(tmp_path, capsys):
+    config = load_config(parse_arguments(["preset=bfcl_rl", "profile=cpu"]))
+    assert (config.env.name, config.algo.name, config.correction.episodes) == ("bfcl", "dr_grpo", 0)
+    other = load_config(parse_arguments(["preset=bfcl_rl", "algo=dapo", "model=tiny"]))
+    assert (other.algo.name, other.model, other.train.steps) == ("dapo", "tiny", config.train.steps)
+    assert "is for env=bfcl" in refusal(capsys, "train", "preset=bfcl_rl", "env=gsm8k")
+    run = RunFolder.create(tmp_path / "run", asdict(config))
+    moved = evaluation_config({"run": str(run.path), "env.name": "hotpotqa"})
+    assert (moved.preset, moved.policy.max_action_tokens) == (None, 192)

@@ -12,7 +12,7 @@ def shown(capsys, *words):
 
 def test_each_setting_comes_with_the_layer_that_set_it(capsys):
     expected = {
-        "train.learning_rate=2e-06": "budget small_hotpotqa",
+        "train.learning_rate=1e-05": "budget small_hotpotqa",
         "train.group_size=4": "budget small",
         "policy.device=cpu": "profile cpu",
         "train.steps=7": "given",

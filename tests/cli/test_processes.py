@@ -83,7 +83,14 @@ def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, 
     command("train", alone := tmp_path / "alone", *settings)
     assert done.stdout.count("Results: ") == 1
     assert max(logged(alone, "rl", "zero_advantage_groups")) > 0 and max(logged(alone, "rl", "grad_norm")) > 0
-    for phase, name in [("warm_start", "loss"), ("rl", "return"), ("rl", "grad_norm"), ("rl", "episodes")]:
+    assert logged(alone, "correction", "loss")
+    for phase, name in [
+        ("warm_start", "loss"),
+        ("correction", "loss"),
+        ("rl", "return"),
+        ("rl", "grad_norm"),
+        ("rl", "episodes"),
+    ]:
         assert logged(together, phase, name) == pytest.approx(logged(alone, phase, name), rel=1e-3)
     found, expected = (load_file(run / "adapter/adapter_model.safetensors") for run in (together, alone))
     assert found.keys() == expected.keys()

@@ -105,7 +105,14 @@ def whole(tmp_path_factory):
 @pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_one_that_never_was(tmp_path, whole):
     assert kill_until_finished(tmp_path / "run", ["train", *LONGER, "algo=dapo"], 3) >= 6
-    assert {line["phase"] for line in whole[1]} == {"warm_start", "rl", "validation", "eval"}
+    assert {line["phase"] for line in whole[1]} == {
+        "warm_start",
+        "correction_play",
+        "correction",
+        "rl",
+        "validation",
+        "eval",
+    }
     assert outcome(tmp_path / "run") == whole
 
 

@@ -82,3 +82,11 @@ def test_the_download_asks_for_the_files_that_are_read(tmp_path, monkeypatch):
 
     monkeypatch.setattr("reflectgym.envs.bfcl.download_files", download)
     assert len(make_env("bfcl", split="all").tasks) == 18
+
+
+def test_categories_narrow_a_split_and_move_no_task_out_of_it(tmp_path):
+    data = write_bfcl(tmp_path)
+    whole, narrow = make_env("bfcl", data=data), make_env("bfcl", data=data, categories=["irrelevance"])
+    assert narrow.tasks == [task for task in whole.tasks if task.tags["category"] == "irrelevance"]
+    with pytest.raises(InputError, match="live_simple, of which there is no task"):
+        make_env("bfcl", data=data, categories=["live_simple"])

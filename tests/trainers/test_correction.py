@@ -1,12 +1,14 @@
 """On-policy correction: the labels of states, their tokens and weights, and the stage in a run."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
 
 from reflectgym import Call, parse_action
 from reflectgym.envs import make_env
+from reflectgym.envs.data.passages import page_need
 from reflectgym.envs.loop.labels import Label, label_of
 from reflectgym.experiment.layers import load_config
 from reflectgym.inference.scoring import score_tokens
@@ -17,6 +19,7 @@ from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.settings import CorrectionSettings
 from reflectgym.trainers.sft.correction import play_labelled
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from reflectgym.trainers.sft.examples import balancing_weights, example
 from reflectgym.trainers.sft.trainer import train_sft
 from tests.cli.commands import command, refusal, train
@@ -163,13 +166,43 @@ def test_it_is_a_named_stage_whose_gain_is_its_own(tmp_path, capsys):
     assert again["metrics"] == results["stages"]["correction"]["metrics"]
 
 
-@pytest.mark.parametrize(
-    "given", [{"correction.episodes": "0"}, {"warmup.episodes": "0"}, {"algo.name": "sft"}]
-)
+@pytest.mark.parametrize("given", [{"correction.episodes": "0"}, {"warmup.episodes": "0"}])
 def test_a_run_that_asks_for_no_such_supervision_gets_none(given):
     default = {"env.name": "hotpotqa", "profile": "cpu"}
     assert load_config(default).correction.episodes > 0
     assert load_config(default | given).correction.episodes == 0
+
+
+def test_the_supervised_baseline_has_the_correction_too_so_that_its_gain_is_never_rls():
+    sft, grpo = (
+        load_config({"env.name": "hotpotqa", "profile": "cpu", "algo.name": a}) for a in ("sft", "grpo")
+    )
+    assert sft.correction == grpo.correction and sft.train.steps == 0
+
+
+def test_a_page_that_the_corpus_lacks_is_not_called_found_nor_its_answer_taught(env):
+    task = next(task for task in env.tasks if task.id == "q2")
+    session = env.begin(replace(task, needs=(task.needs[0], page_need("Atlantis", "Atlantis"))))
+    session.step(FIRST)
+    label = label_of(session)
+    assert "I can't find the rest." in label.text and label.text[: label.known].endswith("<answer")
+    assert label_of(env.begin(replace(task, needs=(page_need("Atlantis", "Atlantis"),)))).known == 0
+
+
+def test_an_empty_result_that_the_labels_cannot_judge_is_called_useless():
+    env = make_env("toolworld", tools=40, k=3, train_tasks=1)
+    session = env.begin(env.tasks[0])
+    session.step(call("find_tools", query=env.tasks[0].question))
+    reflection = parse_action(label_of(session).text).reflection
+    assert session.episode.results[0].neutral
+    assert reflection.verdict == "useless" and reflection.text.startswith("It gives nothing.")
+
+
+def test_a_blind_guess_is_not_reviewed_as_right(hotpot):
+    shown = demonstrations(hotpot(reflection="both"), 5, 0, mistakes=0, noise=0, misses=1)
+    guessed = [one for one in shown if one.mistakes.get(len(one.episode.steps) - 2, Label("")).known]
+    assert all(one.mistakes[len(one.episode.steps) - 1].known == 0 for one in guessed)
+    assert guessed
 
 
 def test_a_short_warm_start_shortens_the_correction_unless_that_is_given_too():

@@ -59,7 +59,9 @@ class Health:
             return None
         first, last = self.history[: self._window], self.history[-self._window :]
         before, after = (_mean(steps, "return") - _mean(steps, "reward/answer") for steps in (first, last))
-        if after - before <= abs(before) * PROCESS_GAIN or _mean(last, self.metric) > _mean(first, self.metric):
+        if after - before <= abs(before) * PROCESS_GAIN or _mean(last, self.metric) > _mean(
+            first, self.metric
+        ):
             return None
         return (
             f"The process reward rose from {before:.2f} to {after:.2f}, and {self.metric} did not rise. The "

@@ -61,16 +61,18 @@ def _demonstrate(
     astray = strayed = False
     while not episode.stop:
         if env.due == Due.REVIEW:
-            env.step(demonstrator.review())
+            review, answered = demonstrator.review(), shown.mistakes.get(len(episode.steps) - 1)
+            if answered and answered.known is not None:  # nothing that was read supports that answer
+                shown.mistakes[len(episode.steps)] = Label(review, 0)
+            env.step(review)
             continue
         calls = demonstrator.imitable_calls()
-        if calls is None:
+        if calls is None or not (calls or episode.steps or demonstrator.is_complete()):
             return None
-        if not calls:
-            action = demonstrator.action(answer=env.gold_answer(task))
-        elif env.patience and demonstrator.must_stop():
-            shown.mistakes[len(episode.steps)] = label = label_of(env)
-            action = label.text
+        if not calls or (env.patience and demonstrator.must_stop()):
+            action = (label := label_of(env)).text
+            if label.known is not None:
+                shown.mistakes[len(episode.steps)] = label
         elif astray or (episode.results and generator.random() < noise):
             action, astray, strayed = demonstrator.action(answer=_last_name(env)), False, True
         elif generator.random() < noise * WRONG_TOOL_SHARE:
