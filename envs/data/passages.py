@@ -5,12 +5,13 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import unescape
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
 from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings
-from reflectgym.envs.data.queries import names_for, names_in, rest_of_question
+from reflectgym.envs.data.queries import names_for, question_parts, unread_names
 from reflectgym.episode import CallResult, Need, Task
 from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
@@ -19,6 +20,7 @@ from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
 from reflectgym.tools.corpus.wikipedia import ServedCorpus, open_dump
 from reflectgym.tools.tool import Tool, ToolResult
 
+NAME_MISSES = 2  # how many names a demonstration tries in vain before it searches for parts of the question
 _SHOWN_TITLE = re.compile(r"^\[(.+?)\] ", re.MULTILINE)
 
 
@@ -65,7 +67,7 @@ class PassageEnv(DataEnv):
     Settings = PassageSettings
     settings: PassageSettings
     answer_form = "Answer in a few words."
-    patience: int = 3
+    patience: int = 5
     reader: Reader
     store: PassageStore | None = None  # every task's paragraphs, where `read` keeps them on disk
 
@@ -144,52 +146,60 @@ class PassageEnv(DataEnv):
         return text if call.name == "retrieve" and 0 < len(text) <= 80 else "another page"
 
     def thought(self, call: Call) -> str:
-        return "I will search." if call.name == "search" else "I will open it."
+        if call.name != "search":
+            return "I will open it."
+        parts = dict(zip(question_parts(self.episode.task.question), ("start", "end"), strict=False))
+        part = parts.get(call.arguments.get("query", ""))
+        return f"I will search for the question's {part}." if part else "I will search."
 
     def closing_thought(self, task: Task) -> str:
         """Repeat the question, because by now it lies several pages back."""
         return f"I can answer. {task.question}"
 
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
-        """Search for the question, and open a missing page by a name that the policy has read.
+        """Search for the question, open pages by names that were read, and then search for its two parts.
 
-        When names fail, the last try is a search for the part of the question that no page has covered.
+        The labels choose among the names. They never choose the kind of call, which a policy couldn't know.
         """
         question, results = self.episode.task.question, self.episode.results
         tried = [result.call for result in results if not result.fault]
         if not self.reader.opened and (first := Call("search", {"query": question})) not in tried:
             return first
         titles = [need.call.arguments["title"] for need in open_needs]
-        wanted, names = {need.evidence for need in open_needs}, names_for(titles, seen, question)
-        calls = (self._offered(Call("retrieve", {"title": name})) for name in names)
+        wanted = {need.evidence for need in open_needs}
         leading = (
             call
-            for call in calls
-            if call not in tried and (self._brings(call, wanted) or self._suggests(call, titles))
+            for call in self._opening(names_for(titles, seen, question))
+            if self._brings(call, wanted) or self._suggests(call, titles)
         )
-        found = [page.title for page in self._supporting_pages() or list(self.reader.opened)[:1]]
-        rest = Call("search", {"query": rest_of_question(question, found)})
-        untried = None if rest in tried else rest
-        is_last_try = sum(result.wasted for result in results) == self.patience - 1
+        names = chain(leading, self._opening(self._unread_names(seen)))
+        parts = [Call("search", {"query": part}) for part in question_parts(question)]
         last = results[-1].text
         is_offered = last.startswith(NO_SUCH_PAGE) and any(title in last for title in titles)
-        return untried if untried and is_last_try and not is_offered else next(leading, untried)
+        calls = chain(names, parts) if self._tries_names() or is_offered else chain(parts, names)
+        return next((call for call in calls if call not in tried), None)
 
     def likely_misses(self, seen: str) -> Sequence[Call]:
         """Open a page that was read already, or one named in the question or a supporting page."""
-        episode, shown = self.episode, list(self.reader.opened)
-        if not shown or sum(result.wasted for result in episode.results) >= self.patience - 1:
+        if not self.reader.opened or not self._tries_names():
             return ()
-        needs = episode.task.needs or ()
-        wanted = {need.evidence for index, need in enumerate(needs) if index not in episode.met}
-        read = [self.reader.opened[page] for page in self._supporting_pages()]
-        names = [name for name in names_in("\n".join([episode.task.question, *read])) if " " in name]
-        calls = (
-            self._offered(Call("retrieve", {"title": name}))
-            for name in dict.fromkeys([*(page.title for page in shown), *names])
-            if name in seen
-        )
+        needs = self.episode.task.needs or ()
+        wanted = {need.evidence for index, need in enumerate(needs) if index not in self.episode.met}
+        read = [page.title for page in self.reader.opened if page.title in seen]
+        calls = self._opening(dict.fromkeys([*read, *self._unread_names(seen)]))
         return [call for call in calls if not self._brings(call, wanted)]
+
+    def _tries_names(self) -> bool:
+        return sum(result.wasted for result in self.episode.results[1:]) < NAME_MISSES
+
+    def _unread_names(self, seen: str) -> list[str]:
+        opened = self.reader.opened
+        text = "\n".join(opened[page] for page in self._supporting_pages() or list(opened)[:1])
+        names = unread_names(self.episode.task.question, text, [page.title for page in opened])
+        return [name for name in names if name in seen]
+
+    def _opening(self, names: Iterable[str]) -> Iterable[Call]:
+        return (self._offered(Call("retrieve", {"title": name})) for name in names)
 
     def _supporting_pages(self) -> list[Passage]:
         evidence = {need.evidence for need in self.episode.task.needs or ()}

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 
 MOST_ALIKE = 6  # how many names that resemble a title are tried
-FEWEST_WORDS = 3  # in a part of a question that is worth a search
+FEWEST_WORDS = (4, 3)  # in the start and in the end of a question
 _WORD = r"(?:(?:[A-Z]\.)+|[A-Z][\w'-]*)"
 _NAME = re.compile(rf"(?<!\w){_WORD}(?: (?:of |the |de )?{_WORD})*")
-_COMMON = {"the", "of", "a", "an", "in", "and", "is", "to", "for", "by", "on", "with"}
+_STARTS_A_CLAUSE = re.compile(
+    r"who|which|that|whose|where|when|what|and|or|is|was|are|were|has|had|did|in|for|by|with", re.IGNORECASE
+)
 
 
 def names_for(titles: Sequence[str], seen: str, question: str) -> list[str]:
@@ -26,9 +28,23 @@ def names_in(text: str) -> list[str]:
     return list(dict.fromkeys(name.rstrip(".") for name in _NAME.findall(text)))
 
 
-def rest_of_question(question: str, titles: Sequence[str]) -> str:
-    """The longer stretch of the question before or after the words of these titles, or its second half."""
-    words, covered = question.split(), set(re.findall(r"\w+", " ".join(titles).lower())) - _COMMON
-    places = [index for index, word in enumerate(words) if covered & set(re.findall(r"\w+", word.lower()))]
-    rest = max(words[places[-1] + 1 :], words[: places[0]], key=len) if places else []
-    return " ".join(rest if len(rest) >= FEWEST_WORDS else words[len(words) // 2 :])
+def unread_names(question: str, page: str, titles: Sequence[str]) -> list[str]:
+    """The names in the question, and then in a page, that none of these titles holds."""
+    read = "\n".join(titles).lower()
+    asked = [name for name in names_in(question) if " " in name or not question.startswith(name)]
+    names = dict.fromkeys([*asked, *(name for name in names_in(page) if " " in name)])
+    return [name for name in names if name.lower() not in read]
+
+
+def question_parts(question: str) -> tuple[str, ...]:
+    """The start and the end of a question, or nothing if it is too short to cut.
+
+    The cut is at the first clause, since a policy that can't tell where to stop copies the whole question.
+    """
+    words = list(re.finditer(r"\S+", question))
+    places = range(FEWEST_WORDS[0], len(words) - FEWEST_WORDS[1] + 1)
+    if not places:
+        return ()
+    clauses = (i for i in places if _STARTS_A_CLAUSE.fullmatch(words[i][0]) or words[i - 1][0].endswith(","))
+    cut = words[next(clauses, places[len(places) // 2])].start()
+    return question[:cut].rstrip(), question[cut:]

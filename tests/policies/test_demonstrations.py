@@ -1,4 +1,3 @@
-import math
 from collections import Counter
 from itertools import pairwise
 
@@ -6,20 +5,21 @@ import pytest
 
 from reflectgym import Status, parse_action
 from reflectgym.envs import make_env
+from reflectgym.envs.data.queries import question_parts, unread_names
 from reflectgym.rewards.reflection import true_verdicts
 from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.models import random_policy
 
 
-def assert_imitable(shown, until=math.inf):
-    """Each finds all that it needs, unless it stops after `until` misses."""
+def assert_imitable(shown, may_run_out=False):
+    """Each finds all that it needs, unless it has used all six of its steps."""
     for one in shown:
         seen = one.episode.task.question
         for step in one.episode.steps:
             assert all(value in seen for call in step.action.calls for value in call.arguments.values())
             seen += step.observation
         assert one.episode.metrics["success"] == 1
-        assert one.episode.metrics["needs_met"] == 1 or sum(r.wasted for r in one.episode.results) == until
+        assert one.episode.metrics["needs_met"] == 1 or (may_run_out and len(one.episode.steps) == 6)
 
 
 @pytest.mark.parametrize(
@@ -35,12 +35,12 @@ def test_that_holds_on_real_hotpotqa(real_data):
     env = make_env("hotpotqa", data=real_data / "hotpotqa")
     shown = demonstrations(env, 150, 0, mistakes=0, noise=0)
     assert len(shown) == 150
-    assert_imitable(shown, until=env.patience)
+    assert_imitable(shown, may_run_out=True)
 
 
 def test_on_real_hotpotqa_they_miss_in_each_way_that_a_policy_does(real_data):
     shown = demonstrations(make_env("hotpotqa", data=real_data / "hotpotqa"), 150, 0, 0.05, 0, misses=0.4)
-    assert_imitable(shown, until=3)
+    assert_imitable(shown, may_run_out=True)
     pairs = [pair for one in shown for pair in pairwise(one.episode.steps)]
     assert all(step.action.reflection.verdict in true_verdicts(last.results) for last, step in pairs)
     mended = [(last, step) for last, step in pairs if any(result.met for result in step.results)]
@@ -50,6 +50,25 @@ def test_on_real_hotpotqa_they_miss_in_each_way_that_a_policy_does(real_data):
     assert any(title in seen.partition("Near titles:")[2] for seen, title in offered)
     second = Counter(one.episode.steps[2].action.reflection.verdict for one in shown if one.episode.steps[2:])
     assert 0.3 < second["useless"] / second.total() < 0.7
+
+
+@pytest.mark.parametrize(
+    ("question", "parts"),
+    [
+        ("Who built the mill that Ada Venn painted?", ("Who built the mill", "that Ada Venn painted?")),
+        ("Glass Harbour, a small port, faces what sea?", ("Glass Harbour, a small port,", "faces what sea?")),
+        ("Name one two three four five six seven", ("Name one two three four", "five six seven")),
+        ("Who is Ada Venn?", ()),
+    ],
+)
+def test_a_question_is_cut_at_its_first_clause(question, parts):
+    assert question_parts(question) == parts
+
+
+def test_names_to_try_come_from_the_question_first_and_leave_out_pages_that_were_read():
+    page = "Ada Venn lived at Glass Harbour. She painted."
+    assert unread_names("When did Ada Venn paint Orford?", page, ["Ada Venn"]) == ["Orford", "Glass Harbour"]
+    assert unread_names("Who met Ada Venn?", page, ["Glass Harbour (port)"]) == ["Ada Venn"]
 
 
 def test_a_reflection_says_what_the_result_gave_and_what_is_missing():

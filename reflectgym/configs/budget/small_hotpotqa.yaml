@@ -6,12 +6,12 @@ policy:
 lora:
   depth: 0.6
 warmup:
-  episodes: 480
+  episodes: 430
   batch_size: 2
-  mistakes: 0.03
-  misses: 0.55
+  mistakes: 0.08
+  misses: 0.4
 correction:
-  episodes: 144
+  episodes: 96
   learning_rate: 2e-4
 train:
   steps: 2
@@ -19,4 +19,4 @@ train:
   micro_batch: 8
   learning_rate: 1e-5
 eval:
-  limit: 50
+  limit: 40
