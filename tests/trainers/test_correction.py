@@ -28,7 +28,7 @@ from tests.helpers import answer, call
 from tests.models import random_policy
 
 FIRST = call("retrieve", title="Moss Quartet")
-MISSES = [call("retrieve", "useful", title=title) for title in ("Atlantis", "Moss Quartet", "Mu")]
+MISSES = [call("retrieve", "useful", title=title) for title in ("Atlantis", "Moss Quartet", "Mu", "Ys", "Oz")]
 
 
 def label_after(env, actions):
@@ -46,16 +46,22 @@ def env(hotpot):
 @pytest.mark.parametrize(
     ("misses", "verdict", "gave"),
     [
-        (0, "useful", "It gives Moss Quartet."),
-        (1, "useless", "near titles"),
-        (2, "useless", "this call before"),
+        ([], "useful", "It gives Moss Quartet."),
+        (MISSES[:1], "useless", "near titles"),
+        (MISSES[1:2], "useless", "this call before"),
     ],
 )
 def test_a_state_off_the_demonstrated_path_is_led_to_the_missing_page(env, misses, verdict, gave):
-    action = parse_action(label_after(env, [FIRST, *MISSES[:misses]]).text)
+    action = parse_action(label_after(env, [FIRST, *misses]).text)
     assert action.calls == (Call("retrieve", {"title": "Kettle Bay"}),)
     assert (action.reflection.verdict, action.reflection.next) == (verdict, "continue")
     assert gave in action.reflection.text and action.reflection.text.endswith("I still need Kettle Bay.")
+
+
+def test_after_two_names_have_missed_it_teaches_a_search_for_the_start_of_the_question(env):
+    action = parse_action(label_after(env, [FIRST, *MISSES[:2]]).text)
+    assert action.calls == (Call("search", {"query": "What is the home town of"}),)
+    assert (action.reflection.verdict, action.reflection.next) == ("useless", "continue")
 
 
 def test_it_teaches_stopping_once_all_is_found_even_after_a_needless_call(env):
@@ -69,7 +75,7 @@ def test_it_teaches_stopping_once_all_is_found_even_after_a_needless_call(env):
     assert label.known is None
 
 
-@pytest.mark.parametrize(("misses", "max_steps"), [(3, 9), (1, 3)])
+@pytest.mark.parametrize(("misses", "max_steps"), [(5, 9), (1, 3)])
 def test_it_teaches_giving_up_in_time_but_not_an_answer_that_was_never_read(env, misses, max_steps):
     label = label_after(env.with_settings(max_steps=max_steps), [FIRST, *MISSES[:misses]])
     assert parse_action(label.text).reflection.next == "finish"
@@ -199,7 +205,7 @@ def test_an_empty_result_that_the_labels_cannot_judge_is_called_useless():
 
 
 def test_a_blind_guess_is_not_reviewed_as_right(hotpot):
-    shown = demonstrations(hotpot(reflection="both"), 5, 0, mistakes=0, noise=0, misses=1)
+    shown = demonstrations(hotpot(reflection="both", max_steps=4, hits=1), 5, 0, mistakes=0, noise=0, misses=1)
     guessed = [one for one in shown if one.mistakes.get(len(one.episode.steps) - 2, Label("")).known]
     assert all(one.mistakes[len(one.episode.steps) - 1].known == 0 for one in guessed)
     assert guessed
