@@ -205,7 +205,9 @@ def test_an_empty_result_that_the_labels_cannot_judge_is_called_useless():
 
 
 def test_a_blind_guess_is_not_reviewed_as_right(hotpot):
-    shown = demonstrations(hotpot(reflection="both", max_steps=4, hits=1), 5, 0, mistakes=0, noise=0, misses=1)
+    shown = demonstrations(
+        hotpot(reflection="both", max_steps=4, hits=1), 5, 0, mistakes=0, noise=0, misses=1
+    )
     guessed = [one for one in shown if one.mistakes.get(len(one.episode.steps) - 2, Label("")).known]
     assert all(one.mistakes[len(one.episode.steps) - 1].known == 0 for one in guessed)
     assert guessed
