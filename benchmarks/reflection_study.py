@@ -52,10 +52,7 @@ STUDIES = {
     "tiny": Study(["model=tiny", "train.steps=30", "eval.limit=all"], list(CONDITIONS), 5),
     # An irrelevant result has no error message. Only reading it shows that it is about something else.
     "pretrained": Study(
-        [
-            *("env.tools=5", "env.faults.kinds=[irrelevant]", "warmup.episodes=48", "warmup.batch_size=2"),
-            *("train.steps=3", "train.tasks_per_step=4", "train.group_size=4", "eval.limit=60"),
-        ],
+        ["env.tools=5", "env.faults.kinds=[irrelevant]"],
         list(CONTRASTS["reflection, under all rewards"]),
         3,
     ),
