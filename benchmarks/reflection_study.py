@@ -1,6 +1,6 @@
 """Do reflection and process rewards help a policy recover from faults? See docs/results/reflection.md.
 
-python benchmarks/reflection_study.py OUT [--study tiny|pretrained] [--processes N] [key=value ...]
+python benchmarks/reflection_study.py OUT [--study tiny|rewards|pretrained] [--processes N] [key=value ...]
 
 Each condition is a `train.py` run for each seed. Runs that OUT already holds are not made again.
 """
@@ -48,8 +48,10 @@ class Study:
     seeds: int
 
 
+TINY = ["model=tiny", "train.steps=30", "eval.limit=all"]
 STUDIES = {
-    "tiny": Study(["model=tiny", "train.steps=30", "eval.limit=all"], list(CONDITIONS), 5),
+    "tiny": Study(TINY, list(CONDITIONS), 5),
+    "rewards": Study(TINY, list(CONTRASTS["process rewards, with reflection"]), 5),
     # An irrelevant result has no error message. Only reading it shows that it is about something else.
     "pretrained": Study(
         ["env.tools=5", "env.faults.kinds=[irrelevant]"],
