@@ -47,7 +47,7 @@ def test_play_shows_each_reward(monkeypatch, capsys):
     shown = capsys.readouterr().out
     assert "Format: End with" in shown
     assert re.findall(r"tool_match ([-+.\d]+)", shown) == ["+0.000", "+0.150", "+0.000"]
-    assert "Stopped: answered. Return 0.480" in shown
+    assert "Stopped: answered. Return 0.487" in shown
 
 
 def test_none_from_a_sweep_is_no_value_and_text_stays_text():
