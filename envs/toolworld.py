@@ -221,8 +221,7 @@ class ToolWorld(ToolEnv):
         if call.name not in self._relation_of:
             return super().thought(call)
         # Naming the later links, while the question is fresh, shows a small model when to stop.
-        needs, met = self.episode.task.needs or (), self.episode.met
-        later = [need.call for index, need in enumerate(needs) if index not in met][1:]
+        later = [need.call for need in self.episode.unmet_needs[1:]]
         return f"I need {', then '.join(map(self.sought_by, [call, *later]))}."
 
     def plan(self, question: str) -> str:

@@ -188,6 +188,12 @@ class Episode:
         return {index for result in self.results for index in result.met}
 
     @property
+    def unmet_needs(self) -> list[Need]:
+        """The task's needs that no call has met, in their order."""
+        met = self.met
+        return [need for index, need in enumerate(self.task.needs or ()) if index not in met]
+
+    @property
     def answered(self) -> list[Step]:
         """The steps that gave an answer. There are two when a review revised the first."""
         return [step for step in self.steps if step.grade is not None]

@@ -159,7 +159,7 @@ class PassageEnv(DataEnv):
     def demonstration_call(self, open_needs: Sequence[Need], seen: str) -> Call | None:
         """Search for the question, open pages by names that were read, and then search for its two parts.
 
-        The labels choose among the names. They never choose the kind of call, which a policy couldn't know.
+        The labels choose among the names. They put off the parts only where a miss offered a missing page.
         """
         question, results = self.episode.task.question, self.episode.results
         tried = [result.call for result in results if not result.fault]
@@ -170,7 +170,7 @@ class PassageEnv(DataEnv):
         leading = (
             call
             for call in self._opening(names_for(titles, seen, question))
-            if self._brings(call, wanted) or self._suggests(call, titles)
+            if call not in tried and (self._brings(call, wanted) or self._suggests(call, titles))
         )
         names = chain(leading, self._opening(self._unread_names(seen)))
         parts = [Call("search", {"query": part}) for part in question_parts(question)]
@@ -183,8 +183,7 @@ class PassageEnv(DataEnv):
         """Open a page that was read already, or one named in the question or a supporting page."""
         if not self.reader.opened or not self._tries_names():
             return ()
-        needs = self.episode.task.needs or ()
-        wanted = {need.evidence for index, need in enumerate(needs) if index not in self.episode.met}
+        wanted = {need.evidence for need in self.episode.unmet_needs}
         read = [page.title for page in self.reader.opened if page.title in seen]
         calls = self._opening(dict.fromkeys([*read, *self._unread_names(seen)]))
         return [call for call in calls if not self._brings(call, wanted)]

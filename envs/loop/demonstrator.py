@@ -63,8 +63,7 @@ class Demonstrator:
 
     def open_needs(self) -> list[Need]:
         """The needs that are not met yet, and can be."""
-        needs, met = self.env.episode.task.needs or (), self.env.episode.met
-        return [need for index, need in enumerate(needs) if index not in met and self.env.can_be_met(need)]
+        return [need for need in self.env.episode.unmet_needs if self.env.can_be_met(need)]
 
     def reachable_call(self, call: Call) -> Call | None:
         """The call, or one that does its job, or a search for its tool. None once all were tried in vain."""

@@ -24,7 +24,7 @@ def outcome(episode: Episode) -> str:
         return SOLVED
     if episode.metrics.get("retrieval_miss"):
         return "retrieval miss"
-    unmet = [need for index, need in enumerate(episode.task.needs or ()) if index not in episode.met]
+    unmet = episode.unmet_needs
     if not unmet:
         return "wrong answer" if episode.answered else "no answer"
     if episode.metrics.get("recovery_rate", 1) < 1:
