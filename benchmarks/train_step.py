@@ -16,12 +16,13 @@ import torch
 from processes import apart, peak_gb
 from stock_trl import peer_step
 
+from reflectgym.algorithms.history import Schedule
 from reflectgym.cli.main import QUIET
 from reflectgym.cli.memory import HUGE_PAGES, keep_freed_memory
 from reflectgym.experiment.builders import build_env, build_local_model
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import load_config
-from reflectgym.inference.adapters import load_adapters, unfreeze_adapters
+from reflectgym.inference.adapters import load_adapters, unfreeze
 from reflectgym.inference.cpu.linear import product, suits_onednn
 from reflectgym.inference.models import add_lora, save_adapter
 from reflectgym.io.cache import cached, fingerprint
@@ -29,7 +30,6 @@ from reflectgym.progress import note
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.rl.loop import schedule_tasks
 from reflectgym.trainers.rl.trainer import EpisodeTrainer
 from reflectgym.trainers.sft.demonstrations import demonstrations
 from reflectgym.trainers.sft.warm_start import warm_start
@@ -58,7 +58,9 @@ def warm_adapter(config) -> Path:
         policy.model = add_lora(policy.model, config.lora, config.seed)
         shown = demonstrations(env, config.warmup.episodes, config.seed, config.warmup.mistakes, 0)
         with Tracker(RunFolder.create(folder, {}), mode="disabled") as tracker:
-            warm_start(policy, shown, config.warmup, config.seed, tracker)
+            warm_start(
+                policy, [one.example(policy.chat) for one in shown], config.warmup, config.seed, tracker
+            )
         save_adapter(policy.model, tracker.run.adapter)
 
     key = fingerprint([config.model, config.env, config.lora, config.warmup, config.seed])
@@ -70,8 +72,8 @@ def own_step(config, adapter):
     env = build_env(config, "train")
     policy = build_local_model(config, env)
     policy.model = load_adapters(policy.model, adapter)
-    unfreeze_adapters(policy.model)
-    tasks, reports, marks = schedule_tasks(env.tasks, config.train.tasks_per_step, config.seed), [], []
+    unfreeze(policy.model)
+    tasks, reports, marks = Schedule(env.tasks, config.seed), [], []
     with tempfile.TemporaryDirectory() as scratch:
         trainer = EpisodeTrainer(
             policy, env, tasks, config.train, config.algo, config.seed, scratch, reports.append

@@ -11,7 +11,7 @@ from typing import Any
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Stop, Task
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import Model, check_adapter, load_adapters
+from reflectgym.inference.adapters import Model, check_adapter, is_whole_model, load_adapters
 from reflectgym.inference.chat import ChatFormat
 from reflectgym.inference.engines import Engine, Program
 from reflectgym.inference.engines.builtin import BuiltinEngine
@@ -48,6 +48,7 @@ class LocalPolicy:
         self.max_tokens: int = min(settings.max_tokens, window or settings.max_tokens)
         self._engine = engine
         self._observer: Callable[[ToolEnv], object] | None = None
+        self._points: Sequence[tuple[Rollout, int]] = ()
 
     @property
     def engine(self) -> Engine:
@@ -83,6 +84,12 @@ class LocalPolicy:
         other._observer = observer
         return other
 
+    def branching(self, points: Sequence[tuple[Rollout, int]]) -> "LocalPolicy":
+        """The same policy, whose episode at each index first repeats so many steps of a rollout."""
+        other = copy.copy(self)
+        other._points = points
+        return other
+
     def play(
         self, env: ToolEnv, tasks: Sequence[Task], seed: int = 0, store: RolloutStore | None = None
     ) -> list[Rollout]:
@@ -101,7 +108,8 @@ class LocalPolicy:
         left = ranks.from_first(store.left(tasks))
         mine = [left[place] for place in ranks.share(len(left))]
         programs = {
-            index: self._episode(env, tasks[index], partial(begun.__setitem__, index)) for index in mine
+            index: self._episode(env, tasks[index], index, partial(begun.__setitem__, index))
+            for index in mine
         }
         self._run(programs, seed, lambda index: store.add(index, begun[index]))
         if ranks.count() > 1:
@@ -124,7 +132,10 @@ class LocalPolicy:
         seeds = [stable_number(seed, number) for number in numbers]
         self.engine.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
-    def _episode(self, env: ToolEnv, task: Task, on_start: Callable[[Rollout], object]) -> Program:
+    def _episode(
+        self, env: ToolEnv, task: Task, index: int, on_start: Callable[[Rollout], object]
+    ) -> Program:
+        trunk, kept = self._points[index] if self._points else (None, 0)
         session = env.begin(task)
         episode = session.episode
         on_start(rollout := Rollout(episode))
@@ -133,8 +144,14 @@ class LocalPolicy:
             while len(context) < self.max_tokens:
                 if self._observer:
                     self._observer(session)
-                rollout.segments.append(segment := Segment(context, step=len(episode.steps)))
-                yield segment
+                step = len(episode.steps)
+                # A turn's log-probabilities hold only if the tools have answered as they did before.
+                if trunk and step < kept and trunk.segments[step].context == context:
+                    rollout.segments.append(segment := trunk.segments[step])
+                    rollout.shared_steps += 1
+                else:
+                    rollout.segments.append(segment := Segment(context, step=step))
+                    yield segment
                 observation, *_ = session.step(self.chat.text(segment.sampled))
                 if episode.stop:
                     return
@@ -164,7 +181,7 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     Args:
         name: A folder, or a model on the hub.
         settings: How the model is loaded and sampled from.
-        adapter: The folder of a LoRA adapter to load onto it.
+        adapter: The folder of a LoRA adapter to load onto it, or of a whole model that takes its place.
 
     Returns:
         The policy, with its model on its device.
@@ -172,6 +189,8 @@ def load_policy(name: str, settings: PolicySettings, adapter: Path | None = None
     Raises:
         InputError: The model or the adapter can't be loaded whole.
     """
+    if adapter is not None and is_whole_model(adapter):
+        name, adapter = str(adapter), None
     if adapter is not None:
         check_adapter(adapter)
     model, chat = load_model(name, settings)

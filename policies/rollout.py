@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.loop.family import is_graded
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import ReflectGymError, ServiceError
+from reflectgym.inference import ranks
 from reflectgym.inference.tokens import Segment, TokenSequence, chains, merged
 from reflectgym.masking import mask_message
 
@@ -23,6 +25,15 @@ class Rollout:
     """What happened, as text and rewards."""
     segments: list[Segment] = field(default_factory=list)
     """The model's turns, in order. A scripted policy has none."""
+    shared_steps: int = 0
+    """How many of its first steps it took over from the rollout that it branched from."""
+    info: dict[str, Any] = field(default_factory=dict)
+    """What an algorithm's `rollout` notes for its other hooks."""
+
+    @property
+    def new_segments(self) -> list[Segment]:
+        """The turns that were sampled for this rollout."""
+        return [segment for segment in self.segments if segment.step >= self.shared_steps]
 
     def sequence(self) -> TokenSequence:
         """Join one adapter's turns over a growing transcript. What follows the last action is left out."""
@@ -86,15 +97,34 @@ def play_with_retries(
 
     An episode keeps its seed, so a further try is no second chance at the task.
     """
-    store = store or RolloutStore()
-    rollouts = policy.play(env, tasks, seed, store)
+    store, scores_at_the_end = store or RolloutStore(), not env.rubric.is_deferred
+
+    def play(waiting: Sequence[int]) -> list[Rollout]:
+        with env.rubric.deferred():
+            rollouts = policy.play(env, tasks, seed, store)
+        if scores_at_the_end:
+            _add_batched_rewards(env, [rollouts[index].episode for index in waiting])
+        return rollouts
+
+    rollouts = play(range(len(tasks)))
     for pause in RETRY_PAUSES:
-        if not any(rollout.episode.error for rollout in rollouts):
+        if not (failed := [index for index, one in enumerate(rollouts) if one.episode.error]):
             break
         time.sleep(pause)
         store.done = {index: one for index, one in enumerate(rollouts) if not one.episode.error}
-        rollouts = policy.play(env, tasks, seed, store)
+        rollouts = play(failed)
     return rollouts
+
+
+def _add_batched_rewards(env: ToolEnv, episodes: Sequence[Episode]) -> None:
+    """Every rank has the episodes. Only the first scores them, so that all hold the same rewards."""
+    whole = [one for one in episodes if one.steps and not one.error and is_graded(one.task)]
+    scores = ranks.from_first(env.rubric.final_scores(whole) if ranks.index() == 0 else [])
+    for episode, rewards in zip(whole, scores, strict=True):
+        if isinstance(rewards, ServiceError):
+            episode.error = f"ServiceError: {rewards}"
+        else:
+            episode.steps[-1].rewards |= rewards
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from reflectgym.registry import register_environments
 if TYPE_CHECKING:
     from reflectgym.evaluation.compare.api import Comparison, compare
     from reflectgym.experiment.api import Run, evaluate, load_run, train
+    from reflectgym.policies.endpoint.judge import Judge
+    from reflectgym.rewards.calling import batched
 
 __all__ = [
     "Action",
@@ -19,6 +21,7 @@ __all__ = [
     "Comparison",
     "Episode",
     "InputError",
+    "Judge",
     "Need",
     "ReflectGymError",
     "Reflection",
@@ -31,6 +34,7 @@ __all__ = [
     "Task",
     "ToolError",
     "ToolSpec",
+    "batched",
     "compare",
     "evaluate",
     "load_run",
@@ -39,6 +43,12 @@ __all__ = [
     "write_action",
 ]
 
+_HOMES = {
+    **dict.fromkeys(("compare", "Comparison"), "evaluation.compare.api"),
+    "Judge": "policies.endpoint.judge",
+    "batched": "rewards.calling",
+}
+
 register_environments()
 
 
@@ -46,8 +56,7 @@ def __getattr__(name: str) -> Any:
     """The API is imported at its first use, so that an environment alone loads quickly."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "evaluation.compare" if name in ("compare", "Comparison") else "experiment"
-    return getattr(import_module(f"reflectgym.{home}.api"), name)
+    return getattr(import_module(f"reflectgym.{_HOMES.get(name, 'experiment.api')}"), name)
 
 
 def __dir__() -> list[str]:

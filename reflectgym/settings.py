@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import cache, lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -29,7 +29,17 @@ class Section:
     def __post_init__(self) -> None:
         for name, kind in setting_types(type(self)).items():
             if _is_constrained(kind):
-                read_value(kind, getattr(self, name), f"{self.section}.{name}".lstrip("."))
+                read_value(kind, getattr(self, name), f"{self.section}.{key_of(name)}".lstrip("."))
+
+
+def key_of(field: str) -> str:
+    """A field's key. A trailing underscore frees a name that is taken, as in `lambda_`."""
+    return field.removesuffix("_")
+
+
+def by_key(settings: Any) -> dict[str, Any]:
+    """A dataclass of settings as nested dictionaries."""
+    return asdict(settings, dict_factory=lambda items: {key_of(name): value for name, value in items})
 
 
 def read_settings(kind: type[T], values: T | Mapping[str, Any], prefix: str) -> T:

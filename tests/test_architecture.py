@@ -27,7 +27,12 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("reflectgym", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert imports["reflectgym.envs.loop.env"], "The linked folders are missing from the graph."
-    imports["reflectgym"].remove("reflectgym.experiment.api")  # It is named only for type checkers.
+    # These are named only for type checkers.
+    imports["reflectgym"] -= {
+        "reflectgym.experiment.api",
+        "reflectgym.policies.endpoint.judge",
+        "reflectgym.rewards.calling",
+    }
     assert set(TopologicalSorter(imports).static_order()) == graph.modules
 
 

@@ -5,7 +5,6 @@ import re
 import runpy
 import shlex
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -16,6 +15,7 @@ from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import ALGO_SETTINGS, load_config
 from reflectgym.policies.agents.brief import read_brief
 from reflectgym.registry import ENVIRONMENTS
+from reflectgym.settings import by_key
 from tests.cli.test_autoact import meta_agent
 from tests.envs.suite_data import write_bfcl
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
@@ -207,7 +207,7 @@ def test_the_reference_describes_every_setting():
     choices = [{"env.name": name} for name in ENVIRONMENTS if name != "mixture"]
     choices += [{"algo.name": name} for name in ALGO_SETTINGS if name != "fireact"]
     choices += [{"algo.name": "fireact", "algo.teacher": "stronger"}]
-    names = {key for given in choices for key in keys(asdict(load_config({"profile": "cpu", **given})))}
+    names = {key for given in choices for key in keys(by_key(load_config({"profile": "cpu", **given})))}
     wanted = {re.sub(r"^rewards\.\w+", "rewards.NAME", name).removesuffix(".name") for name in names}
     page = (ROOT / "docs/reference/settings.md").read_text()
     rows = re.findall(r"^\| `([\w.]+)` \|[^|]*\|(.*)\|$", page, re.MULTILINE)

@@ -21,7 +21,7 @@ from reflectgym.experiment.keys import NAMED_GROUPS
 from reflectgym.experiment.layers import ALGO_SETTINGS
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.rewards import RewardSettings
-from reflectgym.settings import setting_types
+from reflectgym.settings import key_of, setting_types
 from reflectgym.storage.run_folder import flattened
 
 DOCS = Path(__file__).resolve().parents[1]
@@ -64,8 +64,9 @@ def _tables() -> Iterator[tuple[str, list[str]]]:
     choice = f"| `algo` | `{GRPO.name}` | {_descriptions(Config)['algo']} The choices are {names}. |"
     yield "## algo", list({**_rows(GRPO, "algo."), "algo": choice}.values())
     for name, kind in ALGO_SETTINGS.items():
-        if not issubclass(kind, GRPO):
-            yield f"### algo={name}", [row for key, row in _rows(kind, "algo.").items() if key != "algo"]
+        inherited = _rows(kind.__mro__[1], "algo.") if issubclass(kind.__mro__[1], GRPO) else {}
+        own = [row for key, row in _rows(kind, "algo.").items() if key != "algo" and key not in inherited]
+        yield f"### algo={name}", own if kind is not GRPO else []
     for name, kind in groups.items():
         if name != "env":
             yield f"## {name}", list(_rows(kind, f"{name}.").values())
@@ -76,7 +77,7 @@ def _rows(kind: Any, prefix: str) -> dict[str, str]:
     # The budgets' algo keys are AutoAct's and FireAct's, and the retriever has some of the same names.
     layered = set() if kind is ALGO_SETTINGS["retriever"] else _layered_keys()
     for one in fields(kind):
-        annotation, key = setting_types(kind)[one.name], prefix + one.name
+        annotation, key = setting_types(kind)[one.name], prefix + key_of(one.name)
         if is_dataclass(annotation):
             rows |= _rows(annotation, f"{key}.")
             continue

@@ -151,6 +151,19 @@ def format_1_key(task: Task) -> str:
     return f"{stable_number(' '.join(text.lower().split())):016x}"
 
 
+def text_key(question: str) -> str:
+    """A key for a question that is known only by its text, such as one in a chat."""
+    return f"text:{_text_key(question)}"
+
+
+def is_among(task: Task, keys: Collection[str]) -> bool:
+    """Whether any of these keys, of whatever kind, recognises the task."""
+    texts = (task.question, task.extra.get(BARE_QUESTION) or task.question)
+    return bool(keys) and any(
+        key in keys for key in (question_key(task), format_1_key(task), *map(text_key, texts))
+    )
+
+
 @lru_cache(maxsize=1 << 18)
 def _text_key(text: str) -> str:
     return f"{stable_number(plain_question(text)):016x}"

@@ -141,9 +141,10 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         if not hasattr(self, "_playing") or self.episode.stop:
             raise gym.error.ResetNeeded("The episode is over or has not begun. Call reset().")
         step = self._playing.step(action)
-        info: dict[str, Any] = {"task_id": self.episode.task.id, "rewards": dict(step.rewards)}
         if stop := self.episode.stop:
             self.end(stop)
+        info: dict[str, Any] = {"task_id": self.episode.task.id, "rewards": dict(step.rewards)}
+        if stop:
             info.update(stop=stop.value, metrics=dict(self.episode.metrics))
         answered = stop == Stop.ANSWERED
         return step.observation, sum(step.rewards.values(), 0.0), answered, bool(stop) and not answered, info

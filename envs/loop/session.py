@@ -56,6 +56,8 @@ class Session:
             metrics["policy_error"] = not missed and not metrics["success"]
         episode.metrics = {name: float(value) for name, value in metrics.items()}
         self.close()
+        if self._graded and episode.steps and not self.rubric.is_deferred:
+            self.rubric.finish([episode])
 
     def close(self) -> None:
         """Close what the episode's tools opened."""

@@ -75,7 +75,7 @@ class Server:
     is not the policy's fault. Any other `InputError` is a fault of the set-up.
     """
 
-    def __init__(self, settings: EndpointSettings) -> None:
+    def __init__(self, settings: EndpointSettings, check: bool = True) -> None:
         self.settings, self.extra = settings, _typed(settings.extra)
         self.refused: set[str] = set()  # fields that it doesn't take
         self.has_answered, self._noting = False, threading.Lock()
@@ -87,7 +87,8 @@ class Server:
             max_retries=settings.retries,
             http_client=self._openai.DefaultHttpxClient(event_hooks={"request": [self._credentials.sign]}),
         )
-        self._check()
+        if check:
+            self._check()
 
     @property
     def limit_field(self) -> str:

@@ -1,14 +1,14 @@
 """Advantage estimators: pure functions from one task's episodes to an advantage for each step of each."""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from itertools import accumulate
 from statistics import fmean, stdev
 
 from reflectgym.episode import Episode
-from reflectgym.errors import InputError, check_choice
+from reflectgym.errors import InputError, ReflectGymError, check_choice
 from reflectgym.plugins import load_attribute
 
 Advantages = list[list[float]]
@@ -174,23 +174,23 @@ ESTIMATORS: dict[str, Callable[..., Advantages]] = {
 }
 
 
-def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Estimator:
+def find_estimator(
+    name: str | Callable[..., Advantages], gamma: float, weights: Mapping[str, float]
+) -> Estimator:
     """Find an estimator by its name.
 
     Args:
-        name: A built-in estimator's name, `file.py:function` or `package.module:function`.
+        name: A built-in estimator's name, `file.py:function`, `package.module:function`, or the function.
         gamma: The discount, which is passed on if the function has a parameter `gamma`.
         weights: The rewards' weights, which are passed on if it has a parameter `weights`.
 
     Returns:
-        A function of a group alone.
+        A function of a group alone, which checks what the estimator returns.
 
     Raises:
         InputError: There is no such estimator, or it can't be called with a list of episodes.
     """
-    if ":" not in name:
-        check_choice("algo.estimator", name, ESTIMATORS)
-    function = ESTIMATORS.get(name) or load_attribute(name)
+    function = _function(name)
     try:
         signature = inspect.signature(function)
         extras = {k: v for k, v in {"gamma": gamma, "weights": weights}.items() if k in signature.parameters}
@@ -199,12 +199,36 @@ def find_estimator(name: str, gamma: float, weights: Mapping[str, float]) -> Est
         raise InputError(
             f"algo.estimator={name} must be callable with a list of episodes: {error}."
         ) from error
-    return partial(function, **extras)
+
+    def estimate(group: Sequence[Episode]) -> Advantages:
+        try:
+            advantages = [[float(value) for value in steps] for steps in function(group, **extras)]
+            if [len(steps) for steps in advantages] != [len(episode.steps) for episode in group]:
+                raise ValueError("the lengths are not those of the episodes")
+            if not all(math.isfinite(value) for steps in advantages for value in steps):
+                raise ValueError("some are not finite")
+        except Exception as error:
+            raise ReflectGymError(
+                f"algo.estimator={name} must return a list for each episode, with a number "
+                f"for each of its steps. {type(error).__name__}: {error}"
+            ) from error
+        return advantages
+
+    return estimate
+
+
+def _function(name: str | Callable[..., Advantages]) -> Callable[..., Advantages]:
+    if callable(name):
+        return name
+    if ":" not in name:
+        check_choice("algo.estimator", name, ESTIMATORS)
+    return ESTIMATORS.get(name) or load_attribute(name)
 
 
 def takes_gamma(name: str) -> bool:
     """Whether the estimator of this name reads `algo.gamma`."""
-    return "gamma" in inspect.signature(find_estimator(name, 1, {})).parameters
+    find_estimator(name, 1, {})
+    return "gamma" in inspect.signature(_function(name)).parameters
 
 
 def normalise_batch(batch: Advantages) -> Advantages:
@@ -234,6 +258,19 @@ def standardise(values: Sequence[float]) -> list[float]:
     return [value / (spread + SPREAD_FLOOR) for value in _centre(values)]
 
 
+def discounted(rewards: Sequence[float], gamma: float) -> list[float]:
+    """Add to each reward the discounted sum of those after it.
+
+    Args:
+        rewards: A reward for each step, in order.
+        gamma: The discount from step to step.
+
+    Returns:
+        Each step's return to come.
+    """
+    return list(accumulate(reversed(rewards), lambda later, reward: reward + gamma * later))[::-1]
+
+
 def at_every_step(group: Sequence[Episode], values: Sequence[float]) -> Advantages:
     """Give each step its episode's value.
 
@@ -261,5 +298,4 @@ def _returns(group: Sequence[Episode]) -> list[float]:
 
 
 def _returns_to_come(episode: Episode, gamma: float) -> list[float]:
-    rewards = [sum(step.rewards.values()) for step in reversed(episode.steps)]
-    return list(accumulate(rewards, lambda later, reward: reward + gamma * later))[::-1]
+    return discounted([sum(step.rewards.values()) for step in episode.steps], gamma)

@@ -5,7 +5,7 @@ from typing import Any
 
 from reflectgym.experiment.evaluating import resolve_evaluation
 from reflectgym.experiment.keys import parse_arguments
-from reflectgym.experiment.layers import resolve
+from reflectgym.experiment.training import resolve_training
 from reflectgym.experiment.unread import refuse_unread
 
 WIDEST_COLUMN = 56  # a longer setting pushes its own layer to the right, and not every other's
@@ -16,7 +16,7 @@ def run(arguments: Sequence[str]) -> None:
     given = parse_arguments(arguments[1:] if command else arguments)
     only_evaluates = given.keys() & {"run", "task"} or given.get("policy.name", "local") != "local"
     evaluates = command == "evaluate" if command else only_evaluates
-    resolved = resolve_evaluation(given) if evaluates else resolve(given)
+    resolved = resolve_evaluation(given) if evaluates else resolve_training(given)
     refuse_unread(resolved.config, resolved.config.given)
     rows = [(f"{key}={_as_typed(value)}", layer) for key, value, layer in resolved.explained()]
     width = min(WIDEST_COLUMN, max(len(setting) for setting, _ in rows))

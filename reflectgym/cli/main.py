@@ -52,7 +52,7 @@ USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
 
 Environments: {", ".join(ENVIRONMENTS)}, or package.module:Class
 Algorithms: {", ".join(RL_ALGORITHMS)};
-  sft, rft, autoact, fireact, retriever
+  distill, sft, rft, autoact, fireact, retriever, or file.py:Class
 Common settings: env.data=PATH  env.reflection=step|final|both|off  env.context=compact|full
   env.faults.rate=0.3  rewards.NAME.weight=W  rewards.NAME.function=package.module:function
   out=DIR resume=true  name=LABEL  profile=auto|cpu|gpu  wandb.mode=auto|offline|disabled

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data.env import format_1_key, question_key
+from reflectgym.envs.data.env import is_among
 from reflectgym.episode import Episode, Status, Stop, Task
 from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.episodes import episode_row
@@ -89,12 +89,16 @@ class Evaluator:
         self.tasks: Sequence[Task] = (
             self.env.subset(everything, settings.limit or 0) if limited else everything
         )
-        self._trained_on = sum(
-            question_key(task) in trained_keys or format_1_key(task) in trained_keys for task in self.tasks
-        )
-        if self._trained_on and not settings.allow_trained:
+        self._allows_trained, self._trained_on = settings.allow_trained, set[int]()
+        self.check_unseen(trained_keys)
+        self.env.rubric.check()
+
+    def check_unseen(self, trained_keys: Collection[str]) -> None:
+        """Count the tasks that these keys recognise as trained on, and refuse them unless that is allowed."""
+        self._trained_on |= {index for index, task in enumerate(self.tasks) if is_among(task, trained_keys)}
+        if self._trained_on and not self._allows_trained:
             raise InputError(
-                f"{self._trained_on} of the {len(self.tasks)} tasks to evaluate on are training tasks "
+                f"{len(self._trained_on)} of the {len(self.tasks)} tasks to evaluate on are training tasks "
                 "of this run, or chose its best checkpoint, so the score would mislead. "
                 "Choose another eval.split= or env.data=, or set eval.allow_trained=true."
             )
@@ -153,7 +157,7 @@ class Evaluator:
         scope = Scope(
             tasks_in_split=len(self.env.tasks),
             split_fingerprint=self.env.protocol(self.env.tasks)["data_fingerprint"],
-            tasks_trained_on=self._trained_on,
+            tasks_trained_on=len(self._trained_on),
             metric=self.env.metric,
             attempts=self.attempts,
             reward_weights=self.env.rubric.weights,

@@ -1,5 +1,6 @@
 """Scoring saved episodes again, step by step, with no model and no tools."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -12,6 +13,16 @@ class _NotSaved(dict[str, Any]):
         raise LookupError("task.extra is not saved with an episode, so this reward needs a new evaluation")
 
     __getitem__ = __contains__ = __iter__ = get = keys = values = items = _refuse
+
+
+def rescored_all(episodes: Sequence[Episode], rubric: Rubric) -> list[Episode]:
+    """The episodes with new rewards, the batched ones included."""
+    made = [rescored(episode, rubric) for episode in episodes]
+    whole = (one for one in made if one.steps and not one.error)
+    rubric.finish(
+        [replace(one, task=replace(one.task, extra=_NotSaved())) for one in whole]
+    )  # steps are shared
+    return made
 
 
 def rescored(episode: Episode, rubric: Rubric) -> Episode:

@@ -5,15 +5,18 @@ from itertools import pairwise
 from typing import cast
 
 from reflectgym.episode import Episode
+from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.evaluator import Evaluation, Evaluator
 from reflectgym.evaluation.scores import paired_gain
 from reflectgym.policies import Policy
 from reflectgym.storage.results import Protocol, Results, Summary
+from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 
 # Each stage's step on the `eval` axis, and its name. A step means the same stage in every stored run.
 STAGES: dict[str, tuple[float, str]] = {
     "untrained": (0, "untrained"),
+    "start": (0, "start"),  # the policy of the run that a training starts from
     "warm_start": (1, "warm start"),
     "fine_tuned": (1, "fine-tuned"),
     "correction": (1.5, "correction"),
@@ -47,6 +50,11 @@ class StageEvaluations:
             policy, self.seed, f"Evaluating ({label})", self.tracker.saves, f"eval_{stage}"
         )
         done.save(self.tracker, step, "episodes" if last else f"episodes_{stage}")
+
+    def take_over(self, stage: str, run: RunFolder, scores: Summary) -> None:
+        """Take a stage's scores and episodes from before the run was extended."""
+        episodes = read_episodes(run.path / f"episodes_{stage}.jsonl")
+        self._done[stage] = Evaluation(episodes, cast(Results, scores), [])
 
     def results(self) -> Results:
         """The results of the last stage, with every stage's scores under `stages`."""

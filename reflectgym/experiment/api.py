@@ -115,9 +115,9 @@ def train(**settings: Any) -> Run:
 
     Args:
         **settings: The command line's keys, with a dictionary for a group. Objects stand wherever a path
-            does: rows for `env.data` and `env.corpus`; functions, classes and instances for `env.tools`;
-            a function for a reward or for `algo.estimator`; a class or an instance for `env` and `algo`;
-            and `(model, tokenizer)` for `model`.
+            does: rows for `env.data`, `env.corpus` and `warmup.data`; functions, classes and instances
+            for `env.tools`; a function for a reward or for `algo.estimator`; a class or an instance for
+            `env` and `algo`; and `(model, tokenizer)` for `model`.
 
     Returns:
         The finished run.
@@ -127,7 +127,7 @@ def train(**settings: Any) -> Run:
         ServiceError: Too many episodes failed. The run can go on with `resume=True`.
         RewardError: A reward raised, or returned no score.
     """
-    keywords = Keywords.read(settings)
+    keywords = _with_run(settings.get("run"), settings)
     with isolated(keywords.objects):
         return Run(run_training(training_config(keywords.given)), Keywords(objects=keywords.objects))
 

@@ -94,7 +94,7 @@ def build_local_model(
 
     if run:
         name = str(run.base_model) if config.model == TINY else config.model
-        return load_policy(name, config.policy, _adapters(config, run) if with_adapter else None)
+        return load_policy(name, config.policy, run.weights(config.eval.checkpoint) if with_adapter else None)
     if config.model == TINY:
         model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
         return as_policy(model, ChatFormat(tokenizer), config.policy)
@@ -135,9 +135,5 @@ def _build_team(config: Config, env: ToolEnv, run: RunFolder | None) -> AgentPol
     team = Team.read(run.adapter)
     team.equip(env)
     model = build_local_model(config, env, run, with_adapter=False)
-    model.model = load_adapters(model.model, _adapters(config, run), team.adapters)
+    model.model = load_adapters(model.model, run.weights(config.eval.checkpoint), team.adapters)
     return team.policy(model, config.policy.examples, None if team.adapters else build_brief(config))
-
-
-def _adapters(config: Config, run: RunFolder) -> Path:
-    return run.checkpoints / config.eval.checkpoint if config.eval.checkpoint else run.adapter

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -17,7 +17,7 @@ from reflectgym.masking import mask_settings
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TINY, EndpointSettings, PolicySettings
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, default_rewards
-from reflectgym.settings import Section, as_json
+from reflectgym.settings import Section, as_json, by_key
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, WarmupSettings
@@ -61,7 +61,7 @@ class Config(Section):
     env: NamedEnvSettings = field(default_factory=NamedEnvSettings)
     """The environment, and its own settings."""
     algo: GRPO | SynthesisSettings | RetrieverTraining = field(default_factory=GRPO)
-    """An RL algorithm, `autoact`, `fireact` or `retriever`, and its own settings."""
+    """The method of training, and its own settings. An algorithm of your own is `file.py:Class`."""
     command: Literal["train", "evaluate"] = "train"
     """What made the run. The command sets it, so that neither resumes the other's run."""
     given: list[str] = field(default_factory=list)
@@ -79,9 +79,9 @@ class Config(Section):
     out: str | None = None
     """The run's folder, by default `runs/<time>-<env>-<algo>`. Nothing in it is ever overwritten."""
     resume: bool = False
-    """Whether to go on with the run in `out`."""
+    """Whether to go on with the run in `out`. A finished one goes on if it is given more `train.steps`."""
     run: str | None = None
-    """The run to evaluate."""
+    """The run to evaluate, or the one whose policy a new training starts from."""
     trust: bool = False
     """Whether to run the code that someone else's run names."""
     task: Literal["episodes", "retrieval"] = "episodes"
@@ -103,8 +103,13 @@ class Config(Section):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.algo, SFT) and not self.warmup.episodes:
-            raise InputError("algo=sft has no RL, so it needs some warmup.episodes.")
+        if isinstance(self.algo, SFT) and not (self.warmup.episodes or self.warmup.data):
+            raise InputError("algo=sft has no RL, so it needs some warmup.episodes, or warmup.data.")
+        if not self.lora.enabled and self.command == "train" and self.policy.dtype != "float32":
+            raise InputError(
+                f"In {self.policy.dtype}, most updates of full fine-tuning would be rounded away. "
+                "With lora.enabled=false, set policy.dtype=float32."
+            )
         if self.preset == "search_r1" and not getattr(self.env, "is_external", False):
             raise InputError(
                 f"preset={self.preset} searches all of Wikipedia. Set env.corpus= to the 2018 dump, "
@@ -127,7 +132,7 @@ class Config(Section):
 
     def portable(self) -> dict[str, Any]:
         """The settings as they are saved: with no secret, and with paths that hold in any folder."""
-        return mask_settings(with_absolute_paths(as_json(asdict(self))))
+        return mask_settings(with_absolute_paths(as_json(by_key(self))))
 
 
 def with_absolute_paths(settings: Any, key: str = "") -> Any:

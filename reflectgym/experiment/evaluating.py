@@ -81,12 +81,13 @@ def _episodes(config: Config) -> RunFolder:
             run=str(source.path),
             run_settings=source.config(),
             checkpoint=config.eval.checkpoint,
-            training=_training_of(source),
+            training=training_of(source),
         )
     return finish_run(tracker.run, with_origin(done.results, origin))
 
 
-def _training_of(source: RunFolder) -> TrainingRecord:
+def training_of(source: RunFolder) -> TrainingRecord:
+    """The record of a run's training, finished or not."""
     if source.is_finished:
         return source.results()["protocol"]["training"]
     ran = source.config()

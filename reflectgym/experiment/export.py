@@ -1,6 +1,5 @@
 """Exporting a run's policy: a merged model that plain transformers loads, with its prompt and a card."""
 
-import filecmp
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from reflectgym.experiment.keys import Given
 from reflectgym.experiment.model_card import ModelCard
 from reflectgym.experiment.prompt_forms import prompt_forms
 from reflectgym.experiment.unread import Job, refuse_unread
+from reflectgym.io.files import file_digest
 from reflectgym.io.hub import without_bars
 from reflectgym.policies.settings import TEAM, TINY
 from reflectgym.progress import warn
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from reflectgym.inference.chat import ChatFormat
 
-_WEIGHTS = "adapter_model.safetensors"
+_WEIGHTS = "*.safetensors"
 _FIXED = ("run", "policy.name", "policy.examples", "policy.brief", "eval.split")
 _NO_THINKING = "{% if enable_thinking is not defined %}{% set enable_thinking = false %}{% endif %}"
 
@@ -63,7 +63,7 @@ def export_run(run: RunFolder, given: Given, out: Path | None = None) -> Path:
     _set_generation(model, chat, config)
     results: Results | None = current_results(run) if run.is_finished else None
     scores = _scores(run, results, adapter) if results else None
-    if results and not _has_its_base(run, config, given, revision):
+    if results and config.lora.enabled and not _has_its_base(run, config, given, revision):
         warn(f"{config.model} may not be the base model that the run scored, so the card has no scores.")
         scores = None
     card = ModelCard(config, run.config(), results, scores, forms).text()
@@ -97,22 +97,26 @@ def _config(run: RunFolder, given: Given) -> Config:
 
 
 def _adapter(run: RunFolder, checkpoint: str | None) -> Path:
-    kept = sorted(weights.parent.name for weights in run.checkpoints.glob(f"*/{_WEIGHTS}"))
+    kept = sorted({weights.parent.name for weights in run.checkpoints.glob(f"*/{_WEIGHTS}")})
     choices = f"Choose eval.checkpoint= from: {', '.join(kept)}." if kept else "It has no checkpoints."
     if checkpoint and checkpoint not in kept:
         raise InputError(f"{run.path} has no checkpoint {checkpoint}. {choices}")
     if not checkpoint and not run.is_finished:
         raise InputError(f"{run.path} has not finished, and can go on with resume=true. {choices}")
-    return run.checkpoints / checkpoint if checkpoint else run.adapter
+    return run.weights(checkpoint)
 
 
 def _scores(run: RunFolder, results: Results, adapter: Path) -> Summary | None:
     """A run scores its final adapter and each stage. A checkpoint may have the same weights as any."""
     stages = [(run.checkpoints / stage, scores) for stage, scores in results.get("stages", {}).items()]
-    for scored, scores in [(run.adapter, results), *stages]:
-        if (scored / _WEIGHTS).exists() and filecmp.cmp(scored / _WEIGHTS, adapter / _WEIGHTS, shallow=False):
-            return scores
-    return None
+    wanted = _digests(adapter)
+    return next(
+        (scores for one, scores in [(run.weights(), results), *stages] if _digests(one) == wanted), None
+    )
+
+
+def _digests(folder: Path) -> list[str]:
+    return [file_digest(file) for file in sorted(folder.glob(_WEIGHTS))]
 
 
 def _has_its_base(run: RunFolder, config: Config, given: Given, revision: str | None) -> bool:
@@ -125,22 +129,18 @@ def _merged_model(
     run: RunFolder, config: Config, adapter: Path
 ) -> tuple["PreTrainedModel", "ChatFormat", str | None]:
     """The model, its chat format, and the base's commit on the hub. It keeps transformers' own attention."""
-    import torch
-    from peft.tuners.tuners_utils import BaseTunerLayer
-
-    from reflectgym.inference.adapters import load_adapters
+    from reflectgym.inference.adapters import is_whole_model, load_adapters, merge_adapter
     from reflectgym.inference.models import hub_revision, load_model
 
-    name = str(run.base_model) if config.model == TINY else config.model
-    base, chat = load_model(name, replace(config.policy, device="cpu"))
+    name, settings = (
+        str(run.base_model) if config.model == TINY else config.model,
+        replace(config.policy, device="cpu"),
+    )
+    if is_whole_model(adapter):
+        return *load_model(str(adapter), settings), None
+    base, chat = load_model(name, settings)
     dtypes = {key: tensor.dtype for key, tensor in base.state_dict().items()}
-    adapted = load_adapters(base.float(), adapter)
-    embeddings, head = base.get_input_embeddings(), base.get_output_embeddings()
-    if isinstance(embeddings, BaseTunerLayer) and head.weight is embeddings.weight:
-        # The LoRA changed only the input side. Merging it into shared weights would change the head too.
-        head.weight = torch.nn.Parameter(head.weight.detach().clone())
-        base.config.tie_word_embeddings = base.config.get_text_config().tie_word_embeddings = False
-    model = adapted.merge_and_unload(safe_merge=True)
+    model = merge_adapter(load_adapters(base.float(), adapter))
     for key, tensor in chain(model.named_parameters(), model.named_buffers()):
         tensor.data = tensor.data.to(dtypes.get(key, tensor.dtype))
     return model, chat, hub_revision(name)

@@ -13,13 +13,13 @@ from reflectgym.masking import mask_code
 from reflectgym.plugins import IN_MEMORY, provided, source_files
 from reflectgym.policies.settings import TINY
 from reflectgym.settings import as_json
-from reflectgym.storage.run_folder import RunFolder, flattened
+from reflectgym.storage.run_folder import WEIGHTS, RunFolder, flattened
 from reflectgym.tools.documents.reading import names_python
 from reflectgym.tools.sources import LIBRARY
 
 RECORD = "inputs.jsonl"
 LARGE_FILE_BYTES = 1 << 20  # the digest of a larger file is remembered between runs
-FUNCTION_KEYS = re.compile(r"env\.name|retriever\.name|algo\.estimator|rewards\..*\.function")
+FUNCTION_KEYS = re.compile(r"env\.name|retriever\.name|algo\.(name|estimator)|rewards\..*\.function")
 _TOOLS = re.compile(r"env\.(parts\..*\.)?(tools|extra_tools)|algo\.library")
 _MODELS = ("model", "algo.teacher", "algo.meta_agent")
 # An environment fingerprints the tasks and passages that it reads from these.
@@ -138,15 +138,17 @@ def _files_of_data(key: str, text: str) -> Iterator[Path]:
         yield from _files_at(argument.strip() if kind in LIBRARY else text, "**/*")
         if kind == "sql":
             yield from _files_at(f"{argument.strip()}-wal", skip_empty=True)
+    elif key == "run" or (key in _MODELS and (Path(text).expanduser() / "config.yaml").is_file()):
+        yield from (file for name in WEIGHTS for file in _files_at(f"{text}/{name}", "**/*"))
     elif key in _MODELS and text != TINY:
         yield from _files_at(text, "*")
-    elif key == "run":
-        yield from _files_at(f"{text}/adapter", "**/*")
+    elif key == "warmup.data":
+        yield from _files_at(text, "episodes.jsonl")
     elif key == "retriever.model":
         yield from _files_at(text, "**/*.safetensors")
     elif key == "data":
         yield from _files_at(text, "**/*")
-    elif key == "policy.brief" or (key.startswith("env.") and not ENV_DATA_KEYS.fullmatch(key)):
+    elif key == "policy.brief" or (key.startswith(("env.", "algo.")) and not ENV_DATA_KEYS.fullmatch(key)):
         yield from _files_at(text) if "." in text else ()
 
 

@@ -9,7 +9,7 @@ import yaml
 
 from reflectgym.errors import InputError, did_you_mean
 from reflectgym.experiment.config import Config
-from reflectgym.settings import read_value, setting_types
+from reflectgym.settings import key_of, read_value, setting_types
 
 NAMED_GROUPS = ("env", "algo", "policy", "retriever")  # `policy=oracle` is short for `policy.name=oracle`
 NULLS = ("null", "none")  # a W&B sweep passes None as a word
@@ -79,7 +79,7 @@ class Schema:
                 yield prefix + name
 
     def _fields(self, kind: Any) -> dict[str, Any]:
-        return setting_types(kind) | ({"env": self.env, "algo": self.algo} if kind is Config else {})
+        return _key_types(kind) | ({"env": self.env, "algo": self.algo} if kind is Config else {})
 
     def _type_of(self, key: str) -> Any:
         kind: Any = Config
@@ -136,13 +136,18 @@ def _options(kind: Any) -> list[Any]:
     return list(get_args(kind)) if get_origin(kind) is Literal else [kind]
 
 
+def _key_types(kind: Any) -> dict[str, Any]:
+    return {key_of(name): annotation for name, annotation in setting_types(kind).items()}
+
+
 def _built(kind: Any, values: Any, types: Mapping[str, Any] | None = None) -> Any:
     if is_dataclass(kind) and isinstance(kind, type):
-        types = types or setting_types(kind)
+        types, names = types or _key_types(kind), {key_of(one.name): one.name for one in fields(kind)}
         # A default of 1 for a float is saved as 1.0, as it is when given, so that the two runs compare alike.
-        whole = {one.name: one.default for one in fields(kind) if type(one.default) is int}
-        floats = {name: float(v) for name, v in whole.items() if _options(types.get(name)) == [float]}
-        return kind(**floats | {name: _built(types[name], value) for name, value in values.items()})
+        whole = {key_of(one.name): one.default for one in fields(kind) if type(one.default) is int}
+        floats = {key: float(v) for key, v in whole.items() if _options(types.get(key)) == [float]}
+        built = floats | {key: _built(types[key], value) for key, value in values.items()}
+        return kind(**{names[key]: value for key, value in built.items()})
     if get_origin(kind) is dict:
         return {name: _built(get_args(kind)[1], value) for name, value in values.items()}
     return values

@@ -16,6 +16,7 @@ from reflectgym.experiment.staging import stage_document, stage_model, stage_row
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.rewards import RewardSettings, default_rewards
+from reflectgym.settings import key_of
 from reflectgym.storage.run_folder import flattened
 
 _TOOLS = re.compile(r"env\.(parts\..*\.)?tools|algo\.library")
@@ -42,7 +43,7 @@ class Keywords:
             value = os.fspath(value)
         if value is None or isinstance(value, str | int | float):
             self.given[full_key(key)] = value
-        elif ENV_DATA_KEYS.fullmatch(key):
+        elif ENV_DATA_KEYS.fullmatch(key) or key == "warmup.data":
             self.given[key] = stage_rows(key, value)
         elif key == "policy.brief" and isinstance(value, Mapping):
             self.given[key] = stage_document(value)
@@ -75,12 +76,14 @@ class Keywords:
 
     def _add_algorithm(self, algo: Any) -> None:
         kind: Any = algo if isinstance(algo, type) else type(algo)
-        if kind not in ALGORITHMS.values():
+        if not issubclass(kind, GRPO):
             raise InputError(
-                "algo must be a name, or one of the classes of reflectgym.algorithms. "
-                "For advantages of your own, give algo={'estimator': function}."
+                "algo must be a name, or a subclass of reflectgym.algorithms.GRPO. "
+                "For a function of advantages, give algo={'estimator': function}."
             )
-        self._add("algo", {**(_changes(algo) if isinstance(algo, GRPO) else {}), "name": kind.name})
+        name = kind.name if kind in ALGORITHMS.values() else self._reference(kind)
+        changes = {key_of(key): value for key, value in _changes(algo).items()} if algo is not kind else {}
+        self._add("algo", {**changes, "name": name})
 
     def _add_env(self, env: ToolEnv) -> None:
         """Its settings are taken as given. Only one with a constructor of its own is needed as an object."""

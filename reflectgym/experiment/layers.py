@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from reflectgym.algorithms import ALGORITHMS, SFT
+from reflectgym.algorithms.registry import own_algorithm
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError, check_choice
 from reflectgym.experiment.config import Config, NamedEnvSettings
@@ -20,6 +21,7 @@ from reflectgym.settings import setting_types
 from reflectgym.storage.run_folder import flattened
 from reflectgym.trainers.autoact.settings import AutoActSettings, FireActSettings
 from reflectgym.trainers.retriever.settings import RetrieverTraining
+from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, WarmupSettings
 
 SYNTHESIS = {"autoact": AutoActSettings, "fireact": FireActSettings}
 ALGO_SETTINGS: dict[str, type] = {**ALGORITHMS, **SYNTHESIS, "retriever": RetrieverTraining}
@@ -27,6 +29,11 @@ DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpu": "Qwen/Qwe
 CPU_SYNTHESIS_MODEL = "ibm-granite/granite-4.0-350m"  # the smallest that can write its own questions
 # These take the small budget, on any machine. A folder or a served model is known by the same name.
 SMALL_MODELS = ("smollm2-135m-instruct", "smollm2-360m-instruct", "granite-4.0-350m")
+FULL_RATE_SHARE = 0.1  # full fine-tuning does best at about a tenth of a LoRA's learning rate
+_DEFAULT_RATES = {
+    f"{kind.section}.learning_rate": kind.learning_rate
+    for kind in (WarmupSettings, CorrectionSettings, TrainSettings)
+}
 DEFAULT, RUN, GIVEN = "default", "run", "given"
 
 
@@ -62,9 +69,9 @@ def resolve(given: Given, saved: Mapping[str, Any] | None = None, command: str =
     env = str(given.get("env.name") or (run | preset).get("env.name", NamedEnvSettings.name))
     env = env if ":" in env else env.lower()
     algo = given.get("algo.name") or (run | preset).get("algo.name", "grpo")
-    check_choice("algo", algo, ALGO_SETTINGS)
+    kind = _algo_class(algo)
     named = make_dataclass("Env", [("name", str, field(default=env))], bases=(env_class(env).Settings,))
-    schema = Schema(named, ALGO_SETTINGS[algo])
+    schema = Schema(named, kind)
     # This comes first, so that a mistyped key is reported before the slow look for a GPU.
     own = {key: schema.read(key, value) for key, value in given.items()}
     own |= {"env.name": env} if "env.name" in own else {}
@@ -96,6 +103,13 @@ def suits(preset: Given, env: str, settings: type) -> bool:
     return preset["env.name"] == env if "env.name" in preset else "search_url" in setting_types(settings)
 
 
+def _algo_class(name: str) -> type:
+    if ":" in name:
+        return own_algorithm(name)
+    check_choice("algo", name, ALGO_SETTINGS)
+    return ALGO_SETTINGS[name]
+
+
 def _layers(
     schema: Schema, given: Given, run: Given, preset: Given, env: str, algo: str, command: str
 ) -> Iterator[tuple[str, Given]]:
@@ -108,8 +122,15 @@ def _layers(
     for budget in _budgets(measured, algo if algo in SYNTHESIS else env):
         budgeted |= (layer := _file("budget", budget))
         yield f"budget {budget}", layer
+    if {**run, **given}.get("lora.enabled") is False:
+        rates = {**_DEFAULT_RATES, **{key: float(budgeted[key]) for key in budgeted.keys() & _DEFAULT_RATES}}
+        scaled = {key: float(f"{rate * FULL_RATE_SHARE:.3g}") for key, rate in rates.items()}
+        yield "full fine-tuning", {"policy.dtype": "float32", **scaled}
+    # A run's policy needs no scripted warm start, and the user's own data takes the place of one.
+    has_a_start = command == "train" and (given.get("run") or given.get("warmup.data"))
+    unscripted = {"warmup.episodes": 0} if has_a_start else {}
     # A budget's correction is no longer than the warm start that was asked for, so pure RL stays pure.
-    most = {**preset, **given}.get("warmup.episodes")
+    most = {**preset, **unscripted, **given}.get("warmup.episodes")
     if most is not None and 0 <= most < budgeted.get("correction.episodes", 0):
         yield "the warm start", {"correction.episodes": most}
     if algo in _names_in("algo"):
@@ -126,6 +147,7 @@ def _layers(
         yield f"preset {given['preset']}", {key: value for key, value in preset.items() if key not in chosen}
     if given.get("policy.name") in BASELINES:
         yield f"policy {given['policy.name']}", {"env.reflection": "off"}
+    yield "the given start", unscripted
     yield GIVEN, given
     if (given.get("profile") or run.get("profile", "auto")) == "auto":
         yield "this machine", {"profile": profile}

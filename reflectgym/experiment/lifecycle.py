@@ -1,6 +1,8 @@
 """Starting, resuming and finishing a run in its folder."""
 
 import atexit
+import math
+import operator
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from reflectgym.algorithms import GRPO
 from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.evaluator import Evaluator
 from reflectgym.evaluation.report.html import write_run_report
@@ -24,16 +27,20 @@ from reflectgym.io.hub import must_stay_offline
 from reflectgym.plugins import MAIN, UNSAVED
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note
+from reflectgym.settings import key_of
+from reflectgym.storage.extension import reopen
 from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
 from reflectgym.storage.saves import ResumeFolder
 from reflectgym.storage.tracking import Tracker
 
+BUDGETS = ("train.steps", "train.tokens")
+
 
 def finished_run(config: Config, needs_model: bool) -> RunFolder | None:
     """Make the quick checks, before any data is indexed. Return the run if `resume` finds it finished."""
     run = resumed_run(config)
-    if run and run.is_finished:
+    if run and run.is_finished and not is_extended(config, run):
         return _tidied(run)
     if config.out and is_main_process() and not run:
         RunFolder.check_free(Path(config.out).expanduser())
@@ -55,6 +62,8 @@ def resumed_run(config: Config) -> RunFolder | None:
         unread += ("warmup.", "correction.", "train.", "lora.")
     elif not (saved["correction.episodes"] or wanted["correction.episodes"]):
         unread += ("correction.",)
+    if is_extended(config, run):
+        unread += BUDGETS
     for key in dict.fromkeys(["command", *wanted, *saved]):
         if saved.get(key) != wanted.get(key) and not key.startswith(unread):
             if f"{UNSAVED}:" in f"{saved.get(key)}{wanted.get(key)}":
@@ -70,6 +79,16 @@ def resumed_run(config: Config) -> RunFolder | None:
     if run.is_finished or config.command == "train":
         check_unchanged(config, run)
     return run
+
+
+def is_extended(config: Config, run: RunFolder) -> bool:
+    """Whether these settings give a finished run a larger budget of RL, and no smaller one."""
+    if config.command != "train" or not isinstance(config.algo, GRPO) or not run.is_finished:
+        return False
+    saved = run.config()["train"]
+    then = saved["steps"], saved.get("tokens") or math.inf
+    now = config.train.steps, config.train.tokens or math.inf
+    return now != then and all(map(operator.ge, now, then))
 
 
 def check_unchanged(config: Config, run: RunFolder) -> None:
@@ -107,7 +126,7 @@ def _defaults(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         if is_dataclass(value := getattr(settings, one.name)):
             yield from _defaults(value, f"{prefix}{one.name}.")
         elif one.default is not MISSING:
-            yield prefix + one.name, one.default
+            yield prefix + key_of(one.name), one.default
 
 
 @contextmanager
@@ -126,6 +145,8 @@ def start_run(config: Config, label: str) -> Iterator[Tracker]:
         if changed := _changed_files(config, run):
             note(f"{', '.join(changed[:5])} changed, so every episode is played again.")
             ResumeFolder(run.saves).clear()
+        if is_extended(config, run):
+            reopen(run, config.portable())
         Inputs.of(config.portable()).record(run)
         keep_staged(config.portable(), run)
         trust(run)

@@ -110,9 +110,14 @@ class ModelCard:
         else:
             base = f"the local model `{_public(Path(model).name)}`"
         adapter = f"checkpoint `{_public(checkpoint)}`" if checkpoint else "final adapter"
+        weights = f"The run's {adapter} is merged into its weights."
+        if not self.config.lora.enabled:
+            weights = "All its weights were fine-tuned" + (
+                f", and these are the {adapter}." if checkpoint else "."
+            )
         text = (
-            f"This is {base}, trained with reflectgym to use tools. The run's {adapter} is merged into its "
-            "weights. The terms of the base model and of the training data still apply."
+            f"This is {base}, trained with reflectgym to use tools. {weights} "
+            "The terms of the base model and of the training data still apply."
         )
         if self._has_correction and checkpoint != "warm_start":
             text += " Its training included on-policy correction, which the train labels supervise."
@@ -175,12 +180,13 @@ class ModelCard:
         seen = protocol.get("tasks_trained_on")
         kind = f"tasks, of which **{seen} were trained on**," if seen else "held-out tasks"
         method = self.results["interval_method"]
+        scored = "the adapter, before merging," if self.config.lora.enabled else "these weights"
         rows = [_row(name, scores, name) for name in scores["metrics"]]
         for part, summary in scores.get("by", {}).get("env", {}).items():
             if (metric := protocol["metric"]) in summary["metrics"]:
                 rows.append(_row(f"{metric} on {_public(part)}", summary, metric))
         return [
-            f"The run scored the adapter, before merging, on n = {scores['n']} {kind} from the "
+            f"The run scored {scored} on n = {scores['n']} {kind} from the "
             f"`{_public(protocol['split'])}` split of {protocol['env']}. Errors: {scores['errors']}. Those "
             f"are episodes that failed on every try, and are left out. The official metric is "
             f"`{protocol['metric']}`. The intervals (`{method}`) are over tasks, for one training seed.",

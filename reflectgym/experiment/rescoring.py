@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reflectgym.errors import InputError
 from reflectgym.evaluation.episodes import episode_row, read_episodes
-from reflectgym.evaluation.rescoring import rescored
+from reflectgym.evaluation.rescoring import rescored_all
 from reflectgym.evaluation.results import Origin, with_origin
 from reflectgym.evaluation.scores import score_episodes, step_limit_of
 from reflectgym.experiment.config import with_absolute_paths
@@ -29,14 +29,15 @@ def rescore(source: RunFolder, given: Given, out: str | None, agreed: bool) -> R
     check_trust(source, without({"rewards": config["rewards"]}, list(given)), agreed)
     rewards = read_rewards(given, config["rewards"])
     rubric, protocol = Rubric(rewards, config["env"]["reflection"]), before["protocol"]
-    episodes = [rescored(episode, rubric) for episode in read_episodes(source.path / "episodes.jsonl")]
+    episodes = rescored_all(read_episodes(source.path / "episodes.jsonl"), rubric)
     scores = score_episodes(episodes, list(rubric.weights), step_limit_of(protocol))
 
     free = (path for n in count(1) if not (path := source.path / f"rescored-{n}").exists())
     settings = {"rewards": with_absolute_paths({name: asdict(reward) for name, reward in rewards.items()})}
+    evaluated = config["command"] != "train" and config["run"]
     folder = RunFolder.create(
         Path(out).expanduser() if out else next(free),
-        {**config, **settings, "out": out, "run": config["run"] or str(source.path)},
+        {**config, **settings, "out": out, "run": evaluated or str(source.path)},
     )
     folder.write("episodes.jsonl", map(episode_row, episodes))
     Inputs.of(settings).record(folder)

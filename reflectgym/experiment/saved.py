@@ -1,7 +1,6 @@
 """Which of a finished run's settings a later command takes over."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -14,7 +13,7 @@ from reflectgym.experiment.trust import check_trust
 from reflectgym.plugins import IN_MEMORY
 from reflectgym.policies.settings import BASELINES, ENDPOINT, TEAM
 from reflectgym.progress import note
-from reflectgym.settings import read_value
+from reflectgym.settings import by_key, read_value
 from reflectgym.storage.run_folder import RunFolder, flattened
 
 _ANY_ENV = "reflectgym.envs:ToolEnv"
@@ -31,6 +30,8 @@ def saved_settings(source: RunFolder, given: Given) -> dict[str, Any]:
         "trust": False,
         "endpoint": {},
     }
+    # A run that began from another's checkpoint doesn't pass that choice on.
+    saved["eval"] = {**saved["eval"], "checkpoint": None}
     if saved["command"] != "train":
         hint = f"Evaluate the run itself: run={saved['run']}" if saved["run"] else "It holds nothing trained."
         raise InputError(f"{source.path} is an evaluation. {hint}")
@@ -54,6 +55,8 @@ def saved_settings(source: RunFolder, given: Given) -> dict[str, Any]:
         saved["policy"]["brief"] = None
         if unread := given.keys() & {"policy.brief", "policy.examples"}:
             raise InputError(f"{min(unread)}= does nothing here: a trained team is shown no examples.")
+    if "model" in given and not saved["lora"].get("enabled", True):
+        raise InputError(f"{source.path} holds a whole model, so it takes no other. Leave out model=.")
     if "endpoint.url" in given and given.get("policy.name") != ENDPOINT:
         raise InputError("A server doesn't have the run's adapter. Leave out run=, or set policy=endpoint.")
     env = saved["env"]
@@ -103,9 +106,11 @@ def _chosen_keys(saved: Mapping[str, Any], source: RunFolder, algo: str, env: st
     """Format 1 doesn't record which keys were given, so all that differ from their defaults count too."""
     ran = source.config()
     basis = {"env.name": env, "model": ran["model"], "profile": ran["profile"]}
-    basis |= {"algo.name": algo} | ({"algo.teacher": "any"} if algo == "fireact" else {})
+    # The user's own algorithm may be gone or untrusted, and it sets none of these defaults.
+    basis |= {"algo.name": "grpo" if ":" in algo else algo}
+    basis |= {"algo.teacher": "any"} if algo == "fireact" else {}
     basis |= {f"env.weights.{name}": "1" for name in ran["env"].get("weights", ())}
-    defaults = dict(flattened(asdict(load_config(basis))))
+    defaults = dict(flattened(by_key(load_config(basis))))
     differing = {key: value for key, value in flattened(saved) if value != defaults.get(key)}
     # A lower limit may be an earlier budget's or a recipe's, and would cut another environment's actions.
     if differing.get(_TOKEN_LIMIT, 0) < defaults[_TOKEN_LIMIT]:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from enum import StrEnum
 
 from reflectgym.algorithms import GRPO
-from reflectgym.algorithms.advantages import takes_gamma
+from reflectgym.algorithms.registry import is_built_in
 from reflectgym.errors import InputError
 from reflectgym.experiment.config import Config
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
@@ -32,7 +32,7 @@ _ENV_DATA = "An environment's tasks come from env.data=."
 # For each job, the settings that it doesn't read, with what the user may have meant.
 _UNREAD: dict[Job, dict[tuple[str, ...], str]] = {
     Job.POLICY: {
-        (*_EVALUATION, "policy.name", "task_id"): "Did you mean to evaluate?",
+        ("task", "policy.name", "task_id"): "Did you mean to evaluate?",
         ("data",): _ENV_DATA,
         ("endpoint", "policy.brief", "policy.examples", "policy.trials"): "Did you mean algo=autoact?",
     },
@@ -40,6 +40,7 @@ _UNREAD: dict[Job, dict[tuple[str, ...], str]] = {
         (*_EVALUATION, "policy.name", "policy.trials", "task_id"): "Did you mean to evaluate?",
         ("data",): _ENV_DATA,
         ("warmup", "correction"): "Its recipe is under algo., such as algo.epochs=.",
+        ("lora.enabled",): "Each role is a LoRA.",
     },
     Job.RETRIEVER: {
         (*_EVALUATION, "task_id", "policy", "endpoint", "rewards"): "Did you mean to evaluate?",
@@ -100,6 +101,12 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
         unread["train.vllm_url",] = "Add train.vllm=server."
     if config.train.vllm != "colocate":
         unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
+    if not config.lora.enabled:
+        unread["lora.rank", "lora.alpha", "lora.dropout", "lora.targets", "lora.depth"] = (
+            "lora.enabled is false."
+        )
+    if not config.warmup.data:
+        unread.setdefault(("warmup.successes_only",), "Add warmup.data=.")
     if not config.run:
         unread.setdefault(("eval.checkpoint", "trust"), "Name its run with run=.")
     if config.retriever.name == "bm25":
@@ -118,12 +125,9 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
 
 def _warn_of_unread_by_algorithm(algo: GRPO, given: Iterable[str]) -> None:
     """These are let through, so that one sweep can give several algorithms the same settings."""
-    unread = {
-        "algo.gamma": not takes_gamma(algo.estimator),
-        "algo.epsilon": algo.ratio == "none" or (algo.loss == "cispo" and algo.epsilon_high is not None),
-        "algo.epsilon_high": algo.ratio == "none",
-    }
-    for key in filter(unread.get, given):
+    # The user's own class may read any of them.
+    unread = {f"algo.{key}" for key in algo.unread_settings()} if is_built_in(algo) else set()
+    for key in filter(unread.__contains__, given):
         warn(f"{key}= does nothing under algo={algo.name}.")
 
 

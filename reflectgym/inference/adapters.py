@@ -28,6 +28,11 @@ def adapter_names(model: Model) -> list[str]:
     return [name for name in getattr(model, "peft_config", ()) if not name.startswith(REFERENCE)]
 
 
+def has_adapters(model: Model) -> bool:
+    """Whether the model has a LoRA."""
+    return isinstance(model, PeftModel)
+
+
 def switch_adapter(model: Model, name: str) -> None:
     """Make one adapter active. PEFT's `set_adapter` would also freeze the others."""
     model = getattr(model, "module", model)
@@ -109,7 +114,24 @@ def add_references(model: Model) -> None:
                     weight.copy_(weights[original])
 
 
-def unfreeze_adapters(model: Model) -> None:
-    """Make the adapters trainable, and freeze everything else."""
-    model.requires_grad_(False)
-    model.set_requires_grad(adapter_names(model))
+def unfreeze(model: Model) -> None:
+    """Make the adapters trainable and freeze the rest. In a model with none, every weight is trained."""
+    model.requires_grad_(not has_adapters(model))
+    if has_adapters(model):
+        model.set_requires_grad(adapter_names(model))
+
+
+def merge_adapter(model: Model) -> PreTrainedModel:
+    """Add a model's adapter into its weights, and take the adapter off."""
+    base = model.get_base_model()
+    embeddings, head = base.get_input_embeddings(), base.get_output_embeddings()
+    if isinstance(embeddings, BaseTunerLayer) and head.weight is embeddings.weight:
+        # The LoRA changed only the input side. Merging it into shared weights would change the head too.
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        base.config.tie_word_embeddings = base.config.get_text_config().tie_word_embeddings = False
+    return model.merge_and_unload(safe_merge=True)
+
+
+def is_whole_model(folder: Path) -> bool:
+    """Whether saved weights are a model, and not an adapter."""
+    return (folder / "config.json").is_file()

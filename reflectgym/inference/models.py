@@ -1,4 +1,4 @@
-"""Loading a chat model, giving it a LoRA, and saving that LoRA."""
+"""Loading a chat model, giving it a LoRA, and saving what was trained."""
 
 import math
 import re
@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 from huggingface_hub import try_to_load_from_cache
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from reflectgym.errors import InputError, list_weights
-from reflectgym.inference.adapters import Model, adapter_names, load_adapters
+from reflectgym.inference.adapters import Model, adapter_names, check_adapter, has_adapters, load_adapters
 from reflectgym.inference.attention import enable_packing
 from reflectgym.inference.chat import ChatFormat
-from reflectgym.inference.ranks import whole_weights
+from reflectgym.inference.ranks import whole, whole_weights
 from reflectgym.inference.settings import InferenceSettings, LoraSettings
 from reflectgym.io.hub import must_stay_offline, reason, without_bars
 from reflectgym.progress import note
@@ -137,6 +138,27 @@ def save_adapter(model: Model, folder: Path) -> None:
         model.save_pretrained(
             str(folder), selected_adapters=names, save_embedding_layers=False, state_dict=weights
         )
+
+
+@without_bars()
+def save_weights(model: Model, folder: Path, chat: ChatFormat) -> None:
+    """Save a model's adapters, or the whole of one that has none. Under FSDP, all ranks must call this."""
+    if has_adapters(model):
+        return save_adapter(model, folder)
+    weights = {name: whole(value) for name, value in model.state_dict().items()}
+    model.save_pretrained(folder, state_dict=weights)
+    chat.tokenizer.save_pretrained(folder)
+    return None
+
+
+@without_bars()
+def restore_weights(model: Model, folder: Path) -> None:
+    """Put what `save_weights` wrote back into the model that it came from."""
+    if has_adapters(model):
+        check_adapter(folder)
+        set_peft_model_state_dict(model, load_file(folder / "adapter_model.safetensors"))
+    else:
+        model.load_state_dict(type(model).from_pretrained(folder, dtype=model.dtype).state_dict())
 
 
 def _device(name: str) -> torch.device:

@@ -1,22 +1,32 @@
 """The processes of one run, as `torchrun` or `accelerate launch` starts them."""
 
+from __future__ import annotations
+
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from torch import Tensor, distributed, nn
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 T = TypeVar("T")
 
 
+def _distributed() -> Any:
+    """It is None until torch is imported, so that what needs no model can count its one process."""
+    return sys.modules.get("torch.distributed")
+
+
 def count() -> int:
     """How many processes the run has."""
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    joined = _distributed() and _distributed().is_available() and _distributed().is_initialized()
+    return _distributed().get_world_size() if joined else 1
 
 
 def index() -> int:
     """This process's rank, from 0."""
-    return distributed.get_rank() if count() > 1 else 0
+    return _distributed().get_rank() if count() > 1 else 0
 
 
 def share(items: int) -> range:
@@ -29,7 +39,7 @@ def gathered(own: Sequence[T]) -> list[T]:
     if count() == 1:
         return list(own)
     parts: list[Any] = [None] * count()
-    distributed.all_gather_object(parts, own)
+    _distributed().all_gather_object(parts, own)
     return [item for part in parts for item in part]
 
 
@@ -37,8 +47,14 @@ def from_first(own: T) -> T:
     """The first rank's value. All ranks must call this."""
     box = [own]
     if count() > 1:
-        distributed.broadcast_object_list(box)
+        _distributed().broadcast_object_list(box)
     return box[0]
+
+
+def mean(tensor: Tensor) -> Tensor:
+    """The mean of the ranks' tensors, computed in place. All ranks must call this."""
+    _distributed().all_reduce(tensor)
+    return tensor.div_(count())
 
 
 def whole(tensor: Any) -> Tensor:

@@ -17,6 +17,7 @@ from reflectgym.inference.tokens import TokenSequence
 
 # The most logits held at once, unless one sequence alone has more.
 MAX_LOGITS = {"cpu": 1 << 27, "accelerator": 1 << 29}
+ENTROPY_ROWS = 64  # entropies are computed so many at a time, to keep the scratch space small
 
 
 def score_tokens(model: Model, sequences: Sequence[TokenSequence], temperature: float = 1.0) -> Tensor:
@@ -30,39 +31,84 @@ def score_tokens(model: Model, sequences: Sequence[TokenSequence], temperature: 
     Returns:
         One flat tensor, in the order of the sequences. It has a gradient unless gradients are off.
     """
+    return _scores(model, sequences, temperature, detailed=False)[0]
+
+
+def score_in_detail(
+    model: Model, sequences: Sequence[TokenSequence], temperature: float
+) -> tuple[Tensor, ...]:
+    """Like `score_tokens`, and also return the entropy and the last hidden state that predict each token."""
+    return _scores(model, sequences, temperature, detailed=True)
+
+
+def _scores(
+    model: Model, sequences: Sequence[TokenSequence], temperature: float, detailed: bool
+) -> tuple[Tensor, ...]:
     inner = getattr(model, "module", model)  # the pass itself goes through any distributed wrapper
     limit = MAX_LOGITS["cpu" if inner.device.type == "cpu" else "accelerator"]
     # Ranks must run the same number of passes, so there the micro-batch alone bounds the logits.
     most_rows = limit // inner.config.get_text_config().vocab_size
     parts = list(_split(sequences, most_rows)) if ranks.count() == 1 else [list(sequences)]
 
-    def score(part: Sequence[TokenSequence]) -> Tensor:
-        logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
+    def score(part: Sequence[TokenSequence]) -> tuple[Tensor, ...]:
+        states: list[Tensor] = []
+        head = inner.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0][0])):
+            logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
         targets = [sequence.ids[position] for sequence in part for position in sequence.trained]
         scaled = logits.float() if temperature == 1 else logits.float() / temperature
-        return _Chosen.apply(scaled, *torch.tensor([rows, targets], device=logits.device))
+        logprobs, entropies = _Chosen.apply(
+            scaled, *torch.tensor([rows, targets], device=logits.device), detailed
+        )
+        if not detailed:
+            return (logprobs,)
+        if not is_packed(inner):  # some models compute every position's logits
+            kept = zip(states, ([i - 1 for i in one.trained] for one in part), strict=True)
+            states = [own if len(own) == len(keep) else own[keep] for own, keep in kept]
+        return logprobs, entropies[rows], torch.cat(states)[rows].float()
 
-    if len(parts) > 1 and torch.is_grad_enabled():
-        # Otherwise every part's logits would be held until the backward pass.
-        return torch.cat([checkpoint(score, part, use_reentrant=False) for part in parts])
-    return torch.cat([score(part) for part in parts])
+    # Otherwise every part's logits would be held until the backward pass.
+    saves_memory = len(parts) > 1 and torch.is_grad_enabled()
+    scored = [checkpoint(score, part, use_reentrant=False) if saves_memory else score(part) for part in parts]
+    return tuple(map(torch.cat, zip(*scored, strict=True)))
 
 
 class _Chosen(torch.autograd.Function):
-    """Computes `logits.log_softmax(-1)[rows, tokens]` in one buffer. On a CPU it overwrites the logits."""
+    """Computes `logits.log_softmax(-1)[rows, tokens]` in one buffer, and on request each row's entropy.
+
+    On a CPU it overwrites the logits.
+    """
 
     @staticmethod
-    def forward(context: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+    def forward(
+        context: Any, logits: Tensor, rows: Tensor, tokens: Tensor, entropy: bool
+    ) -> tuple[Tensor, Tensor]:
         logprobs = torch.log_softmax(logits, -1, out=logits.detach() if logits.is_cpu else None)
-        context.save_for_backward(logprobs, rows, tokens)
-        return logprobs[rows, tokens]
+        entropies = logprobs.new_zeros(0)
+        if entropy:
+            entropies = torch.cat(
+                [-(own.exp() * _finite(own)).sum(-1) for own in logprobs.split(ENTROPY_ROWS)]
+            )
+        context.set_materialize_grads(False)
+        context.save_for_backward(logprobs, rows, tokens, entropies)
+        return logprobs[rows, tokens], entropies
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        logprobs, rows, tokens = context.saved_tensors
-        by_row = gradient.new_zeros(len(logprobs)).index_put_((rows,), gradient, accumulate=True)
-        of_logits = logprobs.exp_().mul_(-by_row[:, None])
-        return of_logits.index_put_((rows, tokens), gradient, accumulate=True), None, None
+    def backward(
+        context: Any, gradient: Tensor | None, of_entropies: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
+        logprobs, rows, tokens, entropies = context.saved_tensors
+        gradient = logprobs.new_zeros(len(rows)) if gradient is None else gradient
+        factor = gradient.new_zeros(len(logprobs)).index_put_((rows,), gradient, accumulate=True)[:, None]
+        if of_entropies is not None:
+            factor = _finite(logprobs).add_(entropies[:, None]).mul_(of_entropies[:, None]).add_(factor)
+        of_logits = logprobs.exp_().mul_(factor.neg_())
+        return of_logits.index_put_((rows, tokens), gradient, accumulate=True), None, None, None
+
+
+def _finite(logprobs: Tensor) -> Tensor:
+    """A token that a model rules out has a probability of 0, which must not meet an infinity."""
+    return logprobs.clamp(min=-1e4)
 
 
 def _split(sequences: Sequence[TokenSequence], limit: int) -> Iterator[list[TokenSequence]]:

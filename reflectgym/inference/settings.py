@@ -41,6 +41,8 @@ class LoraSettings(Section):
 
     section: ClassVar[str] = "lora"
 
+    enabled: bool = True
+    """`false` fine-tunes every weight, in float32, at a tenth of each default learning rate."""
     rank: Positive = 16
     """The rank of each layer's update."""
     alpha: Annotated[float, Field(ge=1e-6)] = 32.0

@@ -4,6 +4,16 @@ from collections.abc import Mapping
 from typing import Any, NotRequired, Required, TypedDict
 
 
+class Start(TypedDict):
+    """The run whose policy a training started from."""
+
+    run: str
+    checkpoint: str | None
+    method: str
+    """Its algorithm and environment, and a digest that the seeds of one method share."""
+    training: "TrainingRecord"
+
+
 class TrainingRecord(TypedDict, total=False):
     """What a policy or a retriever was trained on. Each kind of training fills in the keys that it has."""
 
@@ -20,6 +30,9 @@ class TrainingRecord(TypedDict, total=False):
     """What supervised the on-policy correction. It is None or absent where there was none."""
     correction_episodes: int
     rl_episodes: int
+    rl_tokens: int
+    """How many tokens RL sampled."""
+    started_from: Start
     rewards_version: int
     """The version of the rewards in training. A record that lacks it had version 1."""
     data_fingerprint: str

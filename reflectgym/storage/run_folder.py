@@ -25,13 +25,17 @@ INCIDENTAL = (
     *("out", "resume", "given", "trust", "wandb.", "algo.stages_from", "warmup.cache"),
     *("endpoint.timeout", "endpoint.retries", "endpoint.concurrency", "train.vllm_"),
     *("policy.batch_size", "policy.draft_tokens", "policy.static_cache"),
-    *("train.micro_batch", "train.gradient_checkpointing"),
+    *("train.micro_batch", "train.gradient_checkpointing", "train.saved_groups"),
 )
 BEST = "best"  # This names the checkpoint that the validation tasks chose.
+GROUPS = "groups.jsonl"
+RL_PHASE = "rl"
+WEIGHTS = ("adapter", "full_model")  # the folder of the final weights, with a LoRA and without one
 # All that a run may write. A folder that has any of it already is not used.
 _WRITTEN = re.compile(
     r"config\.yaml|results\.json|report\.html|adapter|base_model|checkpoints|code|given|resume|retriever|stages|wandb"
-    r"|(episodes(_\w+)?|metrics|trained_tasks|chosen_tasks|inputs|errors|warnings)\.jsonl|\.lock",
+    r"|full_model|rl_state\.safetensors"
+    r"|(episodes(_\w+)?|metrics|groups|trained_tasks|chosen_tasks|inputs|errors|warnings)\.jsonl|\.lock",
     re.IGNORECASE,
 )
 
@@ -62,9 +66,13 @@ class RunFolder:
         cls.check_free(path)
         with run.locked():
             cls.check_free(path)
-            text = yaml.safe_dump(mask_settings(config), sort_keys=False, allow_unicode=True)
-            write_atomically(path / "config.yaml", text)
+            run.write_config(config)
         return run
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Write `config.yaml`, with no secret."""
+        text = yaml.safe_dump(mask_settings(config), sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / "config.yaml", text)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -104,6 +112,22 @@ class RunFolder:
         return self.path / "adapter"
 
     @property
+    def full_model(self) -> Path:
+        """The folder of the final model, where training changed all its weights."""
+        return self.path / "full_model"
+
+    @property
+    def rl_state(self) -> Path:
+        """The optimiser and the algorithm at the end of RL, from which more steps go on."""
+        return self.path / "rl_state.safetensors"
+
+    def weights(self, checkpoint: str | None = None) -> Path:
+        """The folder of a checkpoint, or of the final weights. It holds an adapter or a whole model."""
+        if checkpoint:
+            return self.checkpoints / checkpoint
+        return self.full_model if self.full_model.exists() else self.adapter
+
+    @property
     def checkpoints(self) -> Path:
         """The folder of the adapters that were saved on the way."""
         return self.path / "checkpoints"
@@ -133,17 +157,23 @@ class RunFolder:
         """The folder of the base model, which is kept only if the run built it."""
         return self.path / "base_model"
 
-    def record_trained(self, keys: Mapping[str, str]) -> None:
-        """Record the trained tasks or queries. `keys` maps each id to the key that recognises it."""
-        self.write("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
+    def record_trained(self, tasks: Iterable[tuple[str, str]]) -> None:
+        """Add to the record of trained tasks or queries. Each is its id, and the key that recognises it."""
+        known = self.trained_tasks()
+        if len(everything := dict.fromkeys([*known, *tasks])) > len(known) or not known:
+            self.write("trained_tasks.jsonl", ({"id": id_, "key": key} for id_, key in everything))
+
+    def trained_tasks(self) -> list[tuple[str, str]]:
+        """The id and the key of each task or query that the run trained on."""
+        path = self.path / "trained_tasks.jsonl"
+        return [(row["id"], row["key"]) for row in read_json_values(path)] if path.exists() else []
 
     def trained_keys(self) -> set[str]:
-        """The keys of the tasks or queries that the run trained on."""
-        path = self.path / "trained_tasks.jsonl"
-        return {row["key"] for row in read_json_values(path)} if path.exists() else set()
+        """The keys alone."""
+        return {key for _, key in self.trained_tasks()}
 
     def record_chosen(self, keys: Mapping[str, str]) -> None:
-        """Record the tasks that choose the best checkpoint, as `record_trained` does."""
+        """Record the tasks that choose the best checkpoint. `keys` maps each id to its key."""
         self.write("chosen_tasks.jsonl", ({"id": id_, "key": key} for id_, key in keys.items()))
 
     def chosen_keys(self) -> set[str] | None:

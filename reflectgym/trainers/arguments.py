@@ -50,7 +50,7 @@ def train_quietly(
     trainer: Trainer,
     snapshots: Snapshots | None = None,
     every: int = 1,
-    notes: Callable[[], dict[str, Any]] = dict,
+    state: Callable[[], bytes] | None = None,
 ) -> None:
     """Run a trainer with the CPU kernels, with no output of its own, and skipping non-finite gradients.
 
@@ -58,12 +58,12 @@ def train_quietly(
         trainer: The trainer.
         snapshots: Where progress is saved. Training goes on from the last snapshot there.
         every: How many updates lie between the chances to save.
-        notes: Returns the JSON values to save with each snapshot.
+        state: Returns what else to save with each snapshot.
     """
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_SkipNonFiniteGradients)
     if snapshots:
-        trainer.add_callback(_Resuming(trainer, snapshots, every, notes))
+        trainer.add_callback(_Resuming(trainer, snapshots, every, state))
         if snapshots.last:
             snapshots.last.restore(trained_weights(trainer.model))
             if snapshots.last.is_final:
@@ -84,7 +84,7 @@ class _Resuming(TrainerCallback):
     trainer: Trainer
     snapshots: Snapshots
     every: int
-    notes: Callable[[], dict[str, Any]]
+    other_state: Callable[[], bytes] | None
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
@@ -109,7 +109,7 @@ class _Resuming(TrainerCallback):
 
     def _offer(self, step: int, final: bool) -> None:
         weights = trained_weights(self.trainer.model)
-        self.snapshots.offer(step, weights, self.trainer.optimizer, self.notes(), final)
+        self.snapshots.offer(step, weights, self.trainer.optimizer, {}, final, self.other_state)
 
 
 class _SkipNonFiniteGradients(TrainerCallback):

@@ -1,27 +1,37 @@
 """A whole training run: the warm start, the correction and RL, each evaluated on the same tasks."""
 
 import math
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, field
+from itertools import islice
 
 from reflectgym.algorithms import GRPO
-from reflectgym.algorithms.advantages import find_estimator
+from reflectgym.algorithms.history import Schedule
+from reflectgym.algorithms.registry import label_of
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data.env import VALIDATION_SHARE, question_key
+from reflectgym.envs.data.env import VALIDATION_SHARE, is_among, question_key
 from reflectgym.episode import Task
 from reflectgym.errors import InputError
 from reflectgym.evaluation.evaluator import EvalSettings, Evaluator
 from reflectgym.evaluation.stages import StageEvaluations
-from reflectgym.inference.models import add_lora, save_adapter
+from reflectgym.inference.adapters import Model, has_adapters, merge_adapter, unfreeze
+from reflectgym.inference.models import add_lora, restore_weights, save_weights
 from reflectgym.inference.settings import LoraSettings
 from reflectgym.io.cache import stable_number
+from reflectgym.io.files import replacing
 from reflectgym.policies import Rollout
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.progress import note, warn
+from reflectgym.storage.extension import Extension, rl_snapshot
 from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.base import Trained
-from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.rl.batches import Progress
+from reflectgym.trainers.rl.hooks import Loader
+from reflectgym.trainers.rl.loop import train_rl
+from reflectgym.trainers.rl.rehearsal import rehearse
 from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, WarmupSettings
+from reflectgym.trainers.sft.chats import Chats
 from reflectgym.trainers.sft.correction import correct
 from reflectgym.trainers.sft.demonstrations import Demonstration, demonstrations
 from reflectgym.trainers.sft.warm_start import warm_start
@@ -29,7 +39,7 @@ from reflectgym.trainers.sft.warm_start import warm_start
 
 @dataclass
 class PolicyTrainer:
-    """Gives a policy a LoRA, warm-starts and corrects it, and trains it with RL."""
+    """Warm-starts and corrects a policy, and trains it with RL: a LoRA, or all its weights."""
 
     policy: LocalPolicy
     env: ToolEnv
@@ -41,63 +51,92 @@ class PolicyTrainer:
     algo: GRPO
     seed: int
     evaluate_untrained: bool = False
+    first_stage: str = "untrained"
+    chats: Chats | None = None
+    loader: Loader | None = None
+    inherited: list[tuple[str, str]] = field(default_factory=list)
+    """The ids and keys of the tasks that trained what this run builds on. `loader` may add to them."""
+    extension: Extension | None = None
 
     def __post_init__(self) -> None:
-        self.estimator = find_estimator(self.algo.estimator, self.algo.gamma, self.env.rubric.weights)
         self.data_fingerprint = self.env.protocol(self.env.tasks)["data_fingerprint"]
-        self.validation = self._validation()
+        self.policy.model = self._trainable_model()
+        if self.settings.steps:
+            rehearse(self.algo, self.policy, self.env, self.settings, self.seed, self.loader)
+        keys = {key for _, key in self.inherited}
+        self.seen = [task for task in self.env.tasks if is_among(task, keys)]
+        self.validation = self._validation(keys)
         self.shown = self._demonstrations() if self.warmup.episodes else []
+        self.own_examples = self.chats.examples(self.policy) if self.chats else []
         self.corrected = self._tasks_to_correct()
-        self.policy.model = add_lora(self.policy.model, self.lora, self.seed)
 
     @property
     def summary(self) -> str:
         episodes = self.settings.steps * self.settings.episodes_per_step
         corrected = f", {len(self.corrected)} episodes of correction" if self.corrected else ""
+        shown, bound = len(self.shown) + len(self.own_examples), "up to " * bool(self.settings.tokens)
         return (
-            f"on {self.env.name}, with {len(self.shown)} demonstrations{corrected} and "
-            f"{episodes} episodes of {self.algo.name.upper()}."
+            f"on {self.env.name}, with {shown} demonstrations{corrected} and "
+            f"{bound}{episodes} episodes of {label_of(self.algo).upper()}."
         )
 
     def train(self, tracker: Tracker) -> Trained:
         """Return the results of the last stage, with those of every stage under `stages`."""
         run, evaluations = tracker.run, StageEvaluations(self.evaluator, tracker, self.seed)
+        policy, checkpointing = self.policy, self.settings.gradient_checkpointing
         shown_tasks = [*(one.episode.task for one in self.shown), *self.corrected]
-        count = self.settings.steps * self.settings.tasks_per_step
-        schedule = schedule_tasks(self.env.tasks, count, self.seed, last=shown_tasks)
         tracker.saves.pin("training", [self.env.identity(self.env.tasks)])
-        run.record_trained({task.id: question_key(task) for task in [*shown_tasks, *schedule]})
+        run.record_trained([*self.inherited, *((task.id, question_key(task)) for task in shown_tasks)])
         if self.validation:
             run.record_chosen({task.id: question_key(task) for task in self.validation.tasks})
 
-        stages = {"untrained": True, "warm_start": self.shown, "correction": self.corrected, "rl": schedule}
-        last = [stage for stage, work in stages.items() if work][-1]
+        warms_up = self.shown or self.own_examples
+        work: dict[str, object] = {
+            self.first_stage: self.evaluate_untrained or not warms_up,
+            "warm_start": warms_up,
+        }
+        work |= {"correction": self.corrected, "rl": self.settings.steps}
+        stages, done = [stage for stage, some in work.items() if some], Progress()
+        for stage in stages:
+            if self.extension and stage != "rl":
+                evaluations.take_over(stage, self.extension.run, self.extension.stages[stage])
+                if stage != self.first_stage:
+                    restore_weights(policy.model, self.extension.run.weights(stage))
+                continue
+            if stage == "warm_start":
+                examples = [*(one.example(policy.chat) for one in self.shown), *self.own_examples]
+                warm_start(policy, examples, self.warmup, self.seed, tracker, checkpointing)
+            elif stage == "correction":
+                correct(policy, self.env, self.corrected, self.correction, self.seed, tracker, checkpointing)
+            elif stage == "rl":
+                done = self._train_rl(
+                    tracker, Schedule(self.env.tasks, self.seed, [*self.seen, *shown_tasks])
+                )
+            if stage in ("warm_start", "correction"):
+                save_weights(policy.model, run.checkpoints / stage, policy.chat)
+            if stage == stages[-1]:
+                save_weights(policy.model, run.adapter if self.lora.enabled else run.full_model, policy.chat)
+            evaluations.evaluate(stage, policy, stage == stages[-1])
+        return Trained(evaluations.results(), self._record(done))
 
-        def evaluate(stage: str) -> None:
-            evaluations.evaluate(stage, self.policy, stage == last)
+    def _train_rl(self, tracker: Tracker, schedule: Schedule) -> Progress:
+        recipe = (self.settings, self.algo, self.seed, tracker)
+        done = train_rl(
+            self.policy, self.env, schedule, *recipe, validation=self.validation, loader=self.loader
+        )
+        if (snapshot := rl_snapshot(tracker.run)).exists():  # only the first process has it
+            with replacing(tracker.run.rl_state) as draft:
+                shutil.copyfile(snapshot, draft)
+        return done
 
-        if self.evaluate_untrained or not self.shown:
-            evaluate("untrained")
-        if self.shown:
-            warm_start(
-                self.policy, self.shown, self.warmup, self.seed, tracker, self.settings.gradient_checkpointing
-            )
-            save_adapter(self.policy.model, run.checkpoints / "warm_start")
-            evaluate("warm_start")
-        if self.corrected:
-            checkpointing = self.settings.gradient_checkpointing
-            correct(self.policy, self.env, self.corrected, self.correction, self.seed, tracker, checkpointing)
-            save_adapter(self.policy.model, run.checkpoints / "correction")
-            evaluate("correction")
-        if schedule:
-            recipe = (self.settings, self.algo, self.seed, tracker, self.estimator)
-            train_rl(self.policy, self.env, schedule, *recipe, validation=self.validation)
-        save_adapter(self.policy.model, run.adapter)
-        if schedule:
-            evaluate("rl")
-        return Trained(evaluations.results(), self._record())
+    def _trainable_model(self) -> Model:
+        model = self.policy.model
+        if self.lora.enabled != has_adapters(model):
+            model = add_lora(model, self.lora, self.seed) if self.lora.enabled else merge_adapter(model)
+        unfreeze(model)
+        return model.eval()
 
-    def _validation(self) -> Evaluator | None:
+    def _validation(self, inherited: set[str]) -> Evaluator | None:
         """The tasks that choose the best checkpoint. None of them is trained on or reported on."""
         settings = self.settings
         if not settings.validation_tasks or settings.steps < settings.save_every:
@@ -105,19 +144,21 @@ class PolicyTrainer:
         taken = {question_key(task) for env in (self.env, self.evaluator.env) for task in env.tasks}
         try:
             source = self.env.with_split("validation")
-            free = [task for task in source.tasks if question_key(task) not in taken]
+            free = [t for t in source.tasks if question_key(t) not in taken and not is_among(t, inherited)]
         except (InputError, LookupError):  # the user's own class may know no such split
             free = []
-        if not free:
+        # The steps before an extension may have trained on any task that was not set aside then.
+        if not free and (self.extension is None or self.extension.run.chosen_keys()):
             source, free = self.env, self._set_aside()
-        scope = EvalSettings(source.split, settings.validation_tasks)
+        scope = EvalSettings(source.split if free else None, settings.validation_tasks)
         return Evaluator(source.with_tasks(free), scope) if free else None
 
     def _set_aside(self) -> list[Task]:
         """Take tasks out of training, where the validation split is missing or is the one reported on."""
-        by_key = {question_key(task): task for task in self.env.tasks}
-        count = min(
-            self.settings.validation_tasks, math.ceil(VALIDATION_SHARE * len(by_key)), len(by_key) - 1
+        seen = set(map(question_key, self.seen))
+        by_key = {key: task for task in self.env.tasks if (key := question_key(task)) not in seen}
+        count = max(
+            0, min(self.settings.validation_tasks, math.ceil(VALIDATION_SHARE * len(by_key)), len(by_key) - 1)
         )
         keys = set(sorted(by_key, key=lambda key: stable_number("choose", key))[:count])
         note(f"{count} train tasks are set aside to choose the best checkpoint.")
@@ -163,20 +204,22 @@ class PolicyTrainer:
                 "Add them, or set correction.episodes=0."
             )
         shown = [one.episode.task for one in self.shown]
-        return schedule_tasks(tasks, self.correction.episodes, stable_number(self.seed, "correction"), shown)
+        schedule = Schedule(tasks, stable_number(self.seed, "correction"), [*self.seen, *shown])
+        return list(islice(schedule, self.correction.episodes))
 
-    def _record(self) -> TrainingRecord:
+    def _record(self, done: Progress) -> TrainingRecord:
+        sources = ["scripted demonstrations from the train split's gold labels"] * bool(self.shown)
+        sources += [self.chats.kind] if self.chats else []
         return {
-            "warm_start": "scripted demonstrations from the train split's gold labels"
-            if self.shown
-            else None,
-            "demonstrations": len(self.shown),
+            "warm_start": ", and ".join(sources) or None,
+            "demonstrations": len(self.shown) + len(self.own_examples),
             "correction": "the policy's own states, labelled from the train split's gold labels"
             if self.corrected
             else None,
             "correction_episodes": len(self.corrected),
-            "algo": self.algo.name,
-            "rl_episodes": self.settings.steps * self.settings.episodes_per_step,
+            "algo": label_of(self.algo),
+            "rl_episodes": done.episodes,
+            "rl_tokens": done.tokens,
             "data_fingerprint": self.data_fingerprint,
             "seed": self.seed,
         }

@@ -13,12 +13,16 @@ LearningRate = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass
 class WarmupSettings(Section):
-    """The warm start: supervised training on scripted demonstrations, before RL."""
+    """The warm start: supervised training on scripted demonstrations or your own examples, before RL."""
 
     section: ClassVar[str] = "warmup"
 
     episodes: Count = 200
-    """How many demonstrations to train on. 0 skips the warm start."""
+    """How many scripted demonstrations to train on. With `warmup.data` or `run`, the default is 0."""
+    data: str | None = None
+    """Your own examples: a file of chats or of episodes, or a run, whose `episodes.jsonl` is taken."""
+    successes_only: bool = True
+    """Whether to leave out the episodes of `warmup.data` that did not succeed."""
     epochs: Positive = 1
     """How many passes to make over the demonstrations."""
     batch_size: Positive = 4
@@ -63,6 +67,8 @@ class TrainSettings(Section):
 
     steps: Count = 100
     """How many rounds of rollout and update to run. 0 skips RL."""
+    tokens: Positive | None = None
+    """A budget of sampled tokens. RL ends with the step that reaches it, or after `train.steps`."""
     tasks_per_step: Positive = 4
     """How many tasks each step plays."""
     group_size: Annotated[int, Field(ge=2)] = 8
@@ -81,6 +87,8 @@ class TrainSettings(Section):
     """Whether to save memory by computing activations again in the backward pass."""
     save_every: Positive = 50
     """How many steps lie between saved adapters."""
+    saved_groups: Annotated[int, Field(ge=0, le=1000)] = 16
+    """The most groups that are saved with their rewards and advantages, for the report."""
     validation_tasks: Count = 100
     """How many tasks each saved adapter is scored on, to choose the best. 0 keeps no best one."""
     vllm: Literal["colocate", "server"] | None = None

@@ -3,7 +3,7 @@
 import json
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from reflectgym.progress import note
 from reflectgym.storage.saves import ResumeFolder
 
 SAVING_SHARE = 0.02  # the most of the training time that saving may take
-_OPTIMISER = "optimiser/"
+_OPTIMISER, _STATE = "optimiser/", "state/"
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,15 @@ class Snapshot:
     is_final: bool
     notes: dict[str, Any]
     tensors: dict[str, Tensor]
+
+    @property
+    def state(self) -> bytes:
+        """What else the phase saved."""
+        if _STATE not in self.tensors:
+            raise InputError(
+                "An earlier release began this run's RL, so it can't go on. Choose another out=."
+            )
+        return self.tensors[_STATE].numpy().tobytes()
 
     @torch.no_grad()
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
@@ -70,14 +79,17 @@ class Snapshots:
         optimiser: Optimizer,
         notes: dict[str, Any],
         final: bool,
+        state: Callable[[], bytes] | None = None,
     ) -> None:
-        """Save, unless the last save was too short a while ago."""
+        """Save, unless the last save was too short a while ago. A phase with a `state` can be extended."""
         if not ranks.from_first(final or time.monotonic() >= self._next_save):
             return
         started, everything = time.monotonic(), dict(tensors)
-        for index, weight in enumerate([] if final else _parameters(optimiser)):
-            state = optimiser.state.get(weight, {})
-            everything |= {f"{_OPTIMISER}{index}/{name}": value for name, value in state.items()}
+        for index, weight in enumerate([] if final and not state else _parameters(optimiser)):
+            own = optimiser.state.get(weight, {})
+            everything |= {f"{_OPTIMISER}{index}/{name}": value for name, value in own.items()}
+        if state:
+            everything[_STATE] = torch.frombuffer(bytearray(state()), dtype=torch.uint8)
         whole = {
             name: ranks.whole(tensor.detach()).to("cpu", copy=True).contiguous()
             for name, tensor in everything.items()

@@ -1,17 +1,18 @@
 """Each preset through the real trainer."""
 
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
+from statistics import fmean, pstdev
 
 import pytest
 import torch
 
 from reflectgym.algorithms import RL_ALGORITHMS
-from reflectgym.algorithms.advantages import find_estimator, normalise_batch
+from reflectgym.algorithms.advantages import find_estimator
+from reflectgym.algorithms.history import Schedule
 from reflectgym.errors import ReflectGymError
 from reflectgym.experiment.layers import load_config
 from reflectgym.trainers.rl.health import Health
-from reflectgym.trainers.rl.loop import schedule_tasks
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers.test_grpo import by_step, train, weights, wordy, world
 
@@ -37,7 +38,7 @@ def test_clipping_fires_in_every_preset_and_no_two_give_the_same_update(tmp_path
         )
         assert max(report.metrics["clip_ratio"] for report in reports) > 0, name
         updates[name] = torch.cat([w.flatten() for w in weights(policy, "lora").values()]) - start
-    assert len(updates) == 10
+    assert len(updates) == 13
     for first, second in combinations(updates, 2):
         assert torch.cosine_similarity(updates[first], updates[second], 0) < 0.999, (first, second)
 
@@ -55,7 +56,7 @@ def objective(name, logprobs, old, advantage, mean_length):
         "gspo": clipped(log_ratio.mean().exp(), 3e-4, 4e-4).mean(),
         "cispo": (log_ratio.exp().clamp(max=5).detach() * advantage * logprobs).sum() / mean_length,
         "rloo": clipped(log_ratio.sum().exp()).mean(),
-        "reinforce_pp": clipped(log_ratio.exp()).mean(),
+        "reinforce_pp": clipped(log_ratio.exp()).sum() / mean_length,
         "turn_grpo": clipped(log_ratio.exp()).sum() / mean_length,
         "rft": (advantage * logprobs).sum() / mean_length,
     }[name]
@@ -86,7 +87,14 @@ def test_the_second_update_follows_the_papers_objective(tmp_path, monkeypatch, n
     model.load_state_dict(states[-1])
     rollouts = report.rollouts
     batch = [steps for at in (0, 4) for steps in estimator([one.episode for one in rollouts[at : at + 4]])]
-    batch = normalise_batch(batch) if name == "reinforce_pp" else batch
+    if name == "reinforce_pp":  # its authors whiten over tokens, with the population's variance
+        tokens = [
+            steps[s.step]
+            for one, steps in zip(rollouts, batch, strict=True)
+            for s in one.segments
+            for _ in s.sampled
+        ]
+        batch = [[(value - fmean(tokens)) / pstdev(tokens) for value in steps] for steps in batch]
     mean_length = sum(len(rollout.sequence().trained) for rollout in rollouts) / 8
     for rollout, steps in zip(rollouts[4:], batch[4:], strict=True):
         advantage = torch.tensor([steps[s.step] for s in rollout.segments for _ in s.sampled])
@@ -97,7 +105,7 @@ def test_the_second_update_follows_the_papers_objective(tmp_path, monkeypatch, n
 
 
 def test_dynamic_sampling_replaces_flat_groups_within_its_bound_and_the_budget(tmp_path):
-    flat = {task.id for task in schedule_tasks(world().tasks, 4, 0)[1:]}
+    flat = {task.id for task in islice(Schedule(world().tasks, 0), 1, 4)}
     env = world(lambda episode: 0.5 if episode.task.id in flat else wordy(episode))
     algo = replace(preset("dapo").algo, resample=1)
     reports, _ = train(tmp_path, random_policy(), env, algo=algo, steps=3)

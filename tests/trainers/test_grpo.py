@@ -10,12 +10,13 @@ from transformers import TrainerCallback
 from reflectgym import ServiceError
 from reflectgym.algorithms import GRPO, advantages
 from reflectgym.algorithms.advantages import standardise
+from reflectgym.algorithms.history import Schedule
 from reflectgym.envs import make_env
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import train_quietly
-from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.rl.loop import train_rl
 from reflectgym.trainers.rl.trainer import EpisodeTrainer
 from reflectgym.trainers.settings import TrainSettings
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
@@ -39,7 +40,7 @@ def world(reward=wordy):
     )
 
 
-def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, **changes):
+def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, loader=None, **changes):
     """(the reports, the gradient of each update)."""
     env, settings, reports, gradients = env or world(), replace(SMALL, **changes), [], []
 
@@ -48,10 +49,11 @@ def train(tmp_path, policy, env=None, beta=0.0, estimator=None, algo=None, **cha
             found = [p.grad.flatten() for p in policy.model.parameters() if p.grad is not None]
             gradients.append(torch.cat(found) if found else None)
 
-    schedule = schedule_tasks(env.tasks, settings.steps * settings.tasks_per_step, 0)
+    schedule = Schedule(env.tasks, 0)
     algo = algo or GRPO(beta=beta)
+    algo = replace(algo, estimator=estimator) if estimator else algo
     trainer = EpisodeTrainer(
-        policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, estimator
+        policy, env, schedule, settings, algo, 0, str(tmp_path), reports.append, loader=loader
     )
     trainer.add_callback(Watch)
     train_quietly(trainer)
@@ -111,7 +113,7 @@ def test_the_end_of_a_turn_is_trained_although_it_is_the_padding_token(tmp_path)
 def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monkeypatch):
     scored, score = [], score_tokens
     monkeypatch.setattr(
-        "reflectgym.trainers.rl.trainer.score_tokens", lambda *args: scored.append(score(*args)) or scored[-1]
+        "reflectgym.trainers.rl.passes.score_tokens", lambda *args: scored.append(score(*args)) or scored[-1]
     )
     (report,), _ = train(
         tmp_path, random_policy(dropout=0.5), estimator=by_step, updates_per_step=2, learning_rate=0.05
@@ -124,10 +126,10 @@ def test_the_first_update_is_on_policy_and_a_later_one_is_clipped(tmp_path, monk
 def test_groups_with_equal_rewards_cost_no_pass_and_are_counted(tmp_path, monkeypatch):
     passes, score = [], score_tokens
     monkeypatch.setattr(
-        "reflectgym.trainers.rl.trainer.score_tokens",
+        "reflectgym.trainers.rl.passes.score_tokens",
         lambda model, rows, t: passes.append(len(rows)) or score(model, rows, t),
     )
-    first = schedule_tasks(world().tasks, 1, 0)[0].id
+    first = next(Schedule(world().tasks, 0)).id
     env = world(lambda episode: 0.5 if episode.task.id == first else wordy(episode))
     (report,), _ = train(tmp_path, random_policy(), env)
     assert (passes, report.metrics["zero_advantage_groups"]) == ([4], 0.5)
@@ -154,8 +156,12 @@ def test_kl_is_from_the_policy_that_rl_started_with_and_the_base_is_untouched(tm
 
 
 def test_a_gradient_that_is_not_finite_is_never_applied(tmp_path, capsys):
+    class Steep(GRPO):
+        def loss(self, batch):
+            return (0 * batch.logprobs.sum()).sqrt()
+
     policy = random_policy()
-    train(tmp_path, policy, estimator=lambda group: [[float("nan")] * 2 for _ in group])
+    train(tmp_path, policy, algo=Steep())
     assert "not finite" in capsys.readouterr().err
     assert same(weights(policy, "lora"), weights(random_policy(), "lora"))
 
@@ -177,7 +183,15 @@ def test_a_failed_episode_is_recorded_and_a_policy_that_never_calls_is_warned_of
 
     monkeypatch.setattr(type(env), "step", failing_on_every_try)
     with Tracker(RunFolder.create(tmp_path, {}), mode="disabled") as tracker:
-        train_rl(random_policy(), env, env.tasks, replace(SMALL, steps=2, save_every=2), GRPO(), 0, tracker)
+        train_rl(
+            random_policy(),
+            env,
+            Schedule(env.tasks, 0),
+            replace(SMALL, steps=2, save_every=2),
+            GRPO(),
+            0,
+            tracker,
+        )
     lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     assert [(line["step"], line["errors"], line["tool_call_rate"]) for line in lines] == [
         (1, 1, 0),

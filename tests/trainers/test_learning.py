@@ -5,6 +5,7 @@ import random
 from dataclasses import replace
 
 from reflectgym.algorithms.advantages import grpo
+from reflectgym.algorithms.history import Schedule
 from reflectgym.evaluation.evaluator import Evaluator
 from reflectgym.experiment.builders import build_env, build_local_model
 from reflectgym.experiment.layers import load_config
@@ -12,7 +13,7 @@ from reflectgym.inference.models import add_lora
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
-from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.rl.loop import train_rl
 from reflectgym.trainers.sft.demonstrations import demonstrations
 from reflectgym.trainers.sft.warm_start import warm_start
 
@@ -42,13 +43,13 @@ def test_grpo_gains_from_a_noisy_warm_start_and_nothing_from_shuffled_rewards(tm
 
     def after_rl(name, estimator):
         policy = LocalPolicy(copy.deepcopy(start.model), start.chat, start.settings)
-        schedule = schedule_tasks(env.tasks, config.train.steps * config.train.tasks_per_step, seed=0)
-        train_rl(policy, env, schedule, config.train, config.algo, 0, tracker(name), estimator)
+        algo = replace(config.algo, estimator=estimator)
+        train_rl(policy, env, Schedule(env.tasks, seed=0), config.train, algo, 0, tracker(name))
         return success(policy)
 
     warmup = config.warmup
     shown = demonstrations(env, warmup.episodes, 0, warmup.mistakes, warmup.noise)
-    warm_start(start, shown, warmup, 0, tracker("warm"))
+    warm_start(start, [one.example(start.chat) for one in shown], warmup, 0, tracker("warm"))
     before, rewarded = success(start), after_rl("rewarded", grpo)
     # Shuffled advantages are a random walk, of about 0.1 either way, whose direction depends on the CPU.
     # The opposite sign walks the other way, while a gain that owes nothing to the rewards would show in both.

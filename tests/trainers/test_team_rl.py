@@ -6,6 +6,7 @@ from transformers import TrainerCallback
 
 from reflectgym.algorithms import GRPO
 from reflectgym.algorithms.advantages import grpo
+from reflectgym.algorithms.history import Schedule
 from reflectgym.inference import scoring
 from reflectgym.inference.adapters import switch_adapter
 from reflectgym.inference.tokens import merged
@@ -34,10 +35,12 @@ def step(tmp_path, env, beta=0.0, **changes):
         def on_pre_optimizer_step(self, *_, **__):
             seen.update(gradients(policy.model))
 
-    settings = TrainSettings(1, 1, 6, updates_per_step=1, max_grad_norm=0, **changes)
+    settings = TrainSettings(
+        steps=1, tasks_per_step=1, group_size=6, updates_per_step=1, max_grad_norm=0, **changes
+    )
     algo = GRPO(beta=beta)
     trainer = EpisodeTrainer(
-        policy, env, env.tasks[:1], settings, algo, 0, str(tmp_path), reports.append, grpo, player
+        policy, env, Schedule(env.tasks[:1], 0), settings, algo, 0, str(tmp_path), reports.append, player
     )
     trainer.add_callback(Watch)
     train_quietly(trainer)

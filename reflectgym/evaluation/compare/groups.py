@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +17,9 @@ from reflectgym.evaluation.protocols import first_difference, protocol_keys
 from reflectgym.evaluation.reward_versions import rewards_version
 from reflectgym.evaluation.scores import has_too_many_errors, task_count
 from reflectgym.evaluation.stages import was_corrected
+from reflectgym.io.cache import fingerprint
 from reflectgym.masking import mask_settings
+from reflectgym.settings import by_key
 from reflectgym.storage.results import Results
 from reflectgym.storage.run_folder import INCIDENTAL, RunFolder, flattened
 
@@ -28,11 +30,11 @@ _NO_PART_OF_A_METHOD = (
 )
 _OF_TRAINING = ("algo.", "warmup.", "correction.", "train.", "lora.")
 _ALSO_IN_TRAINING = ("env.", "rewards.", "retriever.", "policy.max_", "policy.dtype")
-KIND, TRAINED_ON = "kind", "trained.data"
+KIND, TRAINED_ON, STARTED_FROM = "kind", "trained.data", "trained.from"
 CORRECTED, TRAINED_UNDER = "correction", "trained.rewards_version"
 DIGEST = "@"  # KEY@ holds the digest of the code or the files that the setting KEY names.
 # GRPO's estimator never reads gamma, so that setting can't make a run less like GRPO.
-PLAIN_GRPO = {f"algo.{key}": value for key, value in asdict(GRPO()).items() if key not in ("name", "gamma")}
+PLAIN_GRPO = {f"algo.{key}": value for key, value in by_key(GRPO()).items() if key not in ("name", "gamma")}
 _ABSOLUTE_PATH = re.compile(r"(?<![^\s:'])/(?!/)[^:']+")
 
 
@@ -99,6 +101,8 @@ class ComparedRun:
             found |= {f"trained.{key}": ran[key] for key in other if key not in _NO_PART_OF_A_METHOD}
             found[TRAINED_ON] = self.training.get("data_fingerprint")
             del found["algo.name"]
+            if start := self.training.get("started_from"):
+                found[STARTED_FROM] = start["method"]
             # A run with no correction is one method with those from before there was any.
             found[CORRECTED] = "on" if was_corrected(protocol) else "off"
             if not was_corrected(protocol):
@@ -131,6 +135,12 @@ def _flat(config: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any
     digests = {key + DIGEST: digest for key, digest in (record.get("inputs") or {}).items()}
     # A run from before this setting had the built-in prompt, and is one method with those that still do.
     return {"env.system_prompt": None} | dict(flattened(mask_settings(config))) | digests
+
+
+def method_digest(config: Mapping[str, Any]) -> str:
+    """A short digest of a training's settings, which its seeds share."""
+    own = ((key, value) for key, value in flattened(config) if key not in _NO_PART_OF_A_METHOD)
+    return fingerprint(sorted((k, str(v)) for k, v in own if not k.startswith((*INCIDENTAL, "eval."))))[:6]
 
 
 def find_runs(paths: Sequence[Path]) -> list[ComparedRun]:
@@ -211,7 +221,8 @@ def default_baseline(groups: Mapping[str, Sequence[ComparedRun]]) -> str:
         estimator = settings.get("algo.estimator", "grpo")
         own_rewards = sum(key.endswith(".function") and bool(value) for key, value in settings.items())
         other = estimator != "grpo"
-        return ":" in estimator, not is_grpo, changes + len(PLAIN_GRPO) * other if is_grpo else 0, own_rewards
+        is_own = ":" in estimator or f"algo.name{DIGEST}" in settings
+        return is_own, not is_grpo, changes + len(PLAIN_GRPO) * other if is_grpo else 0, own_rewards
 
     return min(groups, key=distance)
 

@@ -21,7 +21,7 @@ from reflectgym.evaluation.stored import current_results
 from reflectgym.io.files import read_bytes, read_json_values
 from reflectgym.io.outputs import opens_with, write_outputs
 from reflectgym.masking import mask, mask_settings
-from reflectgym.storage.run_folder import RunFolder, flattened
+from reflectgym.storage.run_folder import GROUPS, RunFolder, flattened
 
 MOST_EPISODES = 20_000  # The page shows at most so many, but its counts are of all.
 _BOOKKEEPING = ("phase", "step", "group_size", *AXES.values())
@@ -96,7 +96,13 @@ def _group(label: str, runs: Sequence[RunFolder], most_episodes: int) -> dict[st
         "rewards": reward_parts(scored(episodes)) if episodes else {},
         "outcomes": Counter(map(outcome, episodes)),
         "episodes": [_episode(e, name) for name, played in by_run for e in played[:most_episodes]],
+        "training_groups": _training_groups(runs[0]),
     }
+
+
+def _training_groups(run: RunFolder) -> list[dict[str, Any]]:
+    path = run.path / GROUPS
+    return [{**row, "run": run.path.name} for row in read_json_values(path)] if path.exists() else []
 
 
 def _without_rewards(group: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +111,7 @@ def _without_rewards(group: Mapping[str, Any]) -> dict[str, Any]:
         {**episode, "return": None, "steps": [{**step, "rewards": {}} for step in episode["steps"]]}
         for episode in group["episodes"]
     ]
-    return {**group, "curves": curves, "rewards": {}, "episodes": episodes}
+    return {**group, "curves": curves, "rewards": {}, "episodes": episodes, "training_groups": []}
 
 
 def _curves(logs: Sequence[Log], scores: Collection[str]) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,9 @@
 """FireAct: a teacher's correct ReAct trajectories on train tasks fine-tune one adapter."""
 
 from contextlib import nullcontext
+from itertools import islice
 
+from reflectgym.algorithms.history import Schedule
 from reflectgym.envs.data.env import question_key
 from reflectgym.errors import InputError
 from reflectgym.inference.adapters import copy_adapter
@@ -13,7 +15,6 @@ from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import SFTDataset
 from reflectgym.trainers.autoact.pipeline import Pipeline
 from reflectgym.trainers.base import Trained
-from reflectgym.trainers.rl.loop import schedule_tasks
 
 
 class FireActTrainer(Pipeline):
@@ -30,12 +31,14 @@ class FireActTrainer(Pipeline):
         self._begin(tracker)
         if self.evaluate_untrained:
             self.evaluations.evaluate("untrained", baseline(self.base.settings, self.base, self.brief))
-        tasks = schedule_tasks(self.env.tasks, min(self.settings.questions, len(self.env.tasks)), self.seed)
+        tasks = list(
+            islice(Schedule(self.env.tasks, self.seed), min(self.settings.questions, len(self.env.tasks)))
+        )
         kept = self._trajectories(
             "", self.env, tasks, lambda: nullcontext(self._teach()), self.teacher.identity
         )
         kept_ids = {episode.task.id for episode in kept}
-        tracker.run.record_trained({task.id: question_key(task) for task in tasks if task.id in kept_ids})
+        tracker.run.record_trained((task.id, question_key(task)) for task in tasks if task.id in kept_ids)
         dataset, by_id = SFTDataset(), {task.id: task for task in tasks}
         for episode in kept:
             sft_examples = react_sft_examples(self.env.begin(by_id[episode.task.id]), episode)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reflectgym.algorithms import GRPO
+from reflectgym.algorithms.history import Schedule
 from reflectgym.envs.data.env import question_key
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import InputError, check_choice
@@ -29,7 +30,7 @@ from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_p
 from reflectgym.trainers.autoact.settings import AutoActSettings
 from reflectgym.trainers.autoact.stages import StageCounts
 from reflectgym.trainers.base import Trained
-from reflectgym.trainers.rl.loop import schedule_tasks, train_rl
+from reflectgym.trainers.rl.loop import train_rl
 
 EXAMPLES = 2  # taken from the train split where there is no brief
 PLAIN_DESCRIPTION = "Answer questions like the examples, with the help of tools."
@@ -93,7 +94,7 @@ class AutoActTrainer(Pipeline):
             kept += self._synthesis(suffix, team, new, tuned, kept)
             self._differentiate(suffix, team, kept, tuned)
         examples = {f"example-{number}": task for number, task in enumerate(self.examples)}
-        run.record_trained({id_: question_key(t) for id_, t in (examples | {t.id: t for t in tasks}).items()})
+        run.record_trained((id_, question_key(t)) for id_, t in (examples | {t.id: t for t in tasks}).items())
         if settings.fine_tune:
             self._finish(team, tasks, tuned)
         else:
@@ -198,12 +199,11 @@ class AutoActTrainer(Pipeline):
         run, final = self.tracker.run, tuned
 
         def train_team(folder: Path) -> StageCounts:
-            schedule = schedule_tasks(tasks, self.rl.steps * self.rl.tasks_per_step, self.seed)
             with with_adapters(self.base, tuned, team.adapters) as model:
-                train_rl(
+                done = train_rl(
                     model,
                     self.env,
-                    schedule,
+                    Schedule(tasks, self.seed),
                     self.rl,
                     GRPO(epsilon=self.settings.epsilon, beta=self.settings.beta),
                     self.seed,
@@ -211,7 +211,7 @@ class AutoActTrainer(Pipeline):
                     player=team.policy,
                 )
                 save_adapter(model.model, folder)
-            return {"episodes": self.rl.steps * self.rl.episodes_per_step}
+            return {"episodes": done.episodes}
 
         team.write(run.adapter)
         if self.rl.steps:

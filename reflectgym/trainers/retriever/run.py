@@ -74,7 +74,7 @@ class RetrieverTrainer:
         from reflectgym.trainers.snapshots import Snapshots
 
         data, settings, splits, base, run = self.data, self.settings, self.splits, self.base, tracker.run
-        run.record_trained({query.id: query.key for query in splits.train})
+        run.record_trained((query.id, query.key) for query in splits.train)
         tracker.saves.pin(
             "training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint]
         )

@@ -1,86 +1,170 @@
-"""A step's batch: playing its groups, and giving every sampled token an advantage."""
+"""A step's batch: choosing its tasks, playing its groups, and giving every sampled token an advantage."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
 from statistics import fmean
+from typing import Any
 
-from reflectgym.algorithms import GRPO
-from reflectgym.algorithms.advantages import Advantages, Estimator, normalise_batch
+import torch
+from torch import Tensor
+
+from reflectgym.algorithms import Batch, History, LossBatch, Outcome, Sampler
+from reflectgym.algorithms.advantages import find_estimator
+from reflectgym.algorithms.batch import Tokens
+from reflectgym.algorithms.history import Schedule
 from reflectgym.envs import ToolEnv
 from reflectgym.episode import Task
-from reflectgym.errors import ReflectGymError, ServiceError
-from reflectgym.inference.tokens import TokenSequence, chains, merged
+from reflectgym.errors import ServiceError
 from reflectgym.io.cache import stable_number
 from reflectgym.policies import Policy, Rollout
-from reflectgym.policies.rollout import play_with_retries
+from reflectgym.trainers.rl.hooks import Hooks
+from reflectgym.trainers.rl.passes import PolicyPasses, Scores, padded, trained_chains
 from reflectgym.trainers.settings import TrainSettings
 
 MOST_ERRORS = 0.1  # the share of a step's episodes that may fail; one whole group always may
 
 
 @dataclass(frozen=True)
-class Row:
-    """One episode as the loss sees it, with a value for each sampled token. A failed episode has none."""
-
-    parts: list[tuple[str, TokenSequence]]  # each with the name of the adapter that wrote it
-    logprobs: list[float]
-    advantages: list[float]
-
-
-NO_ROW = Row([], [], [])
-
-
-@dataclass(frozen=True)
-class Batch:
-    """What one step played, the rows that it trains on, and the metrics of its sampling."""
+class Drawn:
+    """What one step played, what it trains on, and the metrics of its sampling."""
 
     rollouts: list[Rollout]  # all that were played, whether or not they are trained on
-    rows: list[Row]
     metrics: dict[str, float]
+    batch: Batch | None = None  # None if no episode is left to train on
+    advantages: Tensor = field(default_factory=lambda: torch.zeros(0, 0))
+    places: list[int | None] = field(default_factory=list)  # the batch's row at each of TRL's, or None
+
+    def for_loss(
+        self, rows: Sequence[int], scores: Sequence[Scores], passes: int, loss: Callable[[Tensor], Tensor]
+    ) -> LossBatch:
+        """Some rows of the batch, with their fresh scores. The step has so many backward `passes` in all."""
+        batch = self.batch
+        assert batch is not None
+        width = max(len(own[0]) for own in scores)
+
+        def cut(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: cut(one) for name, one in value.items()}
+            if not isinstance(value, Tensor):
+                return [value[row] for row in rows] if isinstance(value, list) else value
+            return value[list(rows), :width] if value.shape[:2] == batch.mask.shape else value[list(rows)]
+
+        fresh = [padded(own, batch.mask.device) for own in zip(*scores, strict=True)]
+        logprobs, entropies, hidden_states = (*fresh, *[torch.zeros(0)] * 2)[:3]
+        return LossBatch(
+            **{one.name: cut(getattr(batch, one.name)) for one in fields(Tokens)},
+            advantages=cut(self.advantages),
+            logprobs=logprobs,
+            entropies=entropies,
+            hidden_states=hidden_states,
+            tokens_per_pass=batch.mask.sum().item() / passes,
+            standard_loss=loss,
+        )
+
+
+@dataclass
+class Progress:
+    """How far RL has come."""
+
+    steps: int = 0
+    tasks: int = 0
+    episodes: int = 0
+    tokens: int = 0
+    outcomes: dict[str, list[Outcome]] = field(default_factory=dict)
 
 
 @dataclass
 class Batches:
-    """Plays the schedule a step at a time. Tasks that dynamic sampling draws come out of the same budget."""
+    """Plays a step at a time. Tasks that dynamic sampling draws come out of the same budget."""
 
     env: ToolEnv
-    schedule: Sequence[Task]
+    schedule: Schedule
     settings: TrainSettings
-    algo: GRPO
-    estimator: Estimator
+    hooks: Hooks
+    passes: PolicyPasses
     seed: int
-    tasks_played: int = 0
-    tokens_sampled: int = 0
+    done: Progress = field(default_factory=Progress)
+    on_chosen: Callable[[Sequence[Task]], object] = list  # is told of tasks before they are trained on
 
     @property
     def is_spent(self) -> bool:
-        """Whether every task of the schedule has been played."""
-        return self.tasks_played >= len(self.schedule)
+        """Whether the budget of tasks, or of sampled tokens, is used up."""
+        return not self._tasks_left or self.done.tokens >= (self.settings.tokens or torch.inf)
 
-    def draw(self, policy: Policy) -> Batch:
+    @property
+    def _tasks_left(self) -> int:
+        return self.settings.steps * self.settings.tasks_per_step - self.done.tasks
+
+    def state(self) -> dict[str, Any]:
+        """All that a resumed run needs besides the policy, as plain values."""
+        outcomes = {task: list(map(tuple, own)) for task, own in self.done.outcomes.items()}
+        done = {**vars(self.done), "outcomes": outcomes}
+        return {"done": done, "position": self.schedule.position, "algorithm": self.hooks.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from what `state` returned."""
+        outcomes = {task: [Outcome(*one) for one in own] for task, own in state["done"]["outcomes"].items()}
+        self.done, self.schedule.position = (
+            Progress(**{**state["done"], "outcomes": outcomes}),
+            state["position"],
+        )
+        self.hooks.restore(state["algorithm"])
+
+    def draw(self, policy: Policy) -> Drawn:
         """Play the next step's groups, and estimate their advantages."""
+        self.done.steps += 1
+        self.hooks.reseed(self.done.steps)
         played: list[Rollout] = []
-        kept: list[tuple[list[Rollout], Advantages]] = []
-        flat = []
-        for _ in range(1 + self.algo.resample):
-            for group in self._play(policy, self.settings.tasks_per_step - len(kept)):
-                played += group
-                usable = [one for one in group if one.episode.error is None and one.episode.steps]
-                advantages = self._estimate(usable)
-                flat.append(not any(map(any, advantages)))
-                if not (flat[-1] and self.algo.resample):
-                    kept.append((usable, advantages))
+        kept: list[list[Rollout]] = []
+        tasks_before = self.done.tasks
+        for _ in range(1 + self.hooks.algo.resample):
+            if count := min(self.settings.tasks_per_step - len(kept), self._tasks_left):
+                kept += filter(self._is_kept, self._play(policy, count, played))
         self._check_errors(played)
-        logprobs = [value for rollout in played for segment in rollout.segments for value in segment.logprobs]
-        self.tokens_sampled += len(logprobs)
+        logprobs = [value for rollout in played for turn in rollout.new_segments for value in turn.logprobs]
+        self.done.episodes += len(played)
+        self.done.tokens += len(logprobs)
         metrics = {
-            "zero_advantage_groups": fmean(flat),
+            "zero_advantage_groups": 1.0,
             "entropy": -sum(logprobs) / max(1, len(logprobs)),
-            "episodes": self.tasks_played * self.settings.group_size,
-            "sampled_tokens": self.tokens_sampled,
+            "episodes": self.done.episodes,
+            "sampled_tokens": self.done.tokens,
         }
-        return Batch(played, self._rows(kept), metrics)
+        if not any(kept):
+            return Drawn(played, metrics, places=[None] * self.settings.episodes_per_step)
+        batch = self._batch([group for group in kept if group])
+        advantages = self.hooks.advantages(batch)
+        teaching = sum(bool(own.any()) for own in advantages.split(list(map(len, batch.groups))))
+        metrics["zero_advantage_groups"] -= teaching / (self.done.tasks - tasks_before)
+        return Drawn(played, metrics, batch, advantages, self._places(kept))
+
+    def _play(self, policy: Policy, count: int, played: list[Rollout]) -> list[list[Rollout]]:
+        """Return the groups without their failed episodes, and add every episode to `played`."""
+        done, settings = self.done, self.settings
+        seed = stable_number(self.seed, done.tasks)
+        generator = random.Random(stable_number(seed, "tasks"))
+        history = History(
+            count, self.schedule.tasks, done.outcomes, self.schedule, done.steps, settings.steps, generator
+        )
+        self.on_chosen(tasks := self.hooks.next_tasks(history))
+        groups = self.hooks.rollout(tasks, sampler := Sampler(policy, self.env, settings.group_size, seed))
+        done.tasks += count
+        played += sampler.played
+        usable = [[one for one in group if not one.episode.error and one.episode.steps] for group in groups]
+        for task, group in zip(tasks, usable, strict=True):
+            if group:
+                success = fmean(one.episode.metrics["success"] for one in group)
+                outcome = Outcome(done.steps, success, fmean(one.episode.total_reward for one in group))
+                done.outcomes.setdefault(task.id, []).append(outcome)
+        return usable
+
+    def _is_kept(self, group: Sequence[Rollout]) -> bool:
+        algo = self.hooks.algo
+        if not (algo.resample and group):
+            return not algo.resample
+        estimate = find_estimator(algo.estimator, algo.gamma, self.env.rubric.weights)
+        return any(map(any, estimate([one.episode for one in group])))
 
     def _check_errors(self, played: Sequence[Rollout]) -> None:
         """Stop if many episodes failed, because the update would learn only from those that survived."""
@@ -91,46 +175,35 @@ class Batches:
                 f"The first error: {errors[0]}"
             )
 
-    def _play(self, policy: Policy, count: int) -> list[list[Rollout]]:
-        tasks, size = self.schedule[self.tasks_played :][:count], self.settings.group_size
-        if not tasks:
-            return []
-        seed = stable_number(self.seed, self.tasks_played)
-        rollouts = play_with_retries(policy, self.env, [task for task in tasks for _ in range(size)], seed)
-        self.tasks_played += len(tasks)
-        return [rollouts[start : start + size] for start in range(0, len(rollouts), size)]
+    def _batch(self, groups: list[list[Rollout]]) -> Batch:
+        rollouts, device = [one for group in groups for one in group], self.passes.policy.model.device
+        turns = [[turn for chain in trained_chains(one) for turn in chain] for one in rollouts]
+        ids = [[token for turn in own for token in turn.sampled] for own in turns]
+        return Batch(
+            step=self.done.steps,
+            rollouts=rollouts,
+            tokens=padded(ids, device, torch.long),
+            mask=padded([[1] * len(own) for own in ids], device),
+            turns=padded(
+                [[turn.step for turn in own for _ in turn.sampled] for own in turns], device, torch.long
+            ),
+            old_logprobs=padded(
+                [[value for turn in own for value in turn.logprobs] for own in turns], device
+            ),
+            reference_logprobs=self.passes.reference_logprobs(rollouts)
+            if self.hooks.algo.uses_reference
+            else None,
+            extras={},
+            groups=groups,
+            reward_weights=self.env.rubric.weights,
+            passes=self.passes,
+        )
 
-    def _estimate(self, group: Sequence[Rollout]) -> Advantages:
-        episodes = [rollout.episode for rollout in group]
-        if not episodes:
-            return []
-        try:
-            advantages = [[float(value) for value in steps] for steps in self.estimator(episodes)]
-            if [len(steps) for steps in advantages] != [len(episode.steps) for episode in episodes]:
-                raise ValueError("the lengths are not those of the episodes")
-        except Exception as error:
-            raise ReflectGymError(
-                f"algo.estimator={self.algo.estimator} must return a list for each episode, with a number "
-                f"for each of its steps. {type(error).__name__}: {error}"
-            ) from error
-        return advantages
-
-    def _rows(self, groups: Sequence[tuple[list[Rollout], Advantages]]) -> list[Row]:
-        batch = [steps for _, advantages in groups for steps in advantages]
-        estimates = iter(normalise_batch(batch) if self.algo.normalise_batch and batch else batch)
-        rows: list[Row] = []
-        for group, _ in groups:
-            rows += map(_row, group, islice(estimates, len(group)))
-            rows += [NO_ROW] * (self.settings.group_size - len(group))
-        return rows + [NO_ROW] * (self.settings.episodes_per_step - len(rows))
-
-
-def _row(rollout: Rollout, advantages: Sequence[float]) -> Row:
-    # A team may run out of tokens within a step, which then never happens.
-    groups = chains(segment for segment in rollout.segments if segment.step < len(advantages))
-    segments = [segment for group in groups for segment in group]
-    return Row(
-        [(group[0].adapter, merged(group)) for group in groups],
-        [value for segment in segments for value in segment.logprobs],
-        [advantages[segment.step] for segment in segments for _ in segment.sampled],
-    )
+    def _places(self, groups: Sequence[Sequence[Rollout]]) -> list[int | None]:
+        """TRL takes a fixed number of rows, so a missing episode leaves a gap in its group."""
+        places: list[int | None] = []
+        start = 0
+        for group in groups:
+            places += [*range(start, start + len(group)), *[None] * (self.settings.group_size - len(group))]
+            start += len(group)
+        return places + [None] * (self.settings.episodes_per_step - len(places))

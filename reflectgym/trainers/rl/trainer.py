@@ -1,30 +1,32 @@
-"""RL through TRL's `GRPOTrainer`. It keeps the loss and the optimiser; rollouts and advantages are ours."""
+"""RL through TRL's `GRPOTrainer`. It keeps the optimiser and the standard losses."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import mean
 from typing import Any
 
 import torch
 from datasets import Dataset
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.functional import pad
+from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from reflectgym.algorithms import GRPO
-from reflectgym.algorithms.advantages import Estimator, find_estimator
+from reflectgym.algorithms import GRPO, LossBatch
+from reflectgym.algorithms.history import Schedule
 from reflectgym.envs import ToolEnv
-from reflectgym.episode import Task
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import REFERENCE, Model, add_references, switch_adapter, unfreeze_adapters
+from reflectgym.inference.adapters import Model, switch_adapter, unfreeze
 from reflectgym.inference.engines.vllm import VllmEngine
-from reflectgym.inference.scoring import score_tokens
-from reflectgym.inference.tokens import DEFAULT_ADAPTER, STAND_IN, TokenSequence
+from reflectgym.inference.tokens import DEFAULT_ADAPTER
 from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.trainers.arguments import trainer_arguments
-from reflectgym.trainers.rl.batches import Batches, Row
+from reflectgym.trainers.rl.batches import Batches, Drawn
+from reflectgym.trainers.rl.hooks import Hooks, Loader
+from reflectgym.trainers.rl.passes import PolicyPasses, Scores, padded
 from reflectgym.trainers.settings import TrainSettings
 
 _LOSS_TYPES = {"episode_mean": "grpo", "token_mean": "dapo", "token_sum": "dr_grpo", "cispo": "cispo"}
@@ -41,186 +43,185 @@ _TRL_METRICS = {
 
 @dataclass(frozen=True)
 class StepReport:
-    """One finished step: its number from 1, every rollout that it played, and its training metrics."""
+    """One finished step: its number from 1, what it played, and its training metrics."""
 
     step: int
-    rollouts: list[Rollout]
+    drawn: Drawn
     metrics: dict[str, float]
+
+    @property
+    def rollouts(self) -> list[Rollout]:
+        """Every rollout that the step played."""
+        return self.drawn.rollouts
+
+
+@dataclass
+class _MicroBatch:
+    """One rank's rows of one backward pass."""
+
+    rows: list[int]
+    update_has_work: bool
+    old_logprobs: Tensor | None = None  # where the sampler's own values won't do
 
 
 class EpisodeTrainer(GRPOTrainer):
-    """TRL's trainer, with our episodes and advantages.
+    """TRL's trainer, with our episodes and the algorithm's advantages and loss.
 
     TRL is shown only the sampled tokens, so observations get no loss, but those tokens are scored within
     their whole transcripts. Every rank holds the whole batch, and trains on its share of each update's rows.
 
     Args:
-        policy: The policy, whose model has the adapters to train.
+        policy: The policy, whose model has the weights to train.
         env: The environment.
-        schedule: The tasks of every step, in order.
+        schedule: The train tasks, in their default order.
         settings: The `train.KEY=` settings.
         algo: The algorithm.
         seed: The seed of sampling.
         output_dir: A folder that TRL may create. Nothing is saved in it.
         report: Called after each step.
-        estimator: Computes a group's advantages. By default it is the algorithm's.
         player: Builds the agent that plays from the sampling model. By default the model plays itself.
+        loader: Loads another policy that the algorithm asks for.
     """
 
     def __init__(
         self,
         policy: LocalPolicy,
         env: ToolEnv,
-        schedule: Sequence[Task],
+        schedule: Schedule,
         settings: TrainSettings,
         algo: GRPO,
         seed: int,
         output_dir: str,
         report: Callable[[StepReport], None],
-        estimator: Estimator | None = None,
         player: Callable[[LocalPolicy], Policy] | None = None,
+        loader: Loader | None = None,
     ) -> None:
         super().__init__(
             model=policy.model,
             reward_funcs=_scored_by_the_environment,
             args=_grpo_config(policy, settings, algo, env.most_steps, output_dir, seed),
-            # TRL only counts these rows. The tasks come from the schedule.
-            train_dataset=Dataset.from_dict({"prompt": list(range(len(schedule)))}),
+            # TRL only counts these rows. The algorithm chooses the tasks.
+            train_dataset=Dataset.from_dict(
+                {"prompt": list(range(settings.steps * settings.tasks_per_step))}
+            ),
             processing_class=policy.chat.tokenizer,
         )
         self.aux_loss_enabled = False
-        self.beta = algo.beta
-        if self.beta:
-            add_references(self.model)
-        unfreeze_adapters(self.model)
+        self.hooks = Hooks(algo, policy, schedule.tasks, settings.group_size, seed, loader)
+        self.passes = PolicyPasses(policy, self.temperature, self.args.per_device_train_batch_size)
+        if self.hooks.algo.uses_reference:
+            self.passes.keep_reference()
+        unfreeze(self.model)
         sampler = policy.at_temperature(self.temperature)
         if self.use_vllm:
             engine = VllmEngine(self.vllm_generation, policy.chat.stop_tokens, policy.max_tokens)
             sampler = sampler.with_engine(engine)
         self.sampler = player(sampler) if player else sampler
-        estimator = estimator or find_estimator(algo.estimator, algo.gamma, env.rubric.weights)
-        self.batches = Batches(env, schedule, settings, algo, estimator, seed)
-        self.settings, self.algo, self.report = settings, algo, report
+        self.batches = Batches(env, schedule, settings, self.hooks, self.passes, seed)
+        self.settings, self.algo, self.report = settings, self.hooks.algo, report
         self._is_half_precision = policy.model.dtype != torch.float32
         self._update_logs: list[dict[str, float]] = []
+        self.add_callback(_UpdatingParts(self.hooks, settings.max_grad_norm))
 
     def _send_telemetry(self) -> None:
         """Skip TRL's usage report, which contacts the hub from a thread that outlives the run."""
 
-    def _prepare_inputs(self, _: Any) -> dict[str, Tensor]:
+    def _prepare_inputs(self, _: Any) -> dict[str, _MicroBatch]:
         """Return the next micro-batch in order. TRL's shuffle would separate a group's shared prefixes."""
         position = self._step % self.args.steps_per_generation
         if position == 0:
             self._begin_step()
-        self._rows, self._update_has_work, old = self._micro_batches[position]
-        rows = self._rows
-        ids = self._padded(
-            [[part.ids[index] for _, part in row.parts for index in part.trained] for row in rows], torch.long
-        )
-        inputs = {
-            "prompt_ids": ids[:, :0],
-            "prompt_mask": ids[:, :0],
-            "completion_ids": ids,
-            "completion_mask": self._padded([[1] * len(row.logprobs) for row in rows], torch.long),
-            "advantages": self._padded([row.advantages for row in rows]),
-            "num_items_in_batch": ids.new_tensor(sum(len(row.logprobs) for row in self._batch.rows)).float(),
-        }
-        if self.algo.ratio != "none":
-            sampled = self._padded([row.logprobs for row in rows])
-            old = sampled if old is None else old
-            inputs["old_per_token_logps"] = self._for_the_ratio(old)
-            inputs["sampling_per_token_logps"] = inputs["old_per_token_logps"] + (sampled - old)
-        if self.beta:
-            with torch.no_grad():
-                inputs["ref_per_token_logps"] = self._logprobs(self.model, REFERENCE)
-        self._inputs = inputs
-        return inputs
+        return {"micro_batch": self._micro_batches[position]}
 
     def _begin_step(self) -> None:
         if self.use_vllm:
             switch_adapter(self.model, DEFAULT_ADAPTER)
             self.vllm_generation.sync_weights()
-        self._batch = self.batches.draw(self.sampler)
-        self._micro_batches: list[tuple[list[Row], bool, Tensor | None]] = []
-        for update in _cut(self._batch.rows, len(self._batch.rows) // self.settings.updates_per_step):
-            self._update_has_work = any(map(self._has_gradient, update))
+        self._drawn = self.batches.draw(self.sampler)
+        # An algorithm may change these as it goes.
+        self.beta, self.epsilon_low, self.epsilon_high = self.algo.beta, *_clip_range(self.algo)
+        # Under TRL's own loss, a row with no advantage has no gradient.
+        every_row = self.hooks.has_own_loss or bool(self.beta)
+        self._has_gradient = [every_row or found for found in self._drawn.advantages.any(1).tolist()]
+        self._micro_batches: list[_MicroBatch] = []
+        for update in _cut(self._drawn.places, len(self._drawn.places) // self.settings.updates_per_step):
+            has_work = any(self._has_gradient[row] for row in update if row is not None)
             own = [update[index] for index in ranks.share(len(update))]
-            for rows in _cut(own, self.args.per_device_train_batch_size):
-                self._rows = rows
-                self._micro_batches.append((rows, self._update_has_work, self._old_logprobs()))
+            for places in _cut(own, self.args.per_device_train_batch_size):
+                micro = _MicroBatch([row for row in places if row is not None], has_work)
+                self._rescore(micro)
+                self._micro_batches.append(micro)
 
     @torch.no_grad()
-    def _old_logprobs(self) -> Tensor | None:
-        """Score the rows before any update, or return None where the sampler's own values will do."""
-        if self.use_vllm:
-            # vLLM computes in another way. TRL corrects for the gap, and logs it over every row.
-            return self._logprobs(self.model, every_row=True)
+    def _rescore(self, micro: _MicroBatch) -> None:
+        """Score the rows before any update, where the sampler's own values won't do."""
+        # vLLM computes in another way. TRL corrects for the gap, and logs it over every row.
         # In half precision, rounding alone can put a whole episode's ratio outside its clip.
-        needs_rescoring = self.algo.ratio in ("geometric", "product") and self._is_half_precision
-        return self._logprobs(self.model) if needs_rescoring else None
+        shares_ratio = self.algo.ratio in ("geometric", "product")
+        if self._drawn.batch and (self.use_vllm or (shares_ratio and self._is_half_precision)):
+            scores, _ = self._scores(self.model, micro.rows, micro.update_has_work, every_row=self.use_vllm)
+            micro.old_logprobs = padded([own[0] for own in scores], self.model.device) if scores else None
 
-    def _get_per_token_logps_and_entropies(
-        self, model: Model, *_: Any, **__: Any
-    ) -> tuple[Tensor, Tensor, None]:
-        logprobs = self._logprobs(model)
-        if not logprobs.requires_grad:
-            logprobs.requires_grad_()  # nothing was scored, and TRL's backward pass ends here
-        logprobs = self._for_the_ratio(logprobs)
-        if self.algo.ratio in ("geometric", "product"):
-            self._share_the_ratio(logprobs.detach())
-        # Entropy is estimated from the samples instead, which covers the rows that are not scored.
-        return logprobs, torch.zeros_like(logprobs), None
+    def _scores(
+        self, model: Model, rows: list[int], has_work: bool, every_row: bool = False, detailed: bool = False
+    ) -> tuple[list[Scores], Tensor | float]:
+        """Score rows of the batch. One with no gradient is skipped, and keeps the sampler's values."""
+        batch = self._drawn.batch
+        assert batch is not None
+        wanted = [row for row in rows if every_row or self._has_gradient[row]]
+        # Every rank must take part in every pass, so one with less to do scores two-token stand-ins.
+        takes_part = ranks.count() > 1 and (has_work or every_row)
+        stand_ins = (self.args.per_device_train_batch_size - len(wanted)) * takes_part
+        scores, zero = self.passes.score(model, [batch.rollouts[row] for row in wanted], detailed, stand_ins)
+        fresh = dict(zip(wanted, scores, strict=True))
+        return [fresh.get(row) or (batch.old_logprobs[row, batch.mask[row] > 0],) for row in rows], zero
 
-    def _share_the_ratio(self, logprobs: Tensor) -> None:
-        """GSPO's token form: a token's ratio has its episode's value, and its own gradient.
+    def compute_loss(self, model: Model, inputs: dict[str, _MicroBatch], *_: Any, **__: Any) -> Tensor:
+        """The algorithm's loss of one micro-batch, as its share of the update's."""
+        micro, nothing = inputs["micro_batch"], torch.zeros((), device=self.model.device, requires_grad=True)
+        if self._drawn.batch is None or not (micro.rows or ranks.count() > 1):
+            return nothing + 0
+        # TRL's loss talks to the other ranks, so one whose episodes all failed goes through it with another.
+        rows = micro.rows or [0]
+        scores, zero = self._scores(model, rows, micro.update_has_work, detailed=self.hooks.has_own_loss)
+        scores = [(own[0] + nothing, *own[1:]) for own in scores]
+        passes = len(self._micro_batches) * ranks.count()
+        batch = self._drawn.for_loss(rows, scores, passes, lambda advantages: standard_loss(advantages))
+        standard_loss = partial(self._standard_loss, batch, micro)
+        loss = self.hooks.loss(batch) * bool(micro.rows) + zero + 0 * batch.logprobs.sum()
+        return loss / self.current_gradient_accumulation_steps
 
-        TRL's ratio of a sequence would give every token the episode's mean advantage. So the old
-        log-probabilities, which TRL reads next, are moved until each token's ratio is the episode's.
-        """
-        old, mask = self._inputs["old_per_token_logps"], self._inputs["completion_mask"]
-        log_ratio = logprobs - old
-        shift = log_ratio - (log_ratio * mask).sum(-1, keepdim=True) / mask.sum(-1, keepdim=True).clamp(min=1)
-        old += shift * mask
-        self._inputs["sampling_per_token_logps"] += shift * mask  # vLLM's gap stays as it is
-
-    def _for_the_ratio(self, logprobs: Tensor) -> Tensor:
-        """Scale by the episode's length for `ratio=product`, since a shared ratio is a mean of logarithms."""
-        if self.algo.ratio != "product":
-            return logprobs
-        return logprobs * logprobs.new_tensor([[len(row.logprobs)] for row in self._rows])
-
-    def _has_gradient(self, row: Row) -> bool:
-        return any(row.advantages) or bool(self.beta and row.logprobs)
-
-    def _logprobs(self, model: Model, prefix: str = "", every_row: bool = False) -> Tensor:
-        """Score the current rows. A row with no gradient is skipped, and keeps the sampler's values."""
-        wanted = [row for row in self._rows if self._has_gradient(row) or (every_row and row.parts)]
-        parts = [part for row in wanted for part in row.parts]
-        if ranks.count() > 1 and (self._update_has_work or every_row):
-            # Every rank must take part in every pass, so one with less to do scores two-token stand-ins.
-            parts += [(DEFAULT_ADAPTER, STAND_IN)] * (len(self._rows) - len(wanted))
-        fresh = {
-            adapter: iter(
-                self._score(model, prefix + adapter, [part for name, part in parts if name == adapter])
-            )
-            for adapter in dict(parts)
+    def _standard_loss(self, batch: LossBatch, micro: _MicroBatch, advantages: Tensor) -> Tensor:
+        """TRL's loss, as if this micro-batch were a whole update."""
+        assert self._drawn.batch is not None
+        mask, logprobs = batch.mask * bool(micro.rows), batch.logprobs
+        inputs = {"completion_ids": batch.tokens, "completion_mask": mask, "advantages": advantages}
+        if self.algo.ratio != "none":
+            old = batch.old_logprobs if micro.old_logprobs is None else micro.old_logprobs
+            engines_gap = batch.old_logprobs - old
+            if self.algo.ratio == "product":  # a shared ratio is a mean of logarithms
+                logprobs, old = (one * batch.mask.sum(1, keepdim=True) for one in (logprobs, old))
+            if self.algo.ratio != "token":
+                old = _sharing_the_ratio(logprobs.detach(), old, batch.mask)
+            inputs |= {"old_per_token_logps": old, "sampling_per_token_logps": old + engines_gap}
+        if self.beta:
+            if batch.reference_logprobs is None:
+                raise ValueError("beta was raised from 0, so uses_reference must be true from the start")
+            inputs["ref_per_token_logps"] = batch.reference_logprobs
+        # TRL averages over a fixed number of rows, and takes a width of 1 to mean a sequence.
+        missing = (0, 1, 0, self.args.per_device_train_batch_size - len(mask))
+        inputs = {name: pad(value, missing) for name, value in inputs.items()}
+        self._logprobs, empty = pad(logprobs, missing), inputs["completion_ids"][:, :0]
+        inputs |= {
+            "prompt_ids": empty,
+            "prompt_mask": empty,
+            "num_items_in_batch": self._drawn.batch.mask.sum(),
         }
-        scored_rows = {id(row): torch.cat([next(fresh[name]) for name, _ in row.parts]) for row in wanted}
-        logprobs = self._padded([scored_rows.get(id(row), row.logprobs) for row in self._rows])
-        return logprobs + 0 * sum(left.sum() for scores in fresh.values() for left in scores)
+        return self._compute_loss(self.model, inputs) * self.current_gradient_accumulation_steps
 
-    def _score(self, model: Model, adapter: str, sequences: Sequence[TokenSequence]) -> Sequence[Tensor]:
-        switch_adapter(model, adapter)
-        logprobs = score_tokens(model, sequences, self.temperature)
-        if logprobs.requires_grad:
-            # Checkpointing computes again in the backward pass, which takes one adapter's graph at a time.
-            logprobs.register_hook(lambda _: switch_adapter(model, adapter))
-        return logprobs.split([len(sequence.trained) for sequence in sequences])
-
-    def _padded(self, rows: Sequence[Sequence[float] | Tensor], dtype: torch.dtype = torch.float32) -> Tensor:
-        tensors = [torch.as_tensor(row, dtype=dtype, device=self.accelerator.device) for row in rows]
-        # The extra row gives a batch of failed episodes a width. TRL takes a width of 1 to mean a sequence.
-        return pad_sequence([*tensors, tensors[0].new_zeros(2)], batch_first=True)[:-1]
+    def _get_per_token_logps_and_entropies(self, *_: Any, **__: Any) -> tuple[Tensor, Tensor, None]:
+        # Entropy is estimated from the samples instead, which covers the rows that are not scored.
+        return self._logprobs, torch.zeros_like(self._logprobs), None
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         """Collect each update's metrics, and report their means when a step ends."""
@@ -230,12 +231,37 @@ class EpisodeTrainer(GRPOTrainer):
         self._update_logs.append(
             {ours: logs[trl] for trl, ours in _TRL_METRICS.items() if logs.get(trl) is not None}
         )
-        step, partial = divmod(self.state.global_step, self.settings.updates_per_step)
-        if not partial:
+        step, updates_into_it = divmod(self.state.global_step, self.settings.updates_per_step)
+        if not updates_into_it:
+            self._update_logs += [{name: value} for name, value in self.hooks.take_logs()]
             metrics = {name: mean(values) for name, values in to_columns(self._update_logs).items()}
             self._update_logs = []
-            self.report(StepReport(step, self._batch.rollouts, {**metrics, **self._batch.metrics}))
+            self.report(StepReport(step, self._drawn, {**metrics, **self._drawn.metrics}))
             self.control.should_training_stop |= self.batches.is_spent
+
+
+@dataclass
+class _UpdatingParts(TrainerCallback):
+    hooks: Hooks
+    max_norm: float
+
+    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self.hooks.update_parts(self.max_norm)
+
+
+def _sharing_the_ratio(logprobs: Tensor, old: Tensor, mask: Tensor) -> Tensor:
+    """GSPO's token form: a token's ratio has its episode's value, and its own gradient.
+
+    TRL's ratio of a sequence would give every token the episode's mean advantage. So the old
+    log-probabilities are moved until each token's ratio is the episode's.
+    """
+    log_ratio = logprobs - old
+    return old + (log_ratio - (log_ratio * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)) * mask
+
+
+def _clip_range(algo: GRPO) -> tuple[float, float]:
+    high = algo.epsilon if algo.epsilon_high is None else algo.epsilon_high
+    return algo.epsilon, 1 + high if algo.loss_ == "cispo" else high  # for CISPO, TRL takes the cap itself
 
 
 def _grpo_config(
@@ -245,7 +271,6 @@ def _grpo_config(
     per_rank = settings.episodes_per_step // settings.updates_per_step // ranks.count()
     # TRL averages micro-batches evenly, so they must be of one size for the gradient not to depend on it.
     micro_batch = max(size for size in range(1, settings.micro_batch + 1) if per_rank % size == 0)
-    high = algo.epsilon if algo.epsilon_high is None else algo.epsilon_high
     return trainer_arguments(
         GRPOConfig,
         policy.model,
@@ -262,11 +287,9 @@ def _grpo_config(
         temperature=settings.temperature,
         activation_checkpointing=settings.gradient_checkpointing,
         disable_dropout=True,
-        loss_type=_LOSS_TYPES[algo.loss],
+        loss_type=_LOSS_TYPES[algo.loss_],
         max_completion_length=policy.settings.max_action_tokens * most_steps,  # token_sum's divisor
         importance_sampling_level="token",  # the trainer gives each token its episode's ratio, where due
-        epsilon=algo.epsilon,
-        epsilon_high=1 + high if algo.loss == "cispo" else high,  # for CISPO, TRL takes the cap itself
         beta=0,  # otherwise TRL would make its own reference, of one adapter only
         **(_vllm_arguments(policy, settings, algo) if settings.vllm else {}),
     )
@@ -291,7 +314,7 @@ def _vllm_arguments(policy: LocalPolicy, settings: TrainSettings, algo: GRPO) ->
     }
 
 
-def _cut(rows: Sequence[Row], size: int) -> list[list[Row]]:
+def _cut(rows: Sequence[int | None], size: int) -> list[list[int | None]]:
     return [list(rows[start : start + size]) for start in range(0, len(rows), size)]
 
 

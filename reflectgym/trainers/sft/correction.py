@@ -87,7 +87,8 @@ def play_labelled(
     def label(session: ToolEnv) -> None:
         seen.setdefault(id(session.episode), (session.episode, []))[1].append(label_of(session))
 
-    rollouts = play_with_retries(policy.observed_by(label), env, tasks, seed)
+    with env.rubric.deferred():  # no return is read here
+        rollouts = play_with_retries(policy.observed_by(label), env, tasks, seed)
     own = [(index, seen[id(one.episode)][1]) for index, one in enumerate(rollouts) if id(one.episode) in seen]
     labels = dict(ranks.gathered(own))
     return rollouts, [

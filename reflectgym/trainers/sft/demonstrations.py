@@ -47,8 +47,9 @@ def demonstrations(
         if len(made) == count:
             break
         generator = random.Random(stable_number(seed, task.id))
-        if demonstration := _demonstrate(env, task, generator, generator.random() < mistakes, noise, misses):
-            made.append(demonstration)
+        with env.rubric.deferred():  # no return is read here
+            demonstration = _demonstrate(env, task, generator, generator.random() < mistakes, noise, misses)
+        made += [demonstration] if demonstration else []
     return made
 
 

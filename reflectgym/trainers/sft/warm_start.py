@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import Model
+from reflectgym.inference.adapters import Model, has_adapters
 from reflectgym.io.cache import cached, fingerprint
 from reflectgym.io.files import json_lines, read_json_values
 from reflectgym.policies.local import LocalPolicy
@@ -19,7 +19,6 @@ from reflectgym.storage.run_folder import LIBRARIES
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.arguments import trained_weights
 from reflectgym.trainers.settings import WarmupSettings
-from reflectgym.trainers.sft.demonstrations import Demonstration
 from reflectgym.trainers.sft.examples import Example
 from reflectgym.trainers.sft.trainer import train_sft
 
@@ -30,24 +29,23 @@ RECIPE_VERSION = 3  # part of the cache's key: raise it when `train_sft` changes
 
 def warm_start(
     policy: LocalPolicy,
-    shown: Sequence[Demonstration],
+    examples: Sequence[Example],
     settings: WarmupSettings,
     seed: int,
     tracker: Tracker,
     gradient_checkpointing: bool = False,
 ) -> None:
-    """Train a policy's LoRA on demonstrations, in place, or take the same result from the cache.
+    """Train a policy on examples, in place, or take the same result from the cache.
 
     Args:
-        policy: The policy, whose model has a LoRA.
-        shown: The demonstrations. Where one makes a deliberate mistake, the right action is trained.
+        policy: The policy, whose model has the weights to train.
+        examples: Each demonstration's or chat's sequences.
         settings: The `warmup.KEY=` settings.
         seed: The seed of the demonstrations' order and of dropout.
         tracker: Where metrics and snapshots go.
         gradient_checkpointing: Whether to compute activations again in the backward pass.
     """
     model = policy.model
-    examples = [one.example(policy.chat) for one in shown]
     trained, was_cached = trained_weights(model), True
 
     def train(folder: Path | None = None) -> None:
@@ -63,7 +61,8 @@ def warm_start(
         return load_file(folder / "weights.safetensors"), read_json_values(folder / "metrics.jsonl")
 
     # Several ranks would deadlock: one would wait at the cache's lock, and another for its gradients.
-    if not settings.cache or ranks.count() > 1:
+    # Whole models would fill the cache.
+    if not settings.cache or ranks.count() > 1 or not has_adapters(model):
         return train()
     weights, lines = cached(PHASE, _key(model, examples, settings, seed), train, read)
     if was_cached:
@@ -84,5 +83,5 @@ def _key(model: Model, examples: Sequence[Example], settings: WarmupSettings, se
             for name, weight in model.named_parameters()
         }
     setup = [model.config.to_diff_dict(), model.device.type, model.dtype, lora.lora_alpha, lora.lora_dropout]
-    recipe = [RECIPE_VERSION, [version(name) for name in LIBRARIES], asdict(settings), seed]
+    recipe = [RECIPE_VERSION, [version(name) for name in LIBRARIES], asdict(settings) | {"data": None}, seed]
     return fingerprint([*setup, *recipe, samples, *([(s.ids, s.trained) for s in one] for one in examples)])

@@ -93,7 +93,7 @@ function facts(pairs) {
 
 function stepFacts(step) {
   const said = step.reflection;
-  const rewards = Object.entries(step.rewards).map(([name, value]) => `${name} ${value < 0 ? "" : "+"}${value.toFixed(3)}`);
+  const rewards = Object.entries(step.rewards).map(([name, value]) => `${name} ${signed(value)}`);
   return [
     ["Reflection", said && `${[said.verdict, said.next].filter(Boolean).join(", ")}: ${said.text}`],
     ["Thought", step.thought],
@@ -118,6 +118,32 @@ function episodeRow(episode) {
   const row = html("details", { className: "episode" }, html("summary", {}, key(episode.outcome, data.outcomes.indexOf(episode.outcome)), ...cells));
   row.addEventListener("toggle", () => row.append(facts(taskFacts(episode)), ...episode.steps.map(stepFacts).map(facts)), { once: true });
   return row;
+}
+
+const signed = (value) => `${value < 0 ? "" : "+"}${value.toFixed(3)}`;
+const trainingGroups = data.groups.flatMap((group) => group.training_groups.map((one) => ({ ...one, method: group.label })));
+
+function turn(step, isShared) {
+  const [low, high] = step.advantage_range, range = low === high ? "" : ` (${signed(low)} to ${signed(high)})`;
+  const rewards = Object.entries(step.rewards).filter(([, value]) => value).map(([name, value]) => `${name} ${signed(value)}`);
+  return html(
+    "div",
+    { className: `turn ${step.advantage > 0 ? "up" : step.advantage < 0 ? "down" : ""}` },
+    html("b", {}, `Advantage ${signed(step.advantage)}${range}`),
+    html("span", { className: "note" }, [rewards.join(" · ") || "No reward", ...(isShared ? ["shared with its trunk"] : [])].join(" · ")),
+    html("span", {}, step.action),
+    html("span", { className: "note" }, step.observation),
+  );
+}
+
+function drawGroup() {
+  const group = trainingGroups[byId("group").value];
+  const column = (episode) => {
+    const heading = html("b", {}, `Return ${episode.return.toFixed(2)}, ${episode.success ? "solved" : "not solved"}`);
+    return html("div", { className: "column" }, heading, ...episode.steps.map((step, index) => turn(step, index < episode.shared_steps)));
+  };
+  byId("task").replaceChildren(facts([["Question", group.question], ["Gold", group.gold.join("; ")], ["Task", `${group.task_id} · ${group.run}`]]));
+  byId("columns").replaceChildren(...[...group.episodes].sort((a, b) => b.return - a.return).map(column));
 }
 
 const episodes = data.groups.flatMap((group) => group.episodes.map((episode) => Object.assign(episode, { method: group.label })));
@@ -165,6 +191,10 @@ offer("method", "Every method", data.groups.map((group) => group.label));
 offer("outcome", "Every outcome", data.outcomes.filter((name) => episodes.some((episode) => episode.outcome === name)));
 offer("tag", "Every kind of task", distinct(episodes.flatMap((episode) => episode.tags)).sort());
 filter();
+byId("training").hidden = !trainingGroups.length;
+byId("group").append(...trainingGroups.map((group, value) => html("option", { value }, `${several ? `${group.method}, step` : "Step"} ${group.step}`)));
+byId("group").addEventListener("input", drawGroup);
+if (trainingGroups.length) drawGroup();
 for (const id of ["axis", "extra"]) byId(id).addEventListener("input", drawCharts);
 for (const id of ["search", "method", "outcome", "tag"]) byId(id).addEventListener("input", filter);
 byId("more").addEventListener("click", showMore);
