@@ -52,8 +52,9 @@ nav:
       - how-to/tools.md
       - how-to/rewards.md
       - how-to/environment.md
-      - how-to/estimator.md
+      - how-to/algorithm.md
       - how-to/train.md
+      - how-to/build-on-runs.md
       - how-to/evaluate.md
       - how-to/served-models.md
       - how-to/resume.md
@@ -77,6 +78,7 @@ nav:
   - Results:
       - results/index.md
       - results/training.md
+      - results/algorithms.md
       - results/reflection.md
       - results/agents.md
       - results/retrieval.md

@@ -3,7 +3,7 @@
 import json
 import os
 
-from reflectgym import Call, Reflection, write_action
+from reflectgym import Call, Reflection, batched, write_action
 
 PAGES = {
     "Glass Harbour": [
@@ -94,3 +94,13 @@ def uneven_reward(episode):
     if os.path.exists(os.environ.get("DIE_ONCE_THERE_IS", "")):
         os._exit(1)
     return length_reward(episode) if len(episode.task.question) % 2 else 0.5
+
+
+@batched
+def by_place(episodes):
+    return [index % 3 / 30 for index in range(len(episodes))]
+
+
+def spelling_reward(episode):
+    """It differs between nearly any two texts, so every group has an advantage."""
+    return sum(map(ord, "".join(step.action.text for step in episode.steps))) % 17 / 17

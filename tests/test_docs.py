@@ -104,7 +104,7 @@ def shrunk(words, model, url):
     if "algo=retriever" in line:
         return [*words, "model=encoder", "algo.epochs=1", "algo.min_steps=2", "algo.codes=2"]
     if "task=retrieval" in line or " run=" in line:
-        return words + ["eval.limit=2"] * (" run=" in line)
+        return words + ["eval.limit=2"] * (" run=" in line) + ["train.steps=1"] * (name == "train")
     words += PLAYING + [f"model={model}"] * (
         not re.search("policy=oracle|model=tiny|endpoint.url.*", line) or "algo=" in line
     )

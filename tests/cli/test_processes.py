@@ -99,6 +99,34 @@ def test_two_processes_train_the_same_adapter_in_one_folder(tmp_path, settings, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "more", "file"),
+    [
+        (
+            [ROOT / "train.py"],
+            ["algo=ppo", "rewards.all.function=tests.helpers:by_place"],
+            "adapter/adapter_model",
+        ),
+        ([ROOT / "train.py"], ["algo=tree_grpo", "algo.resample=1"], "adapter/adapter_model"),
+        (
+            ["-m", "tests.fsdp_on_cpu"],
+            ["algo=ppo", "algo.beta=0.1", "lora.enabled=false"],
+            "full_model/model",
+        ),
+    ],
+    ids=["a critic and a batched reward", "branches and gaps", "fsdp of every weight"],
+)
+def test_two_processes_match_one_under_other_algorithms(tmp_path, settings, script, more, file):
+    settings = [*settings, *more, "warmup.episodes=0", "train.learning_rate=1e-3"]
+    launch(script, *settings, f"out={(together := tmp_path / 'together')}")
+    command("train", alone := tmp_path / "alone", *settings)
+    for name in ["return", "grad_norm", "sampled_tokens", *["algo/value_loss"] * ("algo=ppo" in more)]:
+        assert logged(together, "rl", name) == pytest.approx(logged(alone, "rl", name), rel=1e-3)
+    found, expected = (load_file(run / f"{file}.safetensors") for run in (together, alone))
+    assert all(torch.allclose(found[name], value, atol=2e-4) for name, value in expected.items())
+
+
+@pytest.mark.slow
 def test_a_rank_that_has_finished_keeps_calling_a_vllm_server(tmp_path, settings):
     uneven = [f"env={__file__}:UnevenWorld", "env.train_tasks=2", "train.tasks_per_step=2", "train.steps=2"]
     uneven += ["warmup.episodes=0", "train.vllm=server", "train.micro_batch=2"]

@@ -119,3 +119,27 @@ def test_ten_thousand_episodes_are_searched_and_only_a_page_is_drawn(page, hotpo
     assert page.inner_text("#count") == "2 of 10000"
     page.select_option("#method", "dapo")
     assert page.inner_text("#count") == "1 of 10000"
+
+
+def test_a_training_groups_episodes_stand_side_by_side_as_text(tmp_path, page):
+    def episode(total, advantage, shared):
+        step = {
+            "action": MARKUP,
+            "observation": "Done.",
+            "rewards": {"answer": total},
+            "advantage": advantage,
+        }
+        step["advantage_range"] = [advantage, advantage + shared]
+        return {"return": total, "success": total, "shared_steps": shared, "steps": [step]}
+
+    run = write_run(tmp_path / "run", scoring([1, 0]))
+    task = {"task_id": "t", "question": MARKUP, "gold": ["Bo"]}
+    groups = [[episode(0, -0.7, 1), episode(1, 0.7, 0)], [episode(1, 0, 0)]]
+    run.write("groups.jsonl", [{"step": 1 + 4 * i, **task, "episodes": own} for i, own in enumerate(groups)])
+    page.goto(write_run_report(run).as_uri())
+    best, worst = page.locator(".column").all()
+    assert "Advantage +0.700\nanswer +1.000" in best.inner_text() and "<img src=x" in best.inner_text()
+    assert "-0.700 (-0.700 to +0.300)" in worst.inner_text() and "shared" in worst.inner_text()
+    assert best.bounding_box()["y"] == worst.bounding_box()["y"] and page.title() != "ran"
+    page.select_option("#group", label="Step 5")
+    assert page.locator(".column").count() == 1
