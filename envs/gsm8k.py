@@ -110,6 +110,7 @@ def _rounded(number: float) -> float:
 
 
 CALCULATOR = "calculator"
+REVISION = "740312add88f781978c0658806c59bc2815b9866"
 LAYOUT = "GSM8K's fields: question, and an answer that ends in #### and a number"
 
 
@@ -128,7 +129,7 @@ class GSM8K(DataEnv):
     answer_form = "Answer with one number."
 
     def download(self) -> Path:
-        return hub_snapshot("openai/gsm8k", ["main/*"]) / "main"
+        return hub_snapshot("openai/gsm8k", ["main/*"], REVISION) / "main"
 
     def read(self, path: Path) -> dict[str, list[Task]]:
         splits = {}

@@ -49,6 +49,7 @@ LAYOUT = (
 )
 # The hub calls dev "validation". The official test file has no answers.
 SPLIT_OF_WORD = {"autoact": "autoact", "train": "train", "dev": "dev", "validation": "dev"}
+REVISION = "1908d6afbbead072334abe2965f91bd2709910ab"
 READING_VERSION = 2  # part of the cache's key: raise it when `_question` changes
 
 
@@ -60,7 +61,7 @@ class HotpotQA(PassageEnv):
     report_split = "dev"
 
     def download(self) -> Path:
-        return hub_snapshot("hotpotqa/hotpot_qa", ["distractor/*"]) / "distractor"
+        return hub_snapshot("hotpotqa/hotpot_qa", ["distractor/*"], REVISION) / "distractor"
 
     def read(self, path: Path) -> dict[str, list[Task]]:
         """The official train file is half a gigabyte, so it is parsed only once."""

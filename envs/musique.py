@@ -12,6 +12,7 @@ from reflectgym.io.hub import hub_snapshot
 from reflectgym.rewards.metrics import exact_match, token_f1
 from reflectgym.tools.corpus.reader import Passage
 
+REVISION = "22873a405dd809893b22ada0b499299fb612d2df"
 LAYOUT = "MuSiQue-Ans JSON Lines: id, question, answer, answer_aliases, paragraphs, question_decomposition"
 # The official test file has no answers.
 SPLIT_OF_WORD = {"train": "train", "dev": "dev", "validation": "dev"}
@@ -36,7 +37,7 @@ class MuSiQue(PassageEnv):
     def download(self) -> Path:
         # The authors publish through Google Drive, which has no stable address for a program.
         return hub_snapshot(
-            "bdsaglam/musique", ["musique_ans_v1.0_train.jsonl", "musique_ans_v1.0_dev.jsonl"]
+            "bdsaglam/musique", ["musique_ans_v1.0_train.jsonl", "musique_ans_v1.0_dev.jsonl"], REVISION
         )
 
     def read(self, path: Path) -> dict[str, list[Task]]:

@@ -2,11 +2,22 @@
 
 import gymnasium as gym
 
-IDS = ("ToolWorld", "HotpotQA", "MuSiQue", "ScienceQA", "GSM8K", "BFCL", "WorkBench", "Custom", "Mixture")
-ENVIRONMENTS = {id_.lower(): f"reflectgym.envs.{id_.lower()}:{id_}" for id_ in IDS}
+_MODULES = {
+    "ToolWorld": "toolworld",
+    "HotpotQA": "hotpotqa",
+    "MuSiQue": "musique",
+    "ScienceQA": "scienceqa",
+    "GSM8K": "gsm8k",
+    "BFCL": "bfcl",
+    "WorkBench": "workbench",
+    "Custom": "custom",
+    "Mixture": "mixture",
+}
+IDS = tuple(_MODULES)
+ENVIRONMENTS = {name: f"reflectgym.envs.{name}:{id_}" for id_, name in _MODULES.items()}
 
 
 def register_environments() -> None:
     """Register each built-in environment with Gymnasium."""
-    for id_ in IDS:
-        gym.register(f"reflectgym/{id_}-v0", entry_point=ENVIRONMENTS[id_.lower()])
+    for id_, name in _MODULES.items():
+        gym.register(f"reflectgym/{id_}-v0", entry_point=ENVIRONMENTS[name])

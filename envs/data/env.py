@@ -17,7 +17,7 @@ from reflectgym.errors import InputError, did_you_mean
 from reflectgym.io.cache import stable_number
 from reflectgym.io.copies import refuse_copies
 from reflectgym.io.files import RECORD_SUFFIXES, each_record
-from reflectgym.io.hub import Unreachable
+from reflectgym.io.hub import Unreachable, pins_of
 from reflectgym.progress import note
 from reflectgym.questions import plain_question
 
@@ -97,6 +97,7 @@ class DataEnv(ToolEnv):
 
     def protocol(self, tasks: Sequence[Task]) -> dict[str, Any]:
         protocol = {**super().protocol(tasks), "data": str(self.data_path)}
+        protocol |= {"downloaded": pins} if (pins := pins_of(self.data_path)) else {}
         return {**protocol, "split": WHOLE_FILE} if WHOLE_FILE in self.splits else protocol
 
     def _locate(self) -> Path:
@@ -114,8 +115,8 @@ class DataEnv(ToolEnv):
             return self.download()
         except Unreachable as error:
             raise InputError(
-                f"{error} Download the data, and set env.data= to it, "
-                f"or set REFLECTGYM_DATA to a folder that holds {self.name}/."
+                f"{error} Then set env.data= to that folder, or name it {self.name} and set "
+                "REFLECTGYM_DATA to the folder above it."
             ) from error
 
     def _separate_train(self) -> None:

@@ -356,9 +356,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         Returns:
             The protocol, without the data's path and without the index that happens to be built.
         """
-        return {
-            key: value for key, value in self.protocol(tasks).items() if key not in ("data", "tool_retriever")
-        }
+        of_the_machine = ("data", "downloaded", "tool_retriever")
+        return {key: value for key, value in self.protocol(tasks).items() if key not in of_the_machine}
 
     def _open_split(self, split: str) -> None:
         self.split = split

@@ -1,5 +1,6 @@
 """Fetching public data and models, with a quick, plain failure when they can't be reached."""
 
+import hashlib
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,20 +19,38 @@ class Unreachable(InputError):
     """The caller adds the remedy, since it knows the setting that names a local copy."""
 
 
-def hub_snapshot(repo: str, patterns: Sequence[str], repo_type: str = "dataset") -> Path:
-    """Download files of a Hugging Face repository. An earlier download serves when the hub is unreachable."""
+_PINS: dict[Path, dict[str, str]] = {}  # what each downloaded folder holds
+
+
+def pins_of(path: Path) -> dict[str, str]:
+    """For a path in a folder that this process downloaded, each source with its revision or its hash."""
+    return next((_PINS[folder] for folder in (path, *path.parents) if folder in _PINS), {})
+
+
+def hub_snapshot(repo: str, patterns: Sequence[str], revision: str) -> Path:
+    """Download files of a Hugging Face data set at a commit. An earlier download needs no network."""
     from huggingface_hub import HfApi, snapshot_download
 
-    request = {"repo_id": repo, "repo_type": repo_type, "allow_patterns": list(patterns)}
+    request = {
+        "repo_id": repo,
+        "repo_type": "dataset",
+        "revision": revision,
+        "allow_patterns": list(patterns),
+    }
     try:
         # The download itself retries for minutes, so ask once first.
-        HfApi().repo_info(repo, repo_type=repo_type, timeout=TIMEOUT_SECONDS)
-        return Path(snapshot_download(**request))  # type: ignore[call-overload]
+        HfApi().repo_info(repo, repo_type="dataset", revision=revision, timeout=TIMEOUT_SECONDS)
+        folder = Path(snapshot_download(**request))  # type: ignore[call-overload]
     except Exception as error:
         try:
-            return Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
+            folder = Path(snapshot_download(**request, local_files_only=True))  # type: ignore[call-overload]
         except Exception:
-            raise Unreachable(f"Can't get {repo} from the Hugging Face hub ({reason(error)}).") from error
+            raise Unreachable(
+                f"Can't get {repo} from the Hugging Face hub ({reason(error)}). Fetch {', '.join(patterns)} "
+                f"from https://huggingface.co/datasets/{repo}/tree/{revision} into one folder."
+            ) from error
+    _PINS[folder] = {repo: revision}
+    return folder
 
 
 @cache
@@ -57,8 +76,9 @@ def must_stay_offline(model: str) -> bool:
     return False
 
 
-def download_files(urls: Mapping[str, str]) -> Path:
-    """A cached folder that holds each URL under its relative name."""
+def download_files(urls: Mapping[str, str], sha256: Mapping[str, str] | None = None) -> Path:
+    """A cached folder that holds each URL under its relative name. A URL names a commit, or has a `sha256`."""
+    hashes = sha256 or {}
 
     def write(folder: Path) -> None:
         for name, url in urls.items():
@@ -67,11 +87,18 @@ def download_files(urls: Mapping[str, str]) -> Path:
             try:
                 with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as source:
                     content = source.read()  # read in pieces, a reply that is cut short would pass for whole
+                if name in hashes and hashlib.sha256(content).hexdigest() != hashes[name]:
+                    raise OSError(f"its SHA-256 is not {hashes[name]}")
             except (OSError, HTTPException) as error:
-                raise Unreachable(f"Can't download {url} ({reason(error)}).") from error
+                wanted = "".join(f"\n  {other} from {address}" for other, address in urls.items())
+                raise Unreachable(
+                    f"Can't download {url} ({reason(error)}). Save these in one folder:{wanted}\n"
+                ) from error
             (folder / name).write_bytes(content)
 
-    return cached("downloads", fingerprint([dict(urls)]), write, lambda folder: folder)
+    folder = cached("downloads", fingerprint([dict(urls), *hashes.values()]), write, lambda folder: folder)
+    _PINS[folder] = {name: f"sha256:{hashes[name]}" if name in hashes else url for name, url in urls.items()}
+    return folder
 
 
 def reason(error: Exception) -> str:

@@ -50,7 +50,7 @@ def test_the_hub_gives_train_and_dev(tmp_path, monkeypatch):
         ("train-00001-of-00002", 6),
     ):
         write_parquet(tmp_path / "distractor" / f"{name}.parquet", hub_rows()[start : start + 3])
-    monkeypatch.setattr(hotpotqa, "hub_snapshot", lambda repo, patterns: tmp_path)
+    monkeypatch.setattr(hotpotqa, "hub_snapshot", lambda *_: tmp_path)
     assert {split: len(tasks) for split, tasks in make_env("hotpotqa").splits.items()} == {
         "train": 4,
         "validation": 1,
