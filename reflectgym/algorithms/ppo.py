@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 CRITIC_WIDTH = 128
+TUNED_AT_WIDTH = 64
 
 
 def gae(rewards: Sequence[float], values: Sequence[float], gamma: float, lambda_: float) -> list[float]:
@@ -37,9 +38,9 @@ class PPO(GRPO):
     """What counts as one decision in GAE. Results pass no discount, and get no value loss."""
     lambda_: Share = 1.0
     """GAE's λ. At 1, an advantage is the return to come, less the value."""
-    critic_learning_rate: Annotated[float, Field(ge=0, le=1)] = 3e-3
+    critic_learning_rate: Annotated[float, Field(ge=0, le=1)] = 1e-2
     """The learning rate of the value head."""
-    value_weight: NonNegative = 0.1
+    value_weight: NonNegative = 0.5
     """The weight of the value loss in the gradient of the policy's own weights. 0 trains the head alone."""
 
     def setup(self, run: Setup) -> None:
@@ -48,8 +49,14 @@ class PPO(GRPO):
         output = nn.Linear(CRITIC_WIDTH, 1)
         nn.init.zeros_(output.weight)
         nn.init.zeros_(output.bias)
-        layers = nn.LayerNorm(run.hidden_size), nn.Linear(run.hidden_size, CRITIC_WIDTH), nn.Tanh(), output
-        self.critic = run.trainable(nn.Sequential(*layers), self.critic_learning_rate)
+        hidden = nn.Sequential(
+            nn.LayerNorm(run.hidden_size), nn.Linear(run.hidden_size, CRITIC_WIDTH), nn.Tanh()
+        )
+        # Adam moves a unit in proportion to its number of inputs, so a wider policy needs a lower rate here.
+        rate = self.critic_learning_rate * min(1, TUNED_AT_WIDTH / run.hidden_size)
+        self.critic = nn.Sequential(
+            run.trainable(hidden, rate), run.trainable(output, self.critic_learning_rate)
+        )
 
     def rewards(self, batch: Batch) -> Tensor:
         """The reward of each token. Override this to add a penalty."""
@@ -69,7 +76,8 @@ class PPO(GRPO):
             estimates = gae(summed[row, : len(own)].tolist(), own, self.gamma, self.lambda_)
             advantages[row] = advantages.new_tensor(estimates)[decisions[row]]
         targets = advantages + values
-        batch.extras.update(value_targets=batch.per_token(targets), decisions=batch.per_token(starts))
+        weights = starts * (real.sum() / starts.sum())  # they turn a mean over tokens into one over decisions
+        batch.extras.update(value_targets=batch.per_token(targets), value_weights=batch.per_token(weights))
         self.log("value", values[starts].mean())
         if (spread := targets[starts].var(correction=0)) > 0:
             self.log("explained_variance", 1 - advantages[starts].var(correction=0) / spread)
@@ -79,7 +87,7 @@ class PPO(GRPO):
         # The value is unchanged, and the gradient that reaches the policy is scaled.
         states = batch.hidden_states.detach().lerp(batch.hidden_states, self.value_weight)
         errors = self.critic(states)[..., 0] - batch.extras["value_targets"]
-        value_loss = batch.mean(0.5 * errors.square() * batch.extras["decisions"])
+        value_loss = batch.mean(0.5 * errors.square() * batch.extras["value_weights"])
         self.log("value_loss", value_loss)
         return super().loss(batch) + value_loss
 

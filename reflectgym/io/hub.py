@@ -77,7 +77,7 @@ def must_stay_offline(model: str) -> bool:
 
 
 def download_files(urls: Mapping[str, str], sha256: Mapping[str, str] | None = None) -> Path:
-    """A cached folder that holds each URL under its relative name. A URL names a commit, or has a `sha256`."""
+    """A cached folder that holds each URL under its relative name. Each names a commit, or has a hash."""
     hashes = sha256 or {}
 
     def write(folder: Path) -> None:

@@ -62,7 +62,9 @@ def test_ppos_advantages_over_tokens_and_over_turns(level, advantages, decisions
     algo.critic = None
     assert torch.allclose(batch.rewards, torch.tensor([[0, 0.2, 1], [0, 0, 0]]))
     assert torch.allclose(algo.advantages(batch), whitened(advantages), atol=1e-5)
-    assert batch.extras["decisions"].tolist() == decisions
+    assert torch.allclose(
+        batch.extras["value_weights"], torch.tensor(decisions) * 4 / sum(map(sum, decisions))
+    )
     assert torch.allclose(batch.extras["value_targets"], padded(advantages, "cpu") + values)
 
 
