@@ -19,7 +19,7 @@ from reflectgym.io.hub import download_files
 from reflectgym.progress import note, warn
 from reflectgym.rewards.grading.text import LETTERS, chosen_letter
 from reflectgym.tools.corpus.reader import Corpus, Passage, Reader, other_way_to_page
-from reflectgym.tools.images import describe_image
+from reflectgym.tools.images import MODEL, REVISION, describe_image
 from reflectgym.tools.tool import Tool, ToolResult
 
 BANDS = ("1-4", "5-8", "9-12")
@@ -249,6 +249,7 @@ class ScienceQA(DataEnv):
             "corpus_fingerprint": self.corpus and self.corpus.fingerprint,
             "corpus_retriever": self.corpus and self.corpus.retriever.describe(),
             "pictures": sorted({"read" if picture.caption is None else "published" for picture in pictures}),
+            **({"captioner": f"{MODEL}@{REVISION}"} if any(one.caption is None for one in pictures) else {}),
             "pictures_fingerprint": fingerprint(task.extra["identity"] for task in self.tasks),
         }
 

@@ -72,3 +72,10 @@ def test_it_can_be_scored_again_and_reported(run, tmp_path, capsys):
     assert (
         read_episodes(run.path / "episodes.jsonl")[0].task.question in (run.path / "report.html").read_text()
     )
+
+
+def test_a_new_run_can_start_from_it(run, tmp_path):
+    settings = ["train.steps=1", "train.tasks_per_step=1", "train.group_size=2"]
+    results = command("train", tmp_path / "next", f"run={run.path}", *settings)
+    assert results["stages"]["start"]["metrics"] == current_results(run)["metrics"]
+    assert run.trained_keys() <= RunFolder(tmp_path / "next").trained_keys()

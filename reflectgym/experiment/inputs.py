@@ -138,7 +138,7 @@ def _files_of_data(key: str, text: str) -> Iterator[Path]:
         yield from _files_at(argument.strip() if kind in LIBRARY else text, "**/*")
         if kind == "sql":
             yield from _files_at(f"{argument.strip()}-wal", skip_empty=True)
-    elif key == "run" or (key in _MODELS and (Path(text).expanduser() / "config.yaml").is_file()):
+    elif key == "run" or (key in _MODELS and text != TINY and _files_at(f"{text}/config.yaml")):
         yield from (file for name in WEIGHTS for file in _files_at(f"{text}/{name}", "**/*"))
     elif key in _MODELS and text != TINY:
         yield from _files_at(text, "*")

@@ -16,6 +16,7 @@ from reflectgym.tools.running import off_the_clock
 from reflectgym.tools.tool import Tool
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+REVISION = "d039ab0d4b9311b617e8ffec1d06c8464364aeb3"
 PROMPT = "Describe this image briefly."
 MAX_NEW_TOKENS = 64
 MAX_PIXELS = 50_000_000
@@ -48,7 +49,7 @@ def describe_image(image: str | Path | bytes) -> str:
         text = f"{caption}\nText in the image: {' | '.join(words)}" if words else caption
         (folder / "description.txt").write_text(text, encoding="utf-8")
 
-    key = fingerprint([hashlib.sha256(data).hexdigest(), MODEL, PROMPT, MAX_NEW_TOKENS])
+    key = fingerprint([hashlib.sha256(data).hexdigest(), MODEL, REVISION, PROMPT, MAX_NEW_TOKENS])
     return cached(
         "images", key, write, lambda folder: (folder / "description.txt").read_text(encoding="utf-8")
     )
@@ -123,11 +124,14 @@ def _captioner() -> tuple[Any, Any]:
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     try:
-        processor = AutoProcessor.from_pretrained(MODEL, backend="pil")
-        return processor, AutoModelForImageTextToText.from_pretrained(MODEL, dtype="float32")
+        processor = AutoProcessor.from_pretrained(MODEL, revision=REVISION, backend="pil")
+        return processor, AutoModelForImageTextToText.from_pretrained(
+            MODEL, revision=REVISION, dtype="float32"
+        )
     except OSError as error:
         raise ServiceError(
-            f"Can't load {MODEL}. Its first use needs the Hugging Face Hub. {error}"
+            f"Can't load {MODEL}. On a machine that reaches the hub, run `hf download {MODEL} --revision "
+            f"{REVISION}`, and copy what it fetched into the Hugging Face cache here. {error}"
         ) from error
 
 
