@@ -2,7 +2,7 @@
 
 python benchmarks/algorithm_study.py OUT [--processes N] [key=value ...]
 
-Each tries learning rates on validation tasks, at seeds that are not reported, until its best has a worse one
+Each tries learning rates on validation tasks, at a seed that is not reported, until its best has a worse one
 on either side. That best is then run at five seeds, and scored on test tasks. Given again, the command goes
 on where it stopped.
 """
@@ -10,7 +10,6 @@ on where it stopped.
 import argparse
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 
 from parallel_runs import train_all
 
@@ -18,7 +17,7 @@ from reflectgym.algorithms import RL_ALGORITHMS
 from reflectgym.evaluation.compare.api import compare
 from reflectgym.storage.run_folder import RunFolder
 
-SEEDS, TUNING_SEEDS, TEACHER_SEED = range(5), (5, 6), 7
+SEEDS, TUNING_SEED, TEACHER_SEED = range(5), 5, 7
 RATES = ("1e-5", "3e-5", "1e-4", "3e-4", "1e-3", "3e-3", "1e-2", "3e-2", "1e-1")
 FIRST_RATES = ("3e-4", "1e-3", "3e-3")
 COMMON = [
@@ -49,19 +48,17 @@ def tuned_rates(out: Path, recipes: dict[str, list[str]], processes: int | None)
     scores: dict[str, dict[str, float]] = {name: {} for name in recipes}
     trials = list(product(recipes, FIRST_RATES))
     while trials:
-        runs = {
-            (*trial, seed): out / f"{'-'.join(trial)}-{seed}" for trial, seed in product(trials, TUNING_SEEDS)
-        }
+        runs = {trial: out / f"{'-'.join(trial)}-{TUNING_SEED}" for trial in trials}
+        tuning = [f"seed={TUNING_SEED}", "eval.split=validation"]
         train_all(
             {
-                run: [*recipes[name], f"train.learning_rate={rate}", f"seed={seed}", "eval.split=validation"]
-                for (name, rate, seed), run in runs.items()
+                run: [*recipes[name], f"train.learning_rate={rate}", *tuning]
+                for (name, rate), run in runs.items()
             },
             processes,
         )
-        for name, rate in trials:
-            results = (RunFolder.open(runs[name, rate, seed]).results() for seed in TUNING_SEEDS)
-            scores[name][rate] = fmean(one["metrics"]["success"] for one in results)
+        for (name, rate), run in runs.items():
+            scores[name][rate] = RunFolder.open(run).results()["metrics"]["success"]
         best = {name: max(own, key=own.__getitem__) for name, own in scores.items()}
         near = (
             (name, RATES[max(0, RATES.index(rate) - 1) : RATES.index(rate) + 2])

@@ -81,6 +81,11 @@ class Rubric:
                 "Raise rewards.answer.weight."
             )
 
+    @property
+    def batched_names(self) -> list[str]:
+        """The names of the rewards that score finished episodes together."""
+        return list(self._batched)
+
     def check(self) -> None:
         """Let each batched reward that has a `check` method make sure that it can work."""
         for function in self._batched.values():

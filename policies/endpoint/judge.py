@@ -23,7 +23,7 @@ INSTRUCTION = (
     "End with a line `Score: N`, where N is from 0 (worst) to {top} (best)."
 )
 _SCORE = re.compile(
-    rf"score\W{{0,6}}?(?<!-)(\d+(?:\.\d+)?)(?:\s*(?:/|out of)\s*{TOP})?[\s*_`.]*\Z", re.IGNORECASE
+    rf"score\W{{0,6}}?(?<!-)(\d+(?:\.\d+)?)(?:[\s*_]*(?:/|out of)\s*{TOP})?[\s*_`.]*\Z", re.IGNORECASE
 )
 
 

@@ -53,7 +53,7 @@ class GRPO(Section):
     beta: NonNegative = 0.0
     """The weight of the KL divergence from the policy at the start of RL."""
     resample: Count = 0
-    """The most further rounds that replace groups with no advantage."""
+    """The most further rounds that replace groups to which `algo.estimator` gives no advantage."""
     skip_after: Count = 0
     """A task is passed over if its last so many groups were all solved, or all failed. 0 passes none."""
     skip_retry: Share = 0.1

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from reflectgym.episode import Episode, Task
+from reflectgym.errors import InputError
 from reflectgym.inference.tokens import TokenSequence
 from reflectgym.policies.rollout import Rollout
 
@@ -86,7 +87,7 @@ class Tokens:
     old_logprobs: Tensor
     """Each token's log-probability when it was sampled."""
     reference_logprobs: Tensor | None
-    """The same under the policy at the start of RL. It is None unless `uses_reference` is true."""
+    """The same under the policy at the start of RL. It is None without `uses_reference`."""
     extras: dict[str, Tensor]
     """Tensors with a row for each episode. What `advantages` puts here, `loss` gets its own rows of."""
 
@@ -231,6 +232,17 @@ class LossBatch(Tokens):
     """The last hidden state before each token, as [episodes, tokens, hidden size], with a gradient."""
     tokens_per_pass: float = field(repr=False)
     standard_loss: Callable[[Tensor], Tensor] = field(repr=False)
+    group_rows: list[list[int]] | None = field(repr=False)
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The rows of each group, for a loss that compares episodes. It raises if groups may be split."""
+        if self.group_rows is None:
+            raise InputError(
+                "batch.groups needs whole groups in each backward pass. Make train.micro_batch a multiple of "
+                "train.group_size that divides each process's episodes of an update."
+            )
+        return self.group_rows
 
     def mean(self, values: Tensor) -> Tensor:
         """Average over tokens, in such a way that the update doesn't depend on `train.micro_batch`.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from reflectgym.errors import InputError
 from reflectgym.experiment.references import digest_of, source_of
 from reflectgym.io.cache import fingerprint, remembered_digest
 from reflectgym.io.files import file_digest, read_bytes, read_json_values, write_atomically
@@ -90,6 +91,22 @@ class Inputs:
             {item for files in inputs.files.values() for item in files.items()} for inputs in (self, earlier)
         )
         return sorted({name for name, _ in now ^ then})
+
+
+def check_base_model(run: RunFolder, model: str) -> None:
+    """Refuse a model's folder whose weights are no longer those that the run's adapter was trained on."""
+    then, now = (
+        (inputs or Inputs({})).files.get("model", {})
+        for inputs in (Inputs.recorded(run), Inputs.of({"model": model}))
+    )
+    before, after = (
+        sorted(d for name, d in files.items() if name.endswith(".safetensors")) for files in (then, now)
+    )
+    if before and after and before != after and not run.full_model.exists():
+        raise InputError(
+            f"The weights in {model} have changed since {run.path} trained on them. Set model= to the "
+            "earlier ones. A run that was given more steps keeps them in checkpoints/."
+        )
 
 
 def _texts(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

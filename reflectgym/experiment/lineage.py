@@ -7,8 +7,9 @@ from reflectgym.algorithms import ALGORITHMS
 from reflectgym.errors import InputError
 from reflectgym.evaluation.compare.groups import method_digest
 from reflectgym.evaluation.evaluator import Evaluator
-from reflectgym.experiment.config import Config
+from reflectgym.experiment.config import Config, with_absolute_paths
 from reflectgym.experiment.evaluating import source_run, training_of
+from reflectgym.experiment.inputs import check_base_model
 from reflectgym.experiment.keys import Given, is_null
 from reflectgym.experiment.saved import saved_settings, without
 from reflectgym.experiment.staging import from_run
@@ -22,6 +23,7 @@ from reflectgym.trainers.sft.chats import read_chats
 if TYPE_CHECKING:
     from reflectgym.policies.local import LocalPolicy
 
+_OF_A_METHOD = ("inputs", "data_fingerprint", "rewards_version")
 _RATES = [f"{stage}.learning_rate" for stage in ("warmup", "correction", "train")]
 
 
@@ -31,7 +33,7 @@ def starting_settings(source: RunFolder, given: Given) -> dict[str, Any]:
     ran, wanted = source.config(), given.get("algo.name")
     if wanted and ":" not in wanted and wanted not in ALGORITHMS:
         raise InputError(f"algo={wanted} can't start from a run. Leave out run=.")
-    if "model" in given:
+    if "model" in given and not Path(ran["model"]).is_absolute():  # a folder may have moved
         raise InputError("With run=, the model is that run's. Leave out model=.")
     saved = saved_settings(source, given)
     # A fresh LoRA may be of any shape, and one that goes on keeps its own.
@@ -49,19 +51,20 @@ def starting_settings(source: RunFolder, given: Given) -> dict[str, Any]:
         saved["model"] = str(source.weights(None if is_null(checkpoint) else checkpoint).resolve())
     if ran["algo"]["name"] == "sft":
         saved = without(saved, ["train.steps"])
-    elif wanted in (None, ran["algo"]["name"]):
+    elif with_absolute_paths(wanted) in (None, ran["algo"]["name"]):
         saved["algo"] = from_run(ran["algo"], source)
         unasked = without({"algo": saved["algo"]}, list(given))
         check_trust(source, unasked, read_value(bool, given.get("trust", False), "trust"))
     # These made the policy, and are not done again.
     done = ["name", "warmup.episodes", "warmup.data", "correction.episodes"]
-    return without(saved, done)
+    return without(saved, [*done, "eval.allow_trained"])
 
 
 def start_record(source: RunFolder, checkpoint: str | None) -> Start:
     """What a run's results say of the run that it started from."""
     ran, training = source.config(), training_of(source)
-    lineage = {"checkpoint": checkpoint, "before": training.get("started_from", {}).get("method")}
+    lineage: dict[str, Any] = {f"trained.{key}": training.get(key) for key in _OF_A_METHOD}
+    lineage |= {"checkpoint": checkpoint, "before": training.get("started_from", {}).get("method")}
     method = f"{training['algo']}-{Path(ran['env']['name']).name}-{method_digest(ran | lineage)}"
     return {
         "run": str(source.path.resolve()),
@@ -100,6 +103,7 @@ class Lineage:
                 _check_holds_a_policy(run := RunFolder.open(Path(name).expanduser()), None)
                 self._add(run.trained_tasks())
                 model, weights = from_run(run.config(), run)["model"], run.weights()
+                check_base_model(run, model)
                 model = str(run.base_model) if model == TINY else model
             self._loaded[name] = load_policy(model, self._config.policy, weights)
         return self._loaded[name]

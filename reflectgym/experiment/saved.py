@@ -6,6 +6,7 @@ from typing import Any, get_type_hints
 
 from reflectgym.envs import env_class
 from reflectgym.errors import InputError
+from reflectgym.experiment.inputs import check_base_model
 from reflectgym.experiment.keys import Given
 from reflectgym.experiment.layers import load_config, preset_settings, suits
 from reflectgym.experiment.staging import from_run
@@ -57,6 +58,8 @@ def saved_settings(source: RunFolder, given: Given) -> dict[str, Any]:
             raise InputError(f"{min(unread)}= does nothing here: a trained team is shown no examples.")
     if "model" in given and not saved["lora"].get("enabled", True):
         raise InputError(f"{source.path} holds a whole model, so it takes no other. Leave out model=.")
+    if "model" not in given:
+        check_base_model(source, saved["model"])
     if "endpoint.url" in given and given.get("policy.name") != ENDPOINT:
         raise InputError("A server doesn't have the run's adapter. Leave out run=, or set policy=endpoint.")
     env = saved["env"]

@@ -109,6 +109,11 @@ class TrainSettings(Section):
                 f"{self.episodes_per_step} episodes (train.tasks_per_step times train.group_size)."
             )
 
+    def pass_size(self, processes: int) -> int:
+        """The episodes in each backward pass. TRL averages passes evenly, so they must be of one size."""
+        per_rank = self.episodes_per_step // self.updates_per_step // processes
+        return max(size for size in range(1, self.micro_batch + 1) if per_rank % size == 0)
+
     @property
     def episodes_per_step(self) -> int:
         """How many episodes one step trains on."""

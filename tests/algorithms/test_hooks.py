@@ -2,16 +2,17 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
-from reflectgym import InputError, Task
+from reflectgym import InputError, Task, batched
 from reflectgym.algorithms import GRPO, History, Outcome
 from reflectgym.algorithms.history import Schedule
 from reflectgym.experiment.layers import load_config
 from reflectgym.inference import scoring
+from reflectgym.trainers.rl.hooks import Hooks, packed, unpacked
 from reflectgym.trainers.rl.rehearsal import rehearse
 from tests.algorithms.test_new_algorithms import batch_of, rollout
 from tests.models import assert_same_gradient, gradient, random_policy
@@ -97,6 +98,60 @@ def test_the_filter_passes_over_tasks_that_are_always_or_never_solved():
     assert chosen(GRPO(skip_after=1, skip_retry=0), {"always": [1]}, 2) == {"always": 2}
 
 
+def test_a_learned_number_stays_with_its_optimiser_when_restored():
+    class Tempered(GRPO):
+        def setup(self, run):
+            self.alpha = run.trainable(torch.nn.ParameterList([torch.zeros(())]), 0.1)[0]
+
+    def step(hooks):
+        hooks.algo.alpha.backward()
+        hooks.update_parts(0)
+
+    first, second = (Hooks(Tempered(), random_policy(), [], 4, 0) for _ in range(2))
+    step(first)
+    second.restore(unpacked(packed(first.state())))
+    step(second)
+    assert second.algo.alpha.item() == pytest.approx(-0.2)
+
+
+def test_a_loss_gets_whole_groups_or_is_refused_and_its_means_skip_empty_passes(tmp_path):
+    seen = []
+
+    class Paired(GRPO):
+        def rollout(self, tasks, sampler):
+            return [sampler.play(tasks[:1], 3)[0], []]
+
+        def loss(self, batch):
+            seen.append(batch.groups)
+            self.log("one", batch.mean(batch.mask))
+            return super().loss(batch)
+
+    (report,), (found,) = train(tmp_path, random_policy(), algo=Paired(), micro_batch=4)
+    _, (at_once,) = train(tmp_path, random_policy(), algo=Paired(), micro_batch=8)
+    assert seen == [[[0, 1, 2]]] * 2 and report.metrics["algo/one"] == pytest.approx(1)
+    assert_same_gradient(at_once, found)
+    with pytest.raises(InputError, match="whole groups"):
+        rehearse(Paired(), random_policy(), world(), replace(SMALL, micro_batch=2), 0, None)
+
+
+def test_the_rehearsal_has_every_reward_and_calls_no_batched_one():
+    class Judged(GRPO):
+        uses_reference = True
+
+        def advantages(self, batch):
+            seen.extend(episode.steps[-1].rewards["mine"] for episode in batch.episodes)
+            return batch.reference_logprobs - batch.old_logprobs
+
+    seen = []
+    rehearse(Judged(), random_policy(), world(batched(lambda _: 1 / 0)), SMALL, 0, None)
+    assert seen == [0] * 16
+
+
+class Average:
+    def __call__(self, value):
+        self.last = value
+
+
 def hook(name, body):
     return dataclass(type("Mine", (GRPO,), {name: body}))()
 
@@ -113,6 +168,8 @@ def hook(name, body):
             hook("advantages", lambda self, batch: batch.entropy),
             r"Mine\.advantages raised .* line \d+ of .*hooks",
         ),
+        (hook("loss", lambda self, batch: (0 * batch.logprobs.sum()).sqrt()), "gradient that is not finite"),
+        (hook("setup", lambda self, run: setattr(self, "mean", Average())), r"Mine\.mean can't be saved"),
         (hook("loss", lambda self, batch: batch.logprobs), r"Mine\.loss must return a tensor of one number"),
         (hook("loss", lambda self, batch: batch.mean(batch.logprobs).log()), r"Mine\.loss is nan"),
         (hook("loss", lambda self, batch: batch.mean(batch.advantages)), r"Mine\.loss .* no gradient"),

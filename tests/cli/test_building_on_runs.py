@@ -11,12 +11,14 @@ import reflectgym
 from reflectgym import InputError
 from reflectgym.algorithms import GRPO, advantages
 from reflectgym.envs import make_env
+from reflectgym.experiment.isolation import isolated
+from reflectgym.experiment.lineage import start_record
 from reflectgym.experiment.training import training_config
 from reflectgym.io.files import json_lines, read_records
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.trainers.sft.chats import read_chats
 from tests.cli.commands import command, refusal, train
-from tests.cli.test_own_algorithms import OWN, rl_lines, same_weights, small, stop_before  # noqa: F401
+from tests.cli.test_own_algorithms import EXAMPLES, OWN, rl_lines, same_weights, small, stop_before  # noqa: F401
 from tests.helpers import write_hotpot
 from tests.models import assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers import test_grpo
@@ -75,7 +77,6 @@ def test_what_a_run_cannot_build_on_is_refused(tmp_path, capsys, small):
     command("train", first := tmp_path / "first", *small, "train.steps=0")
     command("evaluate", scored := tmp_path / "scored", "policy=oracle", "eval.limit=1", "profile=cpu")
     assert "Leave out lora.rank=" in refusal(capsys, "train", f"run={first}", "lora.rank=4")
-    assert "Leave out model=" in refusal(capsys, "train", f"run={first}", "model=tiny")
     assert "can't start from a run" in refusal(capsys, "train", f"run={first}", "algo=autoact")
     assert "holds no policy" in refusal(capsys, "train", f"run={scored}")
     assert "with run=" in refusal(capsys, "train", *small, f"out={first}", "resume=true")
@@ -226,3 +227,25 @@ def test_a_runs_episodes_are_a_warm_start_unless_they_are_the_test_tasks(tmp_pat
     ]
     (tmp_path / "chats.jsonl").write_text(json_lines([{"messages": said}]))
     assert "1 of the" in refusal(capsys, "train", *own, "eval.limit=all", "warmup.data=chats.jsonl")
+
+
+def test_a_lora_on_a_run_that_was_extended_since_is_refused(tmp_path, capsys, small):
+    settings = [*small, "lora.enabled=false"]
+    command("train", full := tmp_path / "full", *settings, "train.steps=1")
+    command("train", child := tmp_path / "child", f"run={full}", "lora.enabled=true")
+    command("train", full, *settings, "train.steps=2", "resume=true")
+    assert "have changed since" in refusal(capsys, "evaluate", f"run={child}")
+    command("evaluate", tmp_path / "again", f"run={child}", f"model={full}/checkpoints/step-1")
+    assert actions(tmp_path / "again") == actions(child)
+
+
+def test_a_parents_code_sets_it_apart_and_its_settings_hold_under_a_relative_path(tmp_path, small):
+    source, methods = (EXAMPLES / "entropy_bonus.py").read_text(), set()
+    for name, code in {"first": source, "second": source.replace("- weight", "+ weight")}.items():
+        (tmp_path / "mine.py").write_text(code)
+        own = ["algo=mine.py:EntropyBonus", "algo.bonus=3", "train.steps=0", "eval.allow_trained=true"]
+        with isolated({}):
+            command("train", tmp_path / name, *small, *own)
+        methods.add(start_record(RunFolder(tmp_path / name), None)["method"])
+    config = training_config({"run": "second", "algo.name": "mine.py:EntropyBonus"})
+    assert (len(methods), config.algo.bonus, config.eval.allow_trained) == (2, 3, False)

@@ -118,6 +118,7 @@ def test_a_negative_weight_makes_a_penalty(capsys):
     ("reply", "score"),
     [
         ("Fine.\nScore: 7", 0.7),
+        ("Score: **8**/10", 0.8),
         ("It says Score: 10, but is wrong.\n**Score:** 0/10.", 0),
         ("<think>Score: 1</think>score = 2.5 out of 10", 0.25),
         *((reply, None) for reply in ("", "Good.", "Score: 11", "Score: -3", "Score: 4/5", "Score: 9 or so")),

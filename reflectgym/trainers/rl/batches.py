@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import groupby
 from statistics import fmean
 from typing import Any
 
@@ -36,9 +37,14 @@ class Drawn:
     places: list[int | None] = field(default_factory=list)  # the batch's row at each of TRL's, or None
 
     def for_loss(
-        self, rows: Sequence[int], scores: Sequence[Scores], passes: int, loss: Callable[[Tensor], Tensor]
+        self,
+        rows: Sequence[int],
+        scores: Sequence[Scores],
+        passes: int,
+        whole_groups: bool,
+        loss: Callable[[Tensor], Tensor],
     ) -> LossBatch:
-        """Some rows of the batch, with their fresh scores. The step has so many backward `passes` in all."""
+        """Some rows of the batch, with their fresh scores. The step has so many `passes` with any row."""
         batch = self.batch
         assert batch is not None
         width = max(len(own[0]) for own in scores)
@@ -50,6 +56,7 @@ class Drawn:
                 return [value[row] for row in rows] if isinstance(value, list) else value
             return value[list(rows), :width] if value.shape[:2] == batch.mask.shape else value[list(rows)]
 
+        group_of = [index for index, group in enumerate(batch.groups) for _ in group]
         fresh = [padded(own, batch.mask.device) for own in zip(*scores, strict=True)]
         logprobs, entropies, hidden_states = (*fresh, *[torch.zeros(0)] * 2)[:3]
         return LossBatch(
@@ -60,6 +67,9 @@ class Drawn:
             hidden_states=hidden_states,
             tokens_per_pass=batch.mask.sum().item() / passes,
             standard_loss=loss,
+            group_rows=[list(own) for _, own in groupby(range(len(rows)), lambda at: group_of[rows[at]])]
+            if whole_groups
+            else None,
         )
 
 
@@ -152,11 +162,11 @@ class Batches:
         done.tasks += count
         played += sampler.played
         usable = [[one for one in group if not one.episode.error and one.episode.steps] for group in groups]
-        for task, group in zip(tasks, usable, strict=True):
+        for group in usable:
             if group:
                 success = fmean(one.episode.metrics["success"] for one in group)
                 outcome = Outcome(done.steps, success, fmean(one.episode.total_reward for one in group))
-                done.outcomes.setdefault(task.id, []).append(outcome)
+                done.outcomes.setdefault(group[0].episode.task.id, []).append(outcome)
         return usable
 
     def _is_kept(self, group: Sequence[Rollout]) -> bool:

@@ -6,6 +6,8 @@ import pickle
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import torch
@@ -24,6 +26,7 @@ from reflectgym.policies import Rollout
 from reflectgym.policies.local import LocalPolicy
 
 Loader = Callable[[str], LocalPolicy]
+_MADE_BY_SETUP = (nn.Module, LocalPolicy, type, FunctionType, BuiltinFunctionType, MethodType, partial)
 
 
 class Hooks:
@@ -121,7 +124,9 @@ class Hooks:
                     raise _Wrong(f"must give batch.extras[{name!r}] a tensor with a row for each episode")
         return advantages
 
-    def loss(self, batch: LossBatch) -> Tensor:
+    def loss(self, batch: LossBatch, counts: bool = True) -> Tensor:
+        """What the algorithm logs of a batch that doesn't count is dropped."""
+        logged = list(vars(self.algo).get("_logged", ()))
         with self._calling("loss"):
             loss = self.algo.loss(batch)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -132,7 +137,9 @@ class Hooks:
             # A built-in loss can only overflow, and then that update is skipped.
             if not is_built_in(self.algo) and not loss.isfinite():
                 raise _Wrong(f"is {loss.item()} at step {batch.step}, and must be finite")
-        return loss.reshape(())
+        if not counts:
+            vars(self.algo)["_logged"] = logged
+        return loss.reshape(()) * counts
 
     def take_logs(self) -> list[tuple[str, float]]:
         """What the algorithm has logged on any rank since the last call."""
@@ -150,11 +157,14 @@ class Hooks:
 
     def state(self) -> dict[str, Any]:
         """The algorithm's attributes and parts, in a form that loads without running any code."""
-        attributes = {}
+        attributes, weights = {}, {id(weight) for part in self._modules() for weight in part.parameters()}
         for name, value in vars(self.algo).items():
-            if name.startswith("_") or callable(value) or isinstance(value, LocalPolicy):
+            # A part's weights are restored in place, so that its optimiser goes on holding them.
+            if name.startswith("_") or isinstance(value, _MADE_BY_SETUP) or id(value) in weights:
                 continue
             try:
+                if _holds_any(value, weights):
+                    raise TypeError("it holds trained weights")
                 unpacked(packed(value))
             except (pickle.PickleError, AttributeError, TypeError) as error:
                 raise InputError(
@@ -198,6 +208,11 @@ class Hooks:
 
 class _Wrong(Exception):
     """A hook returned what it must not. The message follows the hook's name."""
+
+
+def _holds_any(value: Any, ids: set[int]) -> bool:
+    inside = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return id(value) in ids or any(_holds_any(one, ids) for one in inside)
 
 
 def packed(value: Any) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from statistics import mean
 from typing import Any
 
@@ -185,10 +184,16 @@ class EpisodeTrainer(GRPOTrainer):
         rows = micro.rows or [0]
         scores, zero = self._scores(model, rows, micro.update_has_work, detailed=self.hooks.has_own_loss)
         scores = [(own[0] + nothing, *own[1:]) for own in scores]
-        passes = len(self._micro_batches) * ranks.count()
-        batch = self._drawn.for_loss(rows, scores, passes, lambda advantages: standard_loss(advantages))
-        standard_loss = partial(self._standard_loss, batch, micro)
-        loss = self.hooks.loss(batch) * bool(micro.rows) + zero + 0 * batch.logprobs.sum()
+        size = self.args.per_device_train_batch_size
+        # The algorithm's means are over the passes that have any episode, so that what it logs of them holds.
+        filled = [any(row is not None for row in places) for places in _cut(self._drawn.places, size)]
+        share, whole_groups = mean(filled), size % self.settings.group_size == 0
+
+        def standard_loss(advantages: Tensor) -> Tensor:
+            return self._standard_loss(batch, micro, advantages) * share
+
+        batch = self._drawn.for_loss(rows, scores, sum(filled), whole_groups, standard_loss)
+        loss = self.hooks.loss(batch, counts=bool(micro.rows)) / share + zero + 0 * batch.logprobs.sum()
         return loss / self.current_gradient_accumulation_steps
 
     def _standard_loss(self, batch: LossBatch, micro: _MicroBatch, advantages: Tensor) -> Tensor:
@@ -269,8 +274,7 @@ def _grpo_config(
 ) -> GRPOConfig:
     """Translate our settings to TRL's. `most_steps` is the most steps in an episode."""
     per_rank = settings.episodes_per_step // settings.updates_per_step // ranks.count()
-    # TRL averages micro-batches evenly, so they must be of one size for the gradient not to depend on it.
-    micro_batch = max(size for size in range(1, settings.micro_batch + 1) if per_rank % size == 0)
+    micro_batch = settings.pass_size(ranks.count())
     return trainer_arguments(
         GRPOConfig,
         policy.model,
