@@ -17,7 +17,7 @@ from reflectgym.algorithms import RL_ALGORITHMS
 from reflectgym.evaluation.compare.api import compare
 from reflectgym.storage.run_folder import RunFolder
 
-SEEDS, TUNING_SEED, TEACHER_SEED = range(5), 5, 7
+SEEDS, TUNING_SEED, TEACHER_SEED = range(5), 5, 6
 RATES = ("1e-5", "3e-5", "1e-4", "3e-4", "1e-3", "3e-3", "1e-2", "3e-2", "1e-1")
 FIRST_RATES = ("3e-4", "1e-3", "3e-3")
 COMMON = [
@@ -31,8 +31,8 @@ COMMON = [
 ]
 BUDGET = ["train.tokens=90000", "train.steps=100"]  # the tokens run out first
 TEACHER = [
-    "algo=ppo",
-    "train.steps=60",
+    "algo=dr_grpo",
+    "train.steps=40",
     "train.learning_rate=5e-4",
     f"seed={TEACHER_SEED}",
     "eval.split=validation",
