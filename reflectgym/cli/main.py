@@ -21,6 +21,7 @@ COMMANDS = (
     "export",
     "config",
     "play",
+    "serve",
     "tools",
     "sweep",
     "compare",
@@ -42,6 +43,7 @@ USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
   export    RUN [out=DIR]
   config    [train|evaluate] [key=value ...]
   play      env=NAME | run=DIR [task_id=ID] [seed=0]
+  serve     env=NAME [serve.port=8000] [serve.split=train] [serve.max_sessions=256]
   tools     FILE [format=jsonl] [query="..."]
   sweep     FILE out=DIR [jobs=N] [count=N] [key=value ...]      or: train -m seed=0,1,2 ...
   compare   DIR [DIR ...] [out=DIR] [metric=NAME] [against=METHOD] [x=episodes|tokens|time]

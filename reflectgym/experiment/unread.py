@@ -23,6 +23,7 @@ class Job(StrEnum):
     RETRIEVAL = "evaluating a retriever"
     PLAYING = "playing by hand"
     ASKING = "using a run"
+    SERVING = "serving an environment"
 
 
 _TRAINING = ("algo", "lora", "warmup", "correction", "train", "eval.untrained")
@@ -62,6 +63,13 @@ _UNREAD: dict[Job, dict[tuple[str, ...], str]] = {
         _TRAINING: "It is a setting of training.",
         ("out", "resume", "name", "task", "task_id", "data", "wandb"): "Did you mean to evaluate?",
         ("eval.attempts", "eval.limit", "eval.allow_trained"): "Did you mean to evaluate?",
+    },
+    Job.SERVING: {
+        ("eval.split",): "Did you mean serve.split=?",
+        ("seed", "task_id"): "A client gives it to reset.",
+        ("data",): _ENV_DATA,
+        (*_TRAINING, *_EVALUATION, "eval", "model", "policy", "endpoint"): "The client has the policy.",
+        ("profile", "out", "resume", "name", "wandb"): "A server makes no run.",
     },
     Job.RETRIEVAL: {
         _TRAINING: "It is a setting of training.",

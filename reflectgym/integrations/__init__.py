@@ -1,0 +1,1 @@
+"""Our environments in other trainers. Each adapter imports its own library, so this imports none."""

@@ -1,0 +1,1 @@
+"""An environment served through OpenEnv. Only `environment` and `server` need that library."""
