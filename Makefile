@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install train test test-slow lint docs wheel
+.PHONY: install train test test-slow test-integrations lint docs wheel
 
 install: .venv/installed
 
@@ -18,6 +18,11 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m slow
+
+test-integrations: install
+	.ci/integration $(BIN)/python skyrl skyrl_gym
+	.ci/integration $(BIN)/python gem gem
+	.ci/integration $(BIN)/python openenv openenv
 
 docs: install
 	$(BIN)/python docs/scripts/generate.py

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 import reflectgym
+from reflectgym.cli import serve
 from reflectgym.cli.main import COMMANDS, main
 from reflectgym.experiment.keys import parse_arguments
 from reflectgym.experiment.layers import ALGO_SETTINGS, load_config
+from reflectgym.integrations.openenv.settings import ServeSettings
 from reflectgym.policies.agents.brief import read_brief
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.settings import by_key
@@ -37,6 +39,7 @@ PLAYING = [
 TRAINING = ["warmup.episodes=2", "train.steps=1", "train.tasks_per_step=1", "train.group_size=2"]
 SYNTHESIS = ["algo.questions=6", "algo.epochs=1"]
 TUTORIAL = "docs/tutorial.md"  # tests/test_tutorial.py runs it at its full size
+ADAPTERS = "docs/how-to/other-trainers.md"  # tests/integrations/ runs its snippets, each with its library
 GENERATED = runpy.run_path(str(ROOT / "docs/scripts/generate.py"))["GENERATED"]
 
 
@@ -134,6 +137,10 @@ def test_a_pages_commands_run(page, desk, model, server, capsys):  # noqa: F811
                     parse_arguments(words[1:])
                 ).train.vllm  # tests/trainers/test_vllm.py runs it
                 continue
+            if words[0] == "serve":
+                config, settings = serve.read_arguments(words[1:])  # tests/integrations/ starts the server
+                assert serve.served_env(config, settings.split).tasks
+                continue
             parts = (word.rpartition("=") for word in words)
             words = [key + equals + stand_ins.get(value, value) for key, equals, value in parts]
             try:
@@ -147,7 +154,7 @@ def test_a_pages_commands_run(page, desk, model, server, capsys):  # noqa: F811
 
 def pages_with_snippets():
     for page in PAGES:
-        if page != TUTORIAL and (code := "".join(blocks(page, "python"))):
+        if page not in (TUTORIAL, ADAPTERS) and (code := "".join(blocks(page, "python"))):
             runs = re.search(r"reflectgym\.(train|evaluate)\(", code)
             yield pytest.param(page, marks=[pytest.mark.slow] if runs else [])
 
@@ -213,6 +220,13 @@ def test_the_reference_describes_every_setting():
     rows = re.findall(r"^\| `([\w.]+)` \|[^|]*\|(.*)\|$", page, re.MULTILINE)
     assert sorted((wanted | {"env.weights", "env.parts"}) - {key for key, _ in rows}) == []
     assert [key for key, description in rows if not description.strip()] == []
+
+
+def test_the_reference_has_each_setting_of_the_server():
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    for name, default in by_key(ServeSettings()).items():
+        (row,) = re.findall(rf"^\|[^|]*`serve\.{name}`[^|]*\|([^|]*)", page, re.MULTILINE)
+        assert (default if isinstance(default, str) else f"{default:.0f}") in row.replace(",", "")
 
 
 def test_the_reference_has_every_command_and_public_name():

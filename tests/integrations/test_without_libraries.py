@@ -10,6 +10,7 @@ from reflectgym.cli.serve import read_arguments, served_env
 from reflectgym.envs import make_env
 from tests.cli.commands import refusal
 from tests.envs.suite_data import write_csv
+from tests.integrations.cases import ROOT
 
 
 @pytest.mark.parametrize(("extra", "library"), [("gem", "gem"), ("skyrl", "skyrl_gym")])
@@ -51,14 +52,15 @@ def served(*arguments):
 def test_the_served_environment_has_gymnasiums_defaults(hotpot_data):
     ours, made = served("env=hotpotqa", f"env.data={hotpot_data}"), make_env("hotpotqa", data=hotpot_data)
     assert (ours.split, ours.tasks, ours.rubric.weights) == ("train", made.tasks, made.rubric.weights)
-    assert ours.identity(ours.tasks) == made.identity(made.tasks)
+    assert ours.identity(ours.tasks) == {**made.identity(made.tasks), "hold_out": True}
 
 
 def test_a_single_file_is_not_served_with_its_validation_tasks(tmp_path):
     data = write_csv(tmp_path / "tasks.csv", "question answer", [(f"Is it {n}?", "yes") for n in range(100)])
 
     def ids(*more):
-        return {task.id for task in served("env=custom", f"env.data={data}", *more).tasks}
+        env = served("env=custom", f"env.data={data}", f"env.tools={ROOT}/examples/my_tools.py", *more)
+        return {task.id for task in env.tasks}
 
     train, validation = ids(), ids("serve.split=validation")
     assert train and validation and not train & validation
