@@ -61,6 +61,7 @@ nav:
       - how-to/compare.md
       - how-to/use.md
       - how-to/gpus.md
+      - how-to/other-trainers.md
       - how-to/retrieval.md
       - how-to/autoact.md
       - how-to/baselines.md

@@ -41,6 +41,8 @@ class Connection:
 
     def __init__(self, server: Server) -> None:
         self._mcp, self._server = import_extra("mcp", "mcp"), server
+        if not hasattr(self._mcp, "Client"):
+            raise InputError("MCP tools need mcp 2.4 or later. The extra openenv installs an older one.")
         self.is_open = False
         self.was_closed = False  # on purpose, as opposed to having failed
         self.is_stuck = False  # busy with a call that was given up
