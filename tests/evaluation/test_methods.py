@@ -2,7 +2,6 @@
 
 import csv
 import io
-from dataclasses import asdict
 
 import pytest
 
@@ -11,6 +10,7 @@ from reflectgym.algorithms import GRPO
 from reflectgym.evaluation.compare import groups
 from reflectgym.evaluation.compare.comparison import compare
 from reflectgym.evaluation.compare.groups import find_runs, group_runs
+from reflectgym.settings import by_key
 from tests.runs import write_run
 
 
@@ -40,7 +40,7 @@ def test_grpo_is_the_baseline_where_labels_name_other_settings_too(tmp_path):
 
 def test_the_baseline_is_the_grpo_that_training_means():
     assert (
-        groups.PLAIN_GRPO.items() <= {f"algo.{key}": value for key, value in asdict(GRPO()).items()}.items()
+        groups.PLAIN_GRPO.items() <= {f"algo.{key}": value for key, value in by_key(GRPO()).items()}.items()
     )
 
 
