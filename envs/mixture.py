@@ -64,7 +64,11 @@ class Mixture(ToolEnv):
 
     @property
     def most_steps(self) -> int:
-        return max(part.most_steps for part in self._whole.values())
+        return max(part.most_steps for part in self._parts.values())
+
+    @property
+    def has_follow_ups(self) -> bool:
+        return any(part.has_follow_ups for part in self._parts.values())
 
     def load_tasks(self, split: str) -> Sequence[Task]:
         self._parts: dict[str, ToolEnv] = {

@@ -1,6 +1,6 @@
 """The nouns. An episode holds all that a reward reads, so a saved one can be scored again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
@@ -38,10 +38,30 @@ class Need:
     """A result that carries this key meets the need. With None, the arguments are compared instead."""
     accepted: dict[str, list[Any]] | None = None
     """The values that are accepted for each argument. With None, only those of `call` are."""
+    # Stored fingerprints are of a need's repr, so that must stay as it is.
+    turn: int = field(default=0, repr=False)
+    """The user's turn in which it is open: 0 is the question, and 1 the first follow-up."""
 
     def allows(self, tool: str) -> bool:
         """Whether a call of the tool with this name could meet the need."""
         return tool == self.call.name or tool in self.tools
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A later message from the user, which is shown once the policy has answered the one before."""
+
+    question: str
+    """What the user says."""
+    answers: tuple[str, ...] = ()
+    """The gold answer to this message, and then its aliases."""
+    tools: tuple[str, ...] = ()
+    """The names of tools that are held back until this message."""
+
+    def __post_init__(self) -> None:
+        for name, texts in (("answers", self.answers), ("tools", self.tools)):
+            if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+                raise InputError(f'A follow-up has {name}={texts!r:.40}. Give texts, as in ("42",).')
 
 
 @dataclass(frozen=True)
@@ -60,11 +80,29 @@ class Task:
     """Labels that results are broken down by, such as the difficulty."""
     extra: dict[str, Any] = field(default_factory=dict)
     """The environment's own data about the task. It is not saved with an episode."""
+    follow_ups: tuple[FollowUp, ...] = ()
+    """The user's later messages, in order. `needs` holds those of every turn."""
 
     def __post_init__(self) -> None:
         # One string would be taken for as many answers as it has letters.
         if isinstance(self.answers, str) or not all(isinstance(answer, str) for answer in self.answers):
             raise InputError(f'Task {self.id} has answers={self.answers!r:.40}. Give texts, as in ("42",).')
+        if not all(isinstance(follow_up, FollowUp) for follow_up in self.follow_ups):
+            raise InputError(f"Task {self.id} has follow_ups={self.follow_ups!r:.40}. Give FollowUp objects.")
+        for need in self.needs or ():
+            if not 0 <= need.turn <= len(self.follow_ups):
+                raise InputError(
+                    f"Task {self.id} has a need in turn {need.turn}, and its last is {len(self.follow_ups)}."
+                )
+
+    def at_turn(self, turn: int) -> "Task":
+        """The task as one turn sets it: its question, answers and needs, and the follow-ups after it."""
+        if not self.follow_ups:
+            return self
+        said = self.follow_ups[turn - 1] if turn else self
+        needs = self.needs and tuple(replace(need, turn=0) for need in self.needs if need.turn == turn)
+        later = self.follow_ups[turn:]
+        return replace(self, question=said.question, answers=said.answers, needs=needs, follow_ups=later)
 
 
 class Status(StrEnum):
@@ -132,11 +170,16 @@ class Step:
     results: tuple[CallResult, ...] = ()
     """A result for each call."""
     grade: dict[str, float] | None = None
-    """The metrics of this step's answer. It is None with no answer, and `{}` with no gold answer."""
+    """The task's metrics after this step's answer. It is None with no answer to the user's last message,
+    and `{}` with no gold answer."""
     observation: str = ""
     """What the policy was shown next."""
     rewards: dict[str, float] = field(default_factory=dict)
     """The weighted change in each reward's score, by the reward's name."""
+    turn: int = 0
+    """The user's turn that it belongs to."""
+    turn_grade: dict[str, float] | None = None
+    """In a task with follow-ups, the metrics of that turn alone, if this step ended it."""
 
 
 class Stop(StrEnum):
@@ -183,6 +226,30 @@ class Episode:
         return [result for step in self.steps for result in step.results]
 
     @property
+    def turn(self) -> int:
+        """The user's turn that is being played: 0 is the question, and 1 the first follow-up."""
+        if not self.steps:
+            return 0
+        last = self.steps[-1]
+        return min(last.turn + (last.turn_grade is not None), len(self.task.follow_ups))
+
+    @property
+    def asked(self) -> Task:
+        """The task as the current turn sets it. With no follow-ups, it is the task itself."""
+        return self.task.at_turn(self.turn)
+
+    @property
+    def turn_results(self) -> list[CallResult]:
+        """The results of the current turn's calls."""
+        turn = self.turn
+        return [result for step in self.steps if step.turn == turn for result in step.results]
+
+    @property
+    def turn_ends(self) -> list[Step]:
+        """For each turn that has a `turn_grade`, the step that holds the latest."""
+        return list({step.turn: step for step in self.steps if step.turn_grade is not None}.values())
+
+    @property
     def met(self) -> set[int]:
         """The indexes of the needs that have been met."""
         return {index for result in self.results for index in result.met}
@@ -194,8 +261,14 @@ class Episode:
         return [need for index, need in enumerate(self.task.needs or ()) if index not in met]
 
     @property
+    def open_needs(self) -> list[Need]:
+        """The unmet needs of the current turn. No call can meet any other."""
+        turn = self.turn
+        return [need for need in self.unmet_needs if need.turn == turn]
+
+    @property
     def answered(self) -> list[Step]:
-        """The steps that gave an answer. There are two when a review revised the first."""
+        """The steps that answered the last message. There are two when a review revised the first."""
         return [step for step in self.steps if step.grade is not None]
 
     @property

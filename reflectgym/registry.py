@@ -9,6 +9,7 @@ _MODULES = {
     "ScienceQA": "scienceqa",
     "GSM8K": "gsm8k",
     "BFCL": "bfcl",
+    "BFCLMultiTurn": "bfcl_multi_turn",
     "WorkBench": "workbench",
     "Custom": "custom",
     "Mixture": "mixture",

@@ -1,6 +1,8 @@
 """The answer is correct by the task's official metric, complete, and supported by results that met needs."""
 
 import re
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 
 from reflectgym.episode import Episode
 from reflectgym.rewards.grading.text import same_text, typed
@@ -23,17 +25,34 @@ def answer_reward(episode: Episode) -> float | None:
     # Where no call is the right move, so is broken output by the official rule. It must not pay.
     if not answered or (episode.answer is None and not episode.task.needs):
         return 0.0
-    score = (answered[-1].grade or {})[episode.metric]
-    answer, golds = episode.answer or "", list(episode.task.answers)
-    if episode.metric in ("f1", "em"):
+    if episode.task.follow_ups:
+        score = _of_all_turns(episode)
+    else:
+        score = _shaped(episode.metric, answered[-1].grade or {}, episode.answer or "", episode.task.answers)
+    needs = episode.task.needs
+    support = len(episode.met) / len(needs) if needs else 1.0
+    return score * _revision(episode) * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+
+
+def _of_all_turns(episode: Episode) -> float:
+    """As in the task's grade, success needs every turn, and any other metric is their mean."""
+    scores = [
+        _shaped(episode.metric, grade, step.action.answer or "", episode.task.at_turn(step.turn).answers)
+        for step in episode.turn_ends
+        if episode.metric in (grade := step.turn_grade or {})
+    ]
+    return min(scores) if episode.metric == "success" else fmean(scores)
+
+
+def _shaped(metric: str, grade: Mapping[str, float], answer: str, golds: Sequence[str]) -> float:
+    score = grade[metric]
+    if metric in ("f1", "em"):
         matched = [gold for gold in golds if exact_match(answer, gold) or token_f1(answer, gold)]
         if matched and all(_contradicts(answer, gold) for gold in matched):
             return 0.0
     if 0 < score < 1 and golds:
         score *= max(_completeness(answer, gold) * _brevity(answer, gold) for gold in golds)
-    needs = episode.task.needs
-    support = len(episode.met) / len(needs) if needs else 1.0
-    return score * _revision(episode) * (UNSUPPORTED_SHARE + (1 - UNSUPPORTED_SHARE) * support)
+    return score
 
 
 def _revision(episode: Episode) -> float:

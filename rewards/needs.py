@@ -25,8 +25,11 @@ class Waste(Enum):
 def wasted_calls(episode: Episode) -> Iterator[tuple[CallResult, Waste]]:
     """Each wasted call with its cause. An action may hold one miss for each need that it leaves open."""
     needs, earlier = episode.task.needs, list[CallResult]()
-    still_open = len(needs or ())
+    turn, still_open = -1, 0
     for step in episode.steps:
+        if step.turn != turn:  # what the user asks again is no repeat
+            turn, earlier = step.turn, []
+            still_open = sum(need.turn == turn for need in needs or ())
         still_open -= sum(len(result.met) for result in step.results)
         tries = len(step.results) if needs is None else still_open
         for result in step.results:

@@ -74,16 +74,18 @@ def _reflection_faults(results: Sequence[CallResult], step: Step, needs: Sequenc
         return CHECKS
     untrue = reflection.verdict not in true_verdicts(results)
     # A task may need one call twice. Either word then suits making it again.
-    needed_again = follows("retry", results, step.action) and _was_needed(step.results[0], needs)
+    needed_again = follows("retry", results, step.action) and _was_needed(step, needs)
     if needed_again and reflection.next in ("continue", "retry") and any(result.met for result in results):
         return int(untrue)
     unsuitable = reflection.next not in suitable_moves(results)
     return untrue + unsuitable + (not follows(reflection.next, results, step.action))
 
 
-def _was_needed(again: CallResult, needs: Sequence[Need]) -> bool:
+def _was_needed(step: Step, needs: Sequence[Need]) -> bool:
     """A fault keeps the second call from meeting its need, so then the labels decide."""
-    return bool(again.met) or (bool(again.fault) and sum(need.call == again.call for need in needs) > 1)
+    again = step.results[0]
+    times = sum(need.call == again.call and need.turn == step.turn for need in needs)
+    return bool(again.met) or (bool(again.fault) and times > 1)
 
 
 def follows(move: str | None, results: Sequence[CallResult], action: Action) -> bool:

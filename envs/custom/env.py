@@ -11,7 +11,9 @@ from reflectgym.envs.custom.corpus import read_passages
 from reflectgym.envs.custom.rows import SUFFIXES
 from reflectgym.envs.custom.tasks import ANSWER_COLUMNS, QUESTION_COLUMNS, read_tasks, user_columns, with_tags
 from reflectgym.envs.data.env import WHOLE_FILE, DataEnv, DataSettings, files_by_split, question_key
+from reflectgym.envs.loop.family import takes_any_answer
 from reflectgym.envs.loop.settings import EnvSettings
+from reflectgym.envs.loop.turns import check_follow_ups
 from reflectgym.episode import Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_choice, check_range
 from reflectgym.io.cache import fingerprint
@@ -105,9 +107,11 @@ class Custom(DataEnv):
         kept: dict[tuple[str, str], Task] = {}
         repeats = []
         for task in tasks:
-            right = sorted(loose(typed(answer)) for answer in (self.answer_words(task), *task.answers[1:]))
+            golds = (self.answer_words(task), *task.answers[1:]) if task.answers else ()
+            right = sorted(loose(typed(answer)) for answer in golds)
             # A copy may list the same choices in another order on purpose, and then it has another letter.
-            labels = fingerprint([right, task.answers[0] if "choices" in task.extra else None, task.needs])
+            letter = task.answers[0] if "choices" in task.extra else None
+            labels = fingerprint([right, letter, task.needs, *_later_labels(task)])
             if (first := kept.setdefault((question_key(task), labels), task)) is not task:
                 repeats.append(f"{task.id} repeats {first.id}")
         if repeats:
@@ -155,7 +159,7 @@ class Custom(DataEnv):
 
     def describe_data(self) -> dict[str, Any]:
         # Rewards read the gold calls, and may read any other column.
-        labels = ((task.needs, user_columns(task)) for task in self.tasks)
+        labels = ((task.needs, user_columns(task), *_later_labels(task)) for task in self.tasks)
         return {
             "grader": GRADER_VERSION,
             "labels_fingerprint": fingerprint(labels),
@@ -170,8 +174,10 @@ class Custom(DataEnv):
         return self._corpus_tools(task.question)
 
     def grade(self, answer: str) -> dict[str, float]:
-        task = self.episode.task
+        task = self.episode.asked
         golds = task.answers
+        if takes_any_answer(task):
+            return {"success": True}
         if choices := task.extra.get("choices"):
             if letter := chosen_letter(answer, choices):
                 return {"success": letter == golds[0]}
@@ -185,7 +191,8 @@ class Custom(DataEnv):
         needs, met = self.episode.task.needs or (), {i for done in self.toolbox.results for i in done.met}
         if call.name == "lookup" and any(need.evidence in result.evidence for need in needs):
             return True
-        return any(n.evidence is None and n.allows(call.name) for i, n in enumerate(needs) if i not in met)
+        still_open = (n for i, n in enumerate(needs) if i not in met and n.turn == self.episode.turn)
+        return any(need.evidence is None and need.allows(call.name) for need in still_open)
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
         loose = {
@@ -233,12 +240,17 @@ class Custom(DataEnv):
 
     def _checked(self, task: Task, specs: dict[str, ToolSpec]) -> Task:
         where = f"Task {task.id} of {self.data_path}"
-        numbers = task.answers if self.settings.match == "number" and "choices" not in task.extra else ()
+        golds = [*task.answers, *(answer for later in task.follow_ups for answer in later.answers)]
+        numbers = golds if self.settings.match == "number" and "choices" not in task.extra else ()
         if others := [answer for answer in numbers if stated_number(answer) is None]:
             raise InputError(f"{where} has the answer {others[0]!r}, not one number. Set env.match=text.")
+        check_follow_ups(task, self.single_turn, specs)
         if task.needs is None:
             return task
-        needs = [self._need(need.call, specs, where) for need in task.needs]
+        for turn, later in enumerate(task.follow_ups, 1):
+            if early := [n.call.name for n in task.needs if n.turn < turn and n.call.name in later.tools]:
+                raise InputError(f"{where} has a gold call to {early[0]} while that tool is held back.")
+        needs = [replace(self._need(need.call, specs, where), turn=need.turn) for need in task.needs]
         return replace(task, needs=tuple(needs))
 
     def _need(self, call: Call, specs: dict[str, ToolSpec], where: str) -> Need:
@@ -255,6 +267,10 @@ class Custom(DataEnv):
         if not (found := self.corpus.search(text, 1) if call.name == "search" else self.corpus.titled(text)):
             raise InputError(f"{where} has a gold {call.name} for {text!r} that finds nothing in env.corpus.")
         return Need(call, ("search", "retrieve"), found[0].key if call.name == "search" else found[0].title)
+
+
+def _later_labels(task: Task) -> list[Any]:
+    return [task.follow_ups, [need.turn for need in task.needs or ()]] if task.follow_ups else []
 
 
 def _some(items: list[str]) -> str:

@@ -4,13 +4,14 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from reflectgym.actions import Call, parse_action, write_action
 from reflectgym.envs.custom.choices import Choices, choice_columns, gold_letter, read_choices, shared_ways
+from reflectgym.envs.custom.follow_ups import COLUMN, follow_up_cells, needs_by_turn, read_follow_ups
 from reflectgym.envs.custom.rows import (
     Row,
     WrittenFloat,
@@ -23,7 +24,7 @@ from reflectgym.envs.custom.rows import (
     structure,
 )
 from reflectgym.envs.data.env import BARE_QUESTION
-from reflectgym.episode import Need, Task
+from reflectgym.episode import FollowUp, Task
 from reflectgym.io.files import suffix_of
 from reflectgym.io.tables import TABLE_SUFFIXES
 from reflectgym.progress import note
@@ -51,6 +52,13 @@ class _Draft:
     answers: list[str]
     rest: Row
     choices: Choices | None = None
+    follow_ups: tuple[FollowUp, ...] = ()
+    later_calls: list[Any] = field(default_factory=list)
+
+    @property
+    def gold(self) -> str:
+        """It is empty where the first turn only leads up to a follow-up."""
+        return self.answers[0] if self.answers else ""
 
 
 def read_tasks(file: Path, floats_allowed: bool) -> list[Task]:
@@ -62,13 +70,13 @@ def read_tasks(file: Path, floats_allowed: bool) -> list[Task]:
     drafts = each_row(file, rows, lambda _, row: _draft(dict(row), lists, floats_allowed))
     if lists:
         note(f"{sum(saved_lists)} answers of {file} are lists. Each item of a list is an accepted answer.")
-    columns = choice_columns([draft.rest for draft in drafts], [draft.answers[0] for draft in drafts])
+    columns = choice_columns([draft.rest for draft in drafts], [draft.gold for draft in drafts])
     for draft, choices in zip(
         drafts, each_row(file, rows, lambda _, row: read_choices(row, columns)), strict=True
     ):
         draft.choices = choices
         draft.rest = {name: value for name, value in draft.rest.items() if name not in columns}
-    ways = shared_ways([(draft.choices, draft.answers[0]) for draft in drafts if draft.choices])
+    ways = shared_ways([(draft.choices, draft.gold) for draft in drafts if draft.choices])
     return each_row(file, rows, lambda number, _: _task(file, number, drafts[number - 1], ways))
 
 
@@ -137,12 +145,15 @@ def _draft(row: Row, lists: bool, floats_allowed: bool) -> _Draft:
             f"its answer {value!r:.40} may be one answer or several. "
             "Write it as one piece of text, or write each accepted answer as text."
         )
-    answers = _answers(value, "answer", floats_allowed)
-    if not answers:
+    later = follow_up_cells(row.pop(COLUMN, None))
+    follow_ups = read_follow_ups(later, lambda one: _answers(one, "follow-up's answer", floats_allowed))
+    answers = [] if later and is_blank(value) else _answers(value, "answer", floats_allowed)
+    if not answers and not later:
         raise ValueError("its answer is empty. Fill it in, or remove the row.")
     for name in ALIAS_COLUMNS:
         answers += _aliases(row.pop(name, None), name, floats_allowed)
-    return _Draft(question, list(dict.fromkeys(answers)), row)
+    calls = [cell.get("calls") for cell in later]
+    return _Draft(question, list(dict.fromkeys(answers)), row, None, follow_ups, calls)
 
 
 def _question(value: Any, name: str) -> tuple[str, str | None]:
@@ -210,7 +221,12 @@ def _task(file: Path, number: int, draft: _Draft, ways: set[str]) -> Task:
     own: dict[str, Any] = {"split": as_text(rest.pop("split"), "split").casefold()} if "split" in rest else {}
     contexts = [_context(rest.pop(name)) for name in CONTEXT_COLUMNS if name in rest]
     lines = [draft.question, *(f"Context: {text}" for text in contexts if text)]
-    if len(lines) > 1 or draft.choices:
+    if draft.follow_ups:
+        if draft.choices:
+            raise ValueError(f"it has both choices and {COLUMN}. Write the choices into its question.")
+        # Conversations may well open alike.
+        own["identity"] = "\n|".join([*lines, *(later.question for later in draft.follow_ups)])
+    elif len(lines) > 1 or draft.choices:
         # A copy of a question may list its choices in another order.
         texts = sorted(draft.choices.texts, key=str.casefold) if draft.choices else []
         own |= {"identity": "\n|".join([*lines, *texts]), BARE_QUESTION: draft.question}
@@ -221,8 +237,10 @@ def _task(file: Path, number: int, draft: _Draft, ways: set[str]) -> Task:
         )
         answers = _lettered(answers, draft.choices, ways)
     columns = {f"{name}_" if name in OWN_FIELDS else name: _plain(value) for name, value in rest.items()}
-    needs = None if calls is None else tuple(map(Need, calls))
-    return Task(task_id, "\n".join(lines), tuple(answers), needs, extra=columns | own)
+    needs = needs_by_turn([calls, *(_calls(value, suffix_of(file)) for value in draft.later_calls)])
+    return Task(
+        task_id, "\n".join(lines), tuple(answers), needs, extra=columns | own, follow_ups=draft.follow_ups
+    )
 
 
 def _lettered(answers: list[str], choices: Choices, ways: set[str]) -> list[str]:

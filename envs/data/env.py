@@ -227,10 +227,12 @@ class UnsplitEnv(DataEnv):
 
     def read(self, path: Path) -> dict[str, list[Task]]:
         self.all_tasks = self.read_tasks(path)
-        if path.is_file():
-            return {WHOLE_FILE: self.all_tasks}
+        return {WHOLE_FILE: self.all_tasks} if path.is_file() else self.split_by_key(self.all_tasks)
+
+    def split_by_key(self, tasks: Iterable[Task]) -> dict[str, list[Task]]:
+        """The train and test splits."""
         splits: dict[str, list[Task]] = {"train": [], "test": []}
-        for task in self.all_tasks:
+        for task in tasks:
             splits["train" if stable_number("test", self.carve_key(task)) % TEST_ONE_IN else "test"].append(
                 task
             )

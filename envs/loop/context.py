@@ -107,7 +107,9 @@ def describe_tool(spec: ToolSpec, context: str) -> str:
     return "\n".join([f"- {spec.name}({', '.join(names)}): {description}{limit}", *notes])
 
 
-def built_in_instructions(settings: EnvSettings, answer_form: str, single_turn: bool) -> str:
+def built_in_instructions(
+    settings: EnvSettings, answer_form: str, single_turn: bool, follow_ups: bool = False
+) -> str:
     """The output format, how to plan and reflect, and when the episode stops."""
     lines = [f"Output format: in each step write a short thought, then {MOVE_FORM}. {answer_form}".rstrip()]
     if settings.context == "full":
@@ -119,6 +121,11 @@ def built_in_instructions(settings: EnvSettings, answer_form: str, single_turn: 
     else:
         review = ", and reviewed it" if settings.reflection in ("final", "both") else ""
         stop = f"you have given the answer{review}, or used {settings.max_steps} steps"
+        if follow_ups:
+            lines.append("Give an answer to each message of the user, who may then write again.")
+            stop = (
+                f"you have given the last answer{review}, or used {settings.max_steps} steps on one message"
+            )
     return "\n".join([*lines, f"Stop condition: {stop}."])
 
 
@@ -157,6 +164,13 @@ class Context:
             lines += [f"{name}: {value}" for name, value in state.items() if value != self._state[name]]
             self._state = state
         return "\n".join([*lines, f"Steps left: {steps_left}"])
+
+    def follow_up(self, action: Action, question: str, tools: Sequence[ToolSpec], steps_left: int) -> str:
+        """The observation after an answer to which the user replies. `tools` are those that are new."""
+        *changes, steps = self.after(action, (), steps_left).split("\n")
+        self.question = question
+        listing = ["New tools:", *(describe_tool(t, self.settings.context) for t in tools)] if tools else []
+        return "\n".join([*changes, *listing, f"User: {question}", steps])
 
     def _result(self, result: CallResult, whole: bool) -> list[str]:
         self._calls += 1

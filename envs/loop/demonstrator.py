@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
-from reflectgym.actions import Call, Reflection, write_action
+from reflectgym.actions import MAX_CALLS, Call, Reflection, write_action
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.family import is_graded
 from reflectgym.envs.loop.reflections import true_reflection
@@ -27,13 +28,13 @@ class Demonstrator:
         if env.due == Due.REVIEW:
             return self.review()
         calls = [call for need in self.open_needs() if (call := self.reachable_call(env.oracle_call(need)))]
-        if not calls and not env.episode.results and (needs := env.episode.task.needs):
+        if not calls and not env.episode.results and (needs := env.episode.asked.needs):
             # No need can be met, but a first try earns credit, and no policy may beat the oracle.
             calls = [call] if (call := self.reachable_call(env.oracle_call(needs[0]))) else []
         if not calls or (env.steps_left == 1 and not env.single_turn):
-            return self.action(answer=env.gold_answer(env.episode.task))
+            return self.action(answer=env.gold_answer(env.episode.asked))
         hurried = env.single_turn or len(calls) >= env.steps_left
-        return self.action(calls if hurried else calls[:1])
+        return self.action(calls[: MAX_CALLS if hurried else 1])
 
     def imitable_calls(self) -> Sequence[Call] | None:
         """The next calls, made only from what a policy has read.
@@ -54,28 +55,38 @@ class Demonstrator:
     def must_stop(self) -> bool:
         """Whether to answer although a need may be open: at the last step, or after too many misses."""
         env = self.env
-        misses = sum(result.wasted for result in env.episode.results)
+        misses = sum(result.wasted for result in env.episode.turn_results)
         return not env.single_turn and (env.steps_left == 1 or misses >= (env.patience or math.inf))
 
     def is_complete(self) -> bool:
-        """Whether every need is met. One that can't be met is not open, but it is still missing."""
-        return len(self.env.episode.met) == len(self.env.episode.task.needs or ())
+        """Whether every need of this turn is met. One that can't be met is still missing."""
+        return not self.env.episode.open_needs
 
     def open_needs(self) -> list[Need]:
-        """The needs that are not met yet, and can be."""
-        return [need for need in self.env.episode.unmet_needs if self.env.can_be_met(need)]
+        """This turn's needs that are not met yet, and can be."""
+        return [need for need in self.env.episode.open_needs if self.env.can_be_met(need)]
 
     def reachable_call(self, call: Call) -> Call | None:
         """The call, or one that does its job, or a search for its tool. None once all were tried in vain."""
         env = self.env
-        tried = [result.call for result in env.episode.results if not result.fault]
+        tried, needed = self._tries(call)
         ways = [way for way in (call, *env.alternatives(call)) if env.toolbox.can_call(way.name)]
         if not ways and env.toolbox.index is not None and not env.single_turn:
             queries = (call.name.replace("_", " "), env.toolbox.pool[call.name].spec.description)
             ways = [Call(FIND_TOOLS.name, {"query": query}) for query in queries]
-        # A task may need one call twice.
-        needed = sum(need.call == call for need in env.episode.task.needs or ())
         return next((way for way in ways if tried.count(way) < max(1, needed)), None)
+
+    def _tries(self, call: Call) -> tuple[list[Call], int]:
+        """The calls that count as tried, and how often this one may be among them."""
+        episode = self.env.episode
+        results = [result for result in episode.turn_results if not result.fault]
+        if episode.task.follow_ups:
+            # A conversation's tools tend to have state, so a call that came too early may work by now.
+            return [result.call for result in takewhile(lambda one: not one.met, reversed(results))], 1
+        # A task may need one call twice.
+        return [result.call for result in results], sum(
+            need.call == call for need in episode.task.needs or ()
+        )
 
     def action(self, calls: Sequence[Call] = (), answer: str | None = None) -> str:
         """Write these calls or this answer, with the plan and the true reflection that are due."""
@@ -86,7 +97,7 @@ class Demonstrator:
         return write_action(
             plan=env.plan(episode.task.question) if plans else None,
             reflection=reflection,
-            thought=env.thought(calls[0]) if calls else env.closing_thought(episode.task),
+            thought=env.thought(calls[0]) if calls else env.closing_thought(episode.asked),
             calls=calls,
             answer=answer,
         )

@@ -16,6 +16,7 @@ from reflectgym.envs.loop.session import Session
 from reflectgym.envs.loop.sharing import SharingGuard
 from reflectgym.envs.loop.space import AnyText
 from reflectgym.envs.loop.toolbox import Toolbox
+from reflectgym.envs.loop.turns import check_follow_ups
 from reflectgym.episode import Due, Episode, Stop, Task
 from reflectgym.errors import InputError
 from reflectgym.io.cache import fingerprint, stable_number
@@ -50,6 +51,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     """The tasks of that split."""
 
     _tool_catalog = Catalog()
+    _most_turns = 1
     _playing: Session
 
     def __init__(
@@ -168,7 +170,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     @property
     def steps_left(self) -> int:
-        """The steps that this episode may still take."""
+        """The steps that this episode may still take, until the user writes again."""
         return self._playing.steps_left
 
     @steps_left.setter
@@ -294,7 +296,12 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
     @property
     def most_steps(self) -> int:
         """The step limit of the longest episode."""
-        return self.settings.max_steps
+        return self.settings.max_steps * self._most_turns
+
+    @property
+    def has_follow_ups(self) -> bool:
+        """Whether the user writes more than once in any task of the split."""
+        return self._most_turns > 1
 
     @property
     def has_system_prompt(self) -> bool:
@@ -308,7 +315,9 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
             `env.system_prompt` if it is set, and otherwise the built-in instructions.
         """
         given = self.settings.system_prompt
-        return given or built_in_instructions(self.settings, self.answer_form, self.single_turn)
+        return given or built_in_instructions(
+            self.settings, self.answer_form, self.single_turn, self.has_follow_ups
+        )
 
     def tool_pool(self, task: Task) -> Mapping[str, Tool]:
         """Make all the tools of a task, without starting an episode.
@@ -338,7 +347,9 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         return {
             "env": self.name,
             "split": self.split,
-            "data_fingerprint": fingerprint((task.id, task.question, task.answers) for task in tasks),
+            "data_fingerprint": fingerprint(
+                (t.id, t.question, t.answers, *map(asdict, t.follow_ups)) for t in tasks
+            ),
             "retriever": self.retriever.name,
             **self.settings.for_protocol(),
             **described,
@@ -360,7 +371,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         return {key: value for key, value in self.protocol(tasks).items() if key not in of_the_machine}
 
     def _open_split(self, split: str) -> None:
-        self.split = split
+        self.split, self._most_turns = split, 1
         self._set_tasks(self.load_tasks(split))
         if not self.tasks:
             raise InputError(f"The {split} split of {self.name} has no tasks.")
@@ -368,6 +379,8 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
 
     def _set_tasks(self, tasks: Sequence[Task]) -> None:
         self.tasks, self._by_id = tasks, {task.id: task for task in tasks or ()}
+        # Some of a split's tasks keep the whole split's prompt.
+        self._most_turns = max([self._most_turns, *(len(task.follow_ups) + 1 for task in tasks or ())])
 
     def _load_shared_tools(self) -> None:
         self._tool_catalog = self._tool_catalog.with_shared(hook_tools(self.shared_tools, False))
@@ -393,6 +406,7 @@ class ToolEnv(TaskFamily, gym.Env[str, str]):
         self._forget_episode()
         self.episode = self._new_episode(task)
         pool, index = self._tool_catalog.open(self._own_tools(task), self.settings.k, self.retriever)
+        check_follow_ups(task, self.single_turn, pool if self._tool_catalog.only is None else None)
         toolbox = Toolbox(self, pool, index, partial(self._sharing_guard.around, self._tool_catalog, task))
         self._playing = Session(self, toolbox, self.rubric, self.prompt_instructions())
 

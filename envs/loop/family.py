@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from reflectgym.actions import Call
 from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.settings import EnvSettings
+from reflectgym.envs.loop.turns import TurnRules
 from reflectgym.episode import CallResult, Episode, Need, Task, ToolSpec
 from reflectgym.io.cache import stable_number
 from reflectgym.rewards.grading.text import GRADER_VERSION, same_phrase
@@ -30,6 +31,11 @@ class UngradedTask(Task):
 def is_graded(task: Task) -> bool:
     """Whether the task can be judged. Some tasks with no answers are, by their calls or the final state."""
     return not isinstance(task, UngradedTask)
+
+
+def takes_any_answer(asked: Task) -> bool:
+    """Whether a turn only leads up to a later one, as when the user has yet to give a detail."""
+    return bool(asked.follow_ups) and not asked.answers
 
 
 class TaskFamily:
@@ -55,6 +61,8 @@ class TaskFamily:
     """Why a question and an answer don't make a task here, if they don't. AutoAct needs them to."""
     patience: int | None = None
     """After how many wasted calls a policy is taught to answer with what it has. None is at the last step."""
+    turn_rules: TurnRules = TurnRules()
+    """When a turn ends, and what runs in it."""
 
     settings: EnvSettings
     """The values of `Settings`."""
@@ -214,6 +222,8 @@ class TaskFamily:
         """Grade an answer to `self.episode.task`.
 
         By default it must be one of the task's answers. Signs, decimal points and zeros count.
+        In a task with follow-ups this is called for each turn, whose labels are in `self.episode.asked`.
+        By default any answer passes a turn that has no gold answer, unless that turn is the last.
 
         Args:
             answer: The policy's answer.
@@ -221,7 +231,8 @@ class TaskFamily:
         Returns:
             A number from 0 to 1 for each of `grade_names`, among which is `success`.
         """
-        return {"success": any(same_phrase(answer, gold) for gold in self.episode.task.answers)}
+        asked = self.episode.asked
+        return {"success": takes_any_answer(asked) or any(same_phrase(answer, one) for one in asked.answers)}
 
     def needs_met(self, open_needs: Mapping[int, Need], call: Call, result: ToolResult) -> tuple[int, ...]:
         """Judge a successful call.
@@ -229,7 +240,7 @@ class TaskFamily:
         By default it meets every need whose evidence it brings, and at most one need for a call to be made.
 
         Args:
-            open_needs: The needs that are not met yet, by their index in the task.
+            open_needs: The current turn's needs that are not met yet, by their index in the task.
             call: The call.
             result: What the tool returned.
 
@@ -259,12 +270,12 @@ class TaskFamily:
         """Give the answer that scripted play writes.
 
         Args:
-            task: The task.
+            task: The task, as the current turn sets it.
 
         Returns:
             An answer that `grade` accepts.
         """
-        return task.answers[0]
+        return "Done." if takes_any_answer(task) else task.answers[0]
 
     def oracle_call(self, need: Need) -> Call:
         """Choose the oracle's call for a need.

@@ -27,10 +27,10 @@ def label_of(env: ToolEnv) -> Label:
         return Label(demonstrator.action(calls))
     if calls is None:
         # The labels say to go on, but nothing that the policy has read says how.
-        (need, *_) = demonstrator.open_needs() or episode.task.needs or ()
+        (need, *_) = demonstrator.open_needs() or episode.asked.needs or ()
         text = demonstrator.action([need.call])
         return Label(text, text.rfind(STILL_NEED) + len(STILL_NEED) if env.due == Due.REFLECTION else 0)
-    text = demonstrator.action(answer=env.gold_answer(episode.task))
+    text = demonstrator.action(answer=env.gold_answer(episode.asked))
     if not (demonstrator.is_complete() or episode.steps):
         return Label(text, 0)  # only the labels know that it is not worth a try
     if not demonstrator.is_complete() and not _has_read_the_answer(env):
@@ -39,5 +39,5 @@ def label_of(env: ToolEnv) -> Label:
 
 
 def _has_read_the_answer(env: ToolEnv) -> bool:
-    task = env.episode.task
+    task = env.episode.asked
     return bool(task.answers) and words_of(env.answer_words(task)) <= words_of(seen_text(env.episode))

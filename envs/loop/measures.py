@@ -1,7 +1,7 @@
 """What a finished episode shows about tool use, each from 0 to 1. What doesn't apply is left out."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 from reflectgym.episode import Due, Episode, Status
 from reflectgym.rewards.needs import repeats
@@ -16,7 +16,7 @@ def measure(episode: Episode) -> dict[str, float]:
         "needs_met": [index in episode.met for index in range(len(needs or ()))],
         "tool_call_rate": [bool(ran)],
         "wasted_call_rate": [result.wasted for result in results],
-        "repeated_call_rate": [repeats(result, results[:index]) for index, result in enumerate(results)],
+        "repeated_call_rate": list(_repeats(episode)),
         "recovery_rate": list(_recoveries(episode)),
     }
     return {name: sum(values) / len(values) for name, values in samples.items() if values}
@@ -34,16 +34,26 @@ def judged_verdicts(episode: Episode) -> Iterator[tuple[int, str, bool]]:
             yield index, truth, reflection is not None and reflection.verdict == truth
 
 
+def _repeats(episode: Episode) -> Iterator[bool]:
+    for _, steps in groupby(episode.steps, lambda step: step.turn):
+        results = [result for step in steps for result in step.results]
+        yield from (repeats(result, results[:index]) for index, result in enumerate(results))
+
+
 def _recoveries(episode: Episode) -> Iterator[bool]:
     """For each fault on a tool that an open need allowed: was such a need met afterwards?"""
     results, needs = episode.results, episode.task.needs
+    turns = [step.turn for step in episode.steps for _ in step.results]
     met: set[int] = set()
-    for position, result in enumerate(results):
+    for position, (result, turn) in enumerate(zip(results, turns, strict=True)):
         met.update(result.met)
         later = results[position + 1 :]
         if result.fault and needs is None:
             yield any(other.neutral for other in later)
         elif result.fault and needs:
-            blocked = {i for i, need in enumerate(needs) if i not in met and need.allows(result.call.name)}
+            allowed = (
+                i for i, need in enumerate(needs) if need.turn == turn and need.allows(result.call.name)
+            )
+            blocked = set(allowed) - met
             if blocked:
                 yield any(blocked.intersection(other.met) for other in later)

@@ -56,7 +56,7 @@ def _what_it_gave(family: TaskFamily, verdict: str) -> str:
         helpful = [result for result in results if result.met] or results
         return f"It gives {' and '.join(map(family.found_in, helpful))}."
     result = results[0]
-    if repeats(result, family.episode.results[: -len(results)]):
+    if repeats(result, family.episode.turn_results[: -len(results)]):
         return "I made this call before."
     if _is_empty(result):
         return "It gives nothing."

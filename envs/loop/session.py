@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from reflectgym.actions import REVIEW_VERDICTS, Action, parse_action
 from reflectgym.envs.loop.context import MOVE_FORM, PLAN_FORM, REVIEW_FORM, Context
 from reflectgym.envs.loop.family import TaskFamily, is_graded
 from reflectgym.envs.loop.measures import measure
 from reflectgym.envs.loop.toolbox import FIND_TOOLS, Toolbox
+from reflectgym.envs.loop.turns import turns_passed, whole_grade
 from reflectgym.episode import Due, Step, Stop
 from reflectgym.rewards import Rubric
 
@@ -30,7 +32,7 @@ class Session:
 
     def step(self, action: str) -> Step:
         """Play one action. If that sets `episode.stop`, the caller must call `end`."""
-        step = Step(parse_action(action), self.due)
+        step = Step(parse_action(action), self.due, turn=self.episode.turn)
         self.episode.steps.append(step)
         try:
             self.episode.stop = self._review(step) if step.due == Due.REVIEW else self._move(step)
@@ -47,9 +49,11 @@ class Session:
         """Record why the episode stopped and its metrics, and close its tools."""
         episode = self.episode
         episode.stop = stop
-        grade = episode.answered[-1].grade if episode.answered else None
+        grade = whole_grade(episode) or (episode.answered[-1].grade if episode.answered else None)
         unanswered = dict.fromkeys(self.family.grade_names if self._graded else (), 0.0)
         metrics = {**(grade or unanswered), **measure(episode)}
+        if episode.task.follow_ups:
+            metrics["turns_passed"] = fmean(turns_passed(episode))
         if self.toolbox.index is not None and episode.task.needs:
             missed = self.toolbox.misses_a_gold_tool()
             metrics["retrieval_miss"] = missed
@@ -64,7 +68,9 @@ class Session:
         self.toolbox.scope.close()
 
     def _move(self, step: Step) -> Stop | None:
-        action = step.action
+        action, rules = step.action, self.family.turn_rules
+        ends_in_prose = rules.prose_ends_turn and not action.calls and not action.problems
+        is_last_turn = step.turn == len(self.episode.task.follow_ups)
         if self.settings.context == "full" and len(self.episode.steps) == 1 and not action.plan:
             action = step.action = _with_problem(action, f"Start with {PLAN_FORM}.")
         if not action.calls and action.answer is None:
@@ -72,21 +78,38 @@ class Session:
         step.results = tuple(self.toolbox.call(call) for call in action.calls)
         if not (step.results and all(result.fault for result in step.results)):
             self.steps_left -= 1
-        if action.answer is not None or self.family.single_turn:
-            return self._answer(step)
+        if action.answer is not None or self.family.single_turn or ends_in_prose:
+            return self._answer(step) if is_last_turn else self._next_turn(step)
 
         reflects = bool(step.results) and self.settings.reflection in ("step", "both")
         self.due = Due.REFLECTION if reflects else Due.NOTHING
         lists_tools = all(call.name == FIND_TOOLS.name for call in action.calls)
         step.observation = self._context.after(action, step.results, self.steps_left, whole=lists_tools)
         if not self.steps_left:
+            if rules.grades_at_limit and is_last_turn and self._graded and not self.episode.answered:
+                step.turn_grade = self._grade(step)
             return Stop.STEP_LIMIT
-        return Stop.LOOP if _is_loop(self.episode.steps[-LOOP_LENGTH:]) else None
+        return Stop.LOOP if rules.stops_loops and _is_loop(self.episode.steps[-LOOP_LENGTH:]) else None
+
+    def _grade(self, step: Step) -> dict[str, float]:
+        grade = self.family.grade(step.action.answer or "") if self._graded else {}
+        return {name: float(value) for name, value in grade.items()}
+
+    def _next_turn(self, step: Step) -> Stop | None:
+        """The user goes on whatever the grade, since stopping here would give the grade away."""
+        step.turn_grade = self._grade(step)
+        self.due, self.steps_left = Due.NOTHING, self.settings.max_steps
+        question, tools = self.episode.asked.question, self.toolbox.next_turn()
+        step.observation = self._context.follow_up(step.action, question, tools, self.steps_left)
+        return None
 
     def _answer(self, step: Step) -> Stop | None:
         reviewed = bool(self.episode.answered)
-        grade = self.family.grade(step.action.answer or "") if self._graded else {}
-        step.grade = {name: float(value) for name, value in grade.items()}
+        if self.episode.task.follow_ups:
+            step.turn_grade = self._grade(step)
+            step.grade = whole_grade(self.episode)
+        else:
+            step.grade = self._grade(step)
         if self.settings.reflection in ("final", "both") and not reviewed:
             self.due = Due.REVIEW
             step.observation = f"Review your answer: {REVIEW_FORM}"

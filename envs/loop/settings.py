@@ -19,7 +19,7 @@ class EnvSettings(Section):
     context: Literal["compact", "full"] = "compact"
     """What observations show. `full` adds a plan, and the ten fields of context that the patent lists."""
     max_steps: int = 6
-    """The most steps in an episode, from 1 to 1000."""
+    """The most steps in an episode, from 1 to 1000. Each follow-up from the user gets as many again."""
     tool_timeout: float = 30.0
     """The seconds that one call may take."""
     result_chars: int = 2000

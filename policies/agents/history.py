@@ -44,7 +44,7 @@ def lines_of(episode: Episode) -> list[Line]:
                 lines.append(Line(REFLECT, f"Review: {review.text}\nVerdict: {review.verdict}", sound=true))
         elif action.answer is not None:
             # A wrong answer that was later replaced is history, and nothing to imitate.
-            stands = step is episode.answered[-1] or bool((step.grade or {}).get("success"))
+            stands = step.grade is None or step is episode.answered[-1] or bool(step.grade.get("success"))
             lines += [
                 plan_line(thought, ANSWER, stands),
                 Line(TOOL, f"Answer: {action.answer}", ANSWER, stands),
@@ -168,6 +168,8 @@ def write_review(reply: str) -> str:
 
 def _observed(step: Step) -> str:
     """A step's observation. Errors of format are reworded, because these lines use no tags."""
+    if not step.results and step.turn_grade is not None:
+        return re.sub(r"\A(?:Format: .*\n)*|\nSteps left: \d+\Z", "", step.observation)
     if not step.results:
         return f"Error: Name one of the actions. An {ANSWER} can't be empty."
     if all(result.call.problem for result in step.results):

@@ -34,6 +34,8 @@ class AgentPolicy:
     """What `describe` adds to a protocol."""
     adapt: Callable[[ToolEnv], ToolEnv] = lambda env: env
     """Makes the copy of an environment that the agent plays in."""
+    converses: bool = True
+    """Whether the agent goes on when the user writes again."""
     _most_shown: int = field(default=0, init=False)
 
     def describe(self) -> dict[str, Any]:
@@ -47,6 +49,11 @@ class AgentPolicy:
             raise InputError(
                 f"policy={self.name} writes its own prompts, so it can't use env.system_prompt. "
                 "Set env.system_prompt=null, or use policy=local or policy=endpoint."
+            )
+        if env.has_follow_ups and not self.converses:
+            raise InputError(
+                f"policy={self.name} answers one question, and the user of {env.name} writes several times. "
+                "Use policy=local, endpoint, react or reflexion."
             )
         for setting, allowed in self.supports.items():
             if getattr(env.settings, setting) not in allowed:

@@ -96,8 +96,8 @@ class Team:
     def plan_together(self, session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
         """Play an episode. In each step one role names an action, and another fills it in."""
         shown = [history.lines_of(example.episode(session)) for example in examples]
-        specs = {name: tool.spec for name, tool in session.toolbox.candidates.items()}
         while not session.episode.stop:
+            specs = {name: tool.spec for name, tool in session.toolbox.candidates.items()}
             lines = history.lines_of(session.episode)
             if session.due == Due.REVIEW:
                 session.step(history.write_review((yield self._ask(REFLECT, lines, shown))))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from reflectgym.actions import without_thought
-from reflectgym.episode import Episode
+from reflectgym.episode import Episode, Task
 from reflectgym.errors import ReflectGymError, ServiceError, check_choice
 from reflectgym.policies.dialogue import Rejected, ServerOverflow
 from reflectgym.policies.endpoint.server import Server
@@ -81,15 +81,21 @@ class Judge:
         )
 
     def _prompt(self, episode: Episode) -> str:
-        attempt: dict[str, Any] = {"question": episode.task.question}
-        if self.gold and episode.task.answers:
-            attempt["accepted_answers"] = episode.task.answers
+        earlier = [
+            {**self._asked(episode.task.at_turn(step.turn)), "answer": step.action.answer}
+            for step in episode.turn_ends[:-1]
+        ]
+        attempt: dict[str, Any] = ({"earlier_turns": earlier} if earlier else {}) | self._asked(episode.asked)
         if self.shows == "transcript":
             attempt["steps"] = [
                 {"wrote": step.action.text, "saw": step.observation} for step in episode.steps
             ]
         shown = json.dumps({**attempt, "answer": episode.answer}, ensure_ascii=False, indent=1)
         return INSTRUCTION.format(criteria=self.criteria, attempt=shown, top=TOP)
+
+    def _asked(self, task: Task) -> dict[str, Any]:
+        gold = {"accepted_answers": task.answers} if self.gold and task.answers else {}
+        return {"question": task.question, **gold}
 
     def _ask(self, server: Server, prompt: str) -> float | Exception:
         try:

@@ -36,6 +36,10 @@ MAX_MESSAGE_CHARS = 300
 _OPEN_KEYWORDS = ("additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref")
 
 
+class ArgumentError(ToolError):
+    """A tool that checks its own arguments found that they don't fit its schema."""
+
+
 def argument_problem(spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
     """Check a call's arguments against its tool's schema.
 
@@ -129,7 +133,8 @@ def _waits_for_a_service(running: RunningCall, thread: threading.Thread, outcome
 
 def _failure(name: str, error: BaseException) -> tuple[Status, ToolResult]:
     if isinstance(error, ToolError):
-        return Status.FAILED, ToolResult(_clean(mask_message(str(error), for_policy=True)))
+        status = Status.BAD_ARGUMENTS if isinstance(error, ArgumentError) else Status.FAILED
+        return status, ToolResult(_clean(mask_message(str(error), for_policy=True)))
     if isinstance(error, ReflectGymError | KeyboardInterrupt):
         error.args = tuple(mask_message(part) if isinstance(part, str) else part for part in error.args)
         raise error from None  # the set-up is at fault, and the policy is not

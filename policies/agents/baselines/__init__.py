@@ -30,4 +30,5 @@ def baseline(settings: PolicySettings, model: ChatModel, brief: Brief | None = N
         brief,
         supports={"reflection": ("off",), "context": ("compact",)},
         protocol={"saw_labels": True, "trials": settings.trials} if settings.name == "reflexion" else {},
+        converses=settings.name in ("react", "reflexion"),
     )

@@ -97,7 +97,8 @@ def _slip(demonstrator: Demonstrator, call: Call, generator: random.Random) -> s
     env = demonstrator.env
     wrong_calls = [Call(f"get_{call.name}", call.arguments), _other_tool(env, call, generator)]
     wrong_calls += [Call(call.name, {"input": value}) for value in list(call.arguments.values())[:1]]
-    if env.settings.reflection in ("final", "both") and not env.episode.answered and generator.random() < 0.5:
+    is_reviewed = env.settings.reflection in ("final", "both") and not env.episode.asked.follow_ups
+    if is_reviewed and not env.episode.answered and generator.random() < 0.5:
         return demonstrator.action(answer=_last_name(env))
     return demonstrator.action([generator.choice(wrong_calls)])
 
@@ -116,5 +117,5 @@ def _other_tool(env: ToolEnv, call: Call, generator: random.Random) -> Call:
 
 def _last_name(env: ToolEnv) -> str:
     """A hasty answer: the last word of the last result."""
-    texts = [env.episode.task.question, *(r.text for r in env.episode.results if r.status == Status.OK)]
+    texts = [env.episode.asked.question, *(r.text for r in env.episode.turn_results if r.status == Status.OK)]
     return (re.findall(r"\w+", texts[-1]) or ["none"])[-1]

@@ -1,0 +1,65 @@
+"""The wheel's scenarios as tasks, and its documents of the backends' functions."""
+
+import ast
+import inspect
+from typing import Any
+
+from reflectgym.actions import Call
+from reflectgym.envs.bfcl_multi_turn.backends import MODULES, methods_of
+from reflectgym.envs.bfcl_multi_turn.wheel import Wheel
+from reflectgym.episode import FollowUp, Need, Task, ToolSpec
+from reflectgym.tools.documents import parse_tools
+
+BASE, LONG_CONTEXT = "base", "long_context"
+CATEGORIES = (BASE, "miss_func", "miss_param", LONG_CONTEXT)
+NEW_TOOLS = "You have more tools now. Please try that again."
+
+
+def read_specs(wheel: Wheel) -> dict[str, list[ToolSpec]]:
+    """The documents of each backend's functions, by the backend's name."""
+    return {name: parse_tools(wheel.rows(f"multi_turn_func_doc/{file}")) for name, file in MODULES.items()}
+
+
+def read_scenarios(wheel: Wheel) -> list[Task]:
+    """A task for each variant of each scenario."""
+    parameters = {
+        name: list(inspect.signature(method).parameters)[1:]
+        for backend, module in MODULES.items()
+        for name, method in methods_of(wheel.backend(module, backend)).items()
+    }
+    tasks: list[Task] = []
+    openings: dict[str, str] = {}
+    for category in CATEGORIES:
+        file = f"BFCL_v4_multi_turn_{category}"
+        golds = {row["id"]: row["ground_truth"] for row in wheel.rows(f"possible_answer/{file}")}
+        for row in wheel.rows(file):
+            said = ["\n".join(message["content"] for message in turn) for turn in row["question"]]
+            held_back = row.get("missed_function", {})
+            extra = {
+                "states": {name: row["initial_config"].get(name, {}) for name in row["involved_classes"]},
+                "long_context": category == LONG_CONTEXT,
+                # Variants share this, so a model that trained on one is known to have seen them all.
+                "identity": openings.setdefault(row["id"].rpartition("_")[2], said[0]),
+            }
+            needs = (
+                Need(_call(written, parameters), turn=turn)
+                for turn, calls in enumerate(golds[row["id"]])
+                for written in calls
+            )
+            follow_ups = (
+                FollowUp(text or NEW_TOOLS, tools=tuple(held_back.get(str(turn), ())))
+                for turn, text in enumerate(said[1:], 1)
+            )
+            tags = {"category": category}
+            tasks.append(Task(row["id"], said[0], (), tuple(needs), tags, extra, tuple(follow_ups)))
+    return tasks
+
+
+def _call(written: str, parameters: dict[str, list[str]]) -> Call:
+    """Gold calls are Python with literal arguments, some of them positional."""
+    node: Any = ast.parse(written.strip(), mode="eval").body
+    named = [
+        *zip(parameters[node.func.id], node.args, strict=False),
+        *((k.arg, k.value) for k in node.keywords),
+    ]
+    return Call(node.func.id, {name: ast.literal_eval(value) for name, value in named})
