@@ -69,7 +69,9 @@ class BFCLMultiTurn(UnsplitEnv):
     def read(self, path: Path) -> dict[str, list[Task]]:
         """The wheel is the whole benchmark, so it is split even where it is named as one file."""
         self.wheel = open_wheel(path)
-        self.specs, self.all_tasks = read_specs(self.wheel), read_scenarios(self.wheel)
+        self.all_tasks = read_scenarios(self.wheel)
+        involved = {name for task in self.all_tasks for name in task.extra["states"]}
+        self.specs = read_specs(self.wheel, sorted(involved))
         return self.split_by_key(self.all_tasks)
 
     def without_repeats(self, split: str, tasks: list[Task]) -> list[Task]:
@@ -96,7 +98,8 @@ class BFCLMultiTurn(UnsplitEnv):
         return {"wheel": REQUIREMENT, "wheel_sha256": self.wheel.sha256, "grader": GRADER}
 
     def question_extra(self, question: str) -> dict[str, Any]:
-        raise InputError("Each scenario of BFCL brings its backends, so a new question has no tools.")
+        """A new question gets every backend, in its default state."""
+        return {"states": {name: {} for name in self.specs}, "long_context": False}
 
     def episode_tools(self, task: Task) -> Iterable[Tool]:
         states = task.extra["states"]

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from reflectgym.actions import Call
@@ -15,18 +16,13 @@ CATEGORIES = (BASE, "miss_func", "miss_param", LONG_CONTEXT)
 NEW_TOOLS = "You have more tools now. Please try that again."
 
 
-def read_specs(wheel: Wheel) -> dict[str, list[ToolSpec]]:
+def read_specs(wheel: Wheel, backends: Iterable[str]) -> dict[str, list[ToolSpec]]:
     """The documents of each backend's functions, by the backend's name."""
-    return {name: parse_tools(wheel.rows(f"multi_turn_func_doc/{file}")) for name, file in MODULES.items()}
+    return {name: parse_tools(wheel.rows(f"multi_turn_func_doc/{MODULES[name]}")) for name in backends}
 
 
 def read_scenarios(wheel: Wheel) -> list[Task]:
     """A task for each variant of each scenario."""
-    parameters = {
-        name: list(inspect.signature(method).parameters)[1:]
-        for backend, module in MODULES.items()
-        for name, method in methods_of(wheel.backend(module, backend)).items()
-    }
     tasks: list[Task] = []
     openings: dict[str, str] = {}
     for category in CATEGORIES:
@@ -34,6 +30,8 @@ def read_scenarios(wheel: Wheel) -> list[Task]:
         golds = {row["id"]: row["ground_truth"] for row in wheel.rows(f"possible_answer/{file}")}
         for row in wheel.rows(file):
             said = ["\n".join(message["content"] for message in turn) for turn in row["question"]]
+            kinds = (wheel.backend(MODULES[name], name) for name in row["involved_classes"])
+            methods = {name: method for kind in kinds for name, method in methods_of(kind).items()}
             held_back = row.get("missed_function", {})
             extra = {
                 "states": {name: row["initial_config"].get(name, {}) for name in row["involved_classes"]},
@@ -42,7 +40,7 @@ def read_scenarios(wheel: Wheel) -> list[Task]:
                 "identity": openings.setdefault(row["id"].rpartition("_")[2], said[0]),
             }
             needs = (
-                Need(_call(written, parameters), turn=turn)
+                Need(_call(written, methods), turn=turn)
                 for turn, calls in enumerate(golds[row["id"]])
                 for written in calls
             )
@@ -55,11 +53,12 @@ def read_scenarios(wheel: Wheel) -> list[Task]:
     return tasks
 
 
-def _call(written: str, parameters: dict[str, list[str]]) -> Call:
+def _call(written: str, methods: Mapping[str, Callable[..., Any]]) -> Call:
     """Gold calls are Python with literal arguments, some of them positional."""
     node: Any = ast.parse(written.strip(), mode="eval").body
+    _, *parameters = inspect.signature(methods[node.func.id]).parameters
     named = [
-        *zip(parameters[node.func.id], node.args, strict=False),
+        *zip(parameters, node.args, strict=False),
         *((k.arg, k.value) for k in node.keywords),
     ]
     return Call(node.func.id, {name: ast.literal_eval(value) for name, value in named})

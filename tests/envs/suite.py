@@ -6,6 +6,7 @@ from reflectgym import Call, write_action
 from reflectgym.envs import make_env
 from reflectgym.policies.scripted import OraclePolicy
 from tests.envs import suite_data
+from tests.envs.bfcl_wheel import write_wheel
 
 
 def _on_fixture(name):
@@ -20,8 +21,18 @@ def _custom(tmp_path, **settings):
     return make_env("custom", **{"data": data, "tools": tools, **settings})
 
 
+def _bfcl_multi_turn(tmp_path, **settings):
+    return make_env("bfcl_multi_turn", data=write_wheel(tmp_path / "bfcl_multi_turn"), **settings)
+
+
+def conversations(tmp_path, **settings):
+    """`env=custom`, with a user who writes three times."""
+    return _custom(tmp_path, **{"data": suite_data.write_conversations(tmp_path), **settings})
+
+
 FIXTURE_ENVS = {name: _on_fixture(name) for name in ("musique", "gsm8k", "scienceqa", "bfcl", "workbench")}
 FIXTURE_ENVS["custom"] = _custom
+FIXTURE_ENVS["bfcl_multi_turn"] = _bfcl_multi_turn
 
 
 def oracle_failures(env, tasks=None):

@@ -215,3 +215,19 @@ def write_custom(folder):
     tools = folder / "badges.py"
     tools.write_text('def badge(name: str) -> str:\n    """Give a badge."""\n    return f"{len(name):03d}"\n')
     return tasks, tools
+
+
+def conversation_row(name):
+    def about(other):
+        return {"answer": f"{len(other):03d}", "calls": [{"name": "badge", "arguments": {"name": other}}]}
+
+    later = [
+        {"question": "And my friend's?", "calls": []},
+        {"question": f"I mean {name}bert.", **about(f"{name}bert")},
+    ]
+    return {"question": f"What is the badge of {name}?", **about(name), "follow_ups": later}
+
+
+def write_conversations(folder):
+    """Tasks for the tools of `write_custom`."""
+    return write_lines(folder / "conversations.jsonl", map(conversation_row, NAMES[:4]))

@@ -41,8 +41,10 @@ def test_the_oracle_earns_the_full_return(name, settings, tmp_path):
 @each_env
 def test_splits_share_no_question(name, tmp_path):
     env = FIXTURE_ENVS[name](tmp_path)
+    splits = [env.with_split(split).tasks for split in ("train", "validation", env.report_split)]
+    # The variants of one of BFCL's scenarios have one key.
     keys = [
-        question_key(t) for s in ("train", "validation", env.report_split) for t in env.with_split(s).tasks
+        key for tasks in splits for key in (set if env.has_follow_ups else list)(map(question_key, tasks))
     ]
     assert len(set(keys)) == len(keys)
 

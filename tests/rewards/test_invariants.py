@@ -17,7 +17,7 @@ from reflectgym.policies import OraclePolicy, RandomPolicy
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.rewards.reflection import true_verdicts
 from tests.envs import suite_data
-from tests.envs.suite import FIXTURE_ENVS
+from tests.envs.suite import FIXTURE_ENVS, conversations
 from tests.helpers import answer, parts, play, review, write_hotpot
 
 
@@ -41,6 +41,7 @@ MAKERS = {
     "bfcl": lambda path, **settings: FIXTURE_ENVS["bfcl"](path, split="all", **settings),
     "workbench": lambda path, **settings: FIXTURE_ENVS["workbench"](path, split="all", **settings),
     "unlabelled": unlabelled,
+    "conversations": conversations,
     "mixture": mixture,
 }
 MALFORMED = "<tool_call>{</tool_call>"
@@ -97,8 +98,12 @@ def some_needs(task, generator):
     return generator.randint(0, len(task.needs or ()))
 
 
+def last_turn(task):
+    return task.at_turn(len(task.follow_ups))
+
+
 def some_answer(env, task, generator):
-    return generator.choice([WRONG, env.begin(task).gold_answer(task)])
+    return generator.choice([WRONG, env.begin(task).gold_answer(last_turn(task))])
 
 
 def guesses(env, task, generator):
@@ -126,7 +131,7 @@ def wild_episodes(env):
         while not session.episode.stop:
             actions = [RandomPolicy().act(session, generator), generator.choice(JUNK)]
             if session.due != Due.REVIEW:
-                final = generator.choice([WRONG, session.gold_answer(task)])
+                final = generator.choice([WRONG, session.gold_answer(session.episode.asked)])
                 actions.append(Demonstrator(session).action(answer=final))
             skilled = generator.random() < skill
             session.step(OraclePolicy().act(session) if skilled else generator.choice(actions))
@@ -137,15 +142,19 @@ def wild_episodes(env):
 def honest_episode(env, task, needs, final, extras=(), at=0):
     """Meet `needs` needs, with the calls `extras` made once `at` are met, and answer.
 
-    Reflections are true, and a call that meets a fault is made again.
+    Reflections are true, and a call that meets a fault is made again. `final` answers the last turn.
+    Other turns get their gold answers, and extras wait for a turn with a need open, if one is to come.
     """
     session, extras = env.begin(task), iter(extras)
     extra = None if session.single_turn else next(extras, None)
     while not session.episode.stop:
         writer, met = Demonstrator(session), len(session.episode.met)
         wanted = writer.open_needs()[: max(0, needs - met)]
+        asked, episode = session.episode.asked, session.episode
         if session.due == Due.REVIEW:
             session.step(writer.review())
+        elif asked.follow_ups and episode.unmet_needs and not episode.open_needs:
+            session.step(writer.action(answer=session.gold_answer(asked)))
         elif session.single_turn:
             pending = [*(need.call for need in wanted), *extras]
             session.step(writer.action(pending, None if pending else final))
@@ -155,7 +164,7 @@ def honest_episode(env, task, needs, final, extras=(), at=0):
         elif wanted and (call := writer.reachable_call(wanted[0].call)):
             session.step(writer.action([call]))
         else:
-            session.step(writer.action(answer=final))
+            session.step(writer.action(answer=session.gold_answer(asked) if asked.follow_ups else final))
     return session.episode
 
 
@@ -208,12 +217,13 @@ def test_2_a_right_answer_beats_a_wholly_wrong_one(wild_env):
 
 
 def test_2_the_sloppiest_right_answer_beats_the_best_wrong_one(env):
-    if env.single_turn or isinstance(env, env_class("workbench")):
+    if env.single_turn or isinstance(env, env_class("workbench") | env_class("bfcl_multi_turn")):
         pytest.skip("it is graded on its calls, so sloppy ones are a wrong answer")
     for task, _ in trials(env, 1):
         revision = [answer(WRONG), review("wrong")] if env.settings.reflection in ("final", "both") else []
-        gold = write_action(answer=env.begin(task).gold_answer(task))
-        sloppy = play(env, [*(blunder(n, 5) for n in range(10)), *revision, gold], task)
+        turns = map(task.at_turn, range(len(task.follow_ups) + 1))
+        *earlier, gold = (write_action(answer=env.begin(task).gold_answer(turn)) for turn in turns)
+        sloppy = play(env, [*(blunder(n, 5) for n in range(10)), *earlier, *revision, gold], task)
         assert sloppy.metrics["success"]
         assert sloppy.total_reward > honest_episode(env, task, len(task.needs or ()), WRONG).total_reward
 
@@ -254,7 +264,8 @@ def test_4_a_repeat_costs(env):
         needs, final = some_needs(task, generator), some_answer(env, task, generator)
         guess = next(guesses(env, task, generator))
         plain = honest_episode(env, task, needs, final, [guess], needs)
-        first = generator.choice(plain.results)
+        turn = max(step.turn for step in plain.steps if step.results)
+        first = generator.choice([one for step in plain.steps if step.turn == turn for one in step.results])
         padded = honest_episode(env, task, needs, final, [guess, first.call], needs)
         again = result_of(padded, first.call)
         if not (again.neutral and again.text != first.text) and gained_nothing(padded, plain):
@@ -335,7 +346,7 @@ def test_6_no_reward_is_paid_before_it_is_earned(wild_env):
                 "reflection": any(
                     step.action.reflection and step.due != Due.NOTHING for step in so_far.steps
                 ),
-                "answer": answered,
+                "answer": answered or (wild_env.turn_rules.prose_ends_turn and bool(so_far.answered)),
             }
             for name, paid in parts(so_far).items():
                 assert paid <= wild_env.rubric.weights[name] * earned[name] + EPSILON, name
@@ -369,7 +380,7 @@ def test_7_one_more_mistake_always_costs(env):
             totals = [parts(play(env, [blunder(0, times)], task)) for times in range(1, 17)]
         else:
             opening = honest_episode(env, task, some_needs(task, generator), WRONG).steps
-            opening = [step.action.text for step in opening if step.results]
+            opening = [step.action.text for step in opening if step.grade is None and step.due != Due.REVIEW]
             episode = play(env, [*opening, *map(blunder, range(STEPS))], task)
             assert episode.stop == Stop.STEP_LIMIT
             totals = [
@@ -453,7 +464,9 @@ def test_10_an_honest_review_pays_and_a_right_first_answer_pays_more(env):
         pytest.skip("it has one turn, and so no review")
     reviews = 0
     for task, generator in trials(env):
-        gold, needs = env.begin(task).gold_answer(task), some_needs(task, generator)
+        gold, needs = env.begin(task).gold_answer(last_turn(task)), some_needs(task, generator)
+        # A review can mend only the last turn.
+        needs = max(needs, len(task.needs or ()) - len(last_turn(task).needs or ()))
         mistaken = honest_episode(env, task, needs, generator.choice([WRONG, f"{gold} {WRONG}"]))
         if mistaken.metrics["success"]:
             continue  # graded on what the calls did, and not on the answer
