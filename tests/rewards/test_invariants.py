@@ -44,6 +44,8 @@ MAKERS = {
     "conversations": conversations,
     "mixture": mixture,
 }
+# Episodes of several turns are long, so these two divide the modes of reflection between them.
+SHARED_MODES = {"bfcl_multi_turn": ["step", "final"], "conversations": ["both", "off"]}
 MALFORMED = "<tool_call>{</tool_call>"
 JUNK = ["", "<answer></answer>", f"Hm. {MALFORMED}", review("wrong"), "<plan>x</plan>" * 2]
 INVALID = (Status.MALFORMED, Status.UNKNOWN_TOOL, Status.BAD_ARGUMENTS, Status.UNAVAILABLE)
@@ -72,6 +74,8 @@ def make(request, tmp_path_factory):
 
 @pytest.fixture(params=["step", "final", "both", "off"])
 def mode(request):
+    if request.param not in SHARED_MODES.get(request.node.callspec.params["make"], [request.param]):
+        pytest.skip("another environment with several turns checks this mode")
     return request.param
 
 
