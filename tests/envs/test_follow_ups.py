@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from reflectgym import Call, InputError, Need, Status, Stop, Task, write_action
+from reflectgym import Call, InputError, Need, Status, Stop, Task
 from reflectgym.envs import ToolEnv, make_env
 from reflectgym.episode import FollowUp
 from reflectgym.evaluation.episodes import episode_from_row, episode_row
