@@ -6,6 +6,7 @@ _MODULES = {
     "ToolWorld": "toolworld",
     "HotpotQA": "hotpotqa",
     "MuSiQue": "musique",
+    "QA": "qa",
     "ScienceQA": "scienceqa",
     "GSM8K": "gsm8k",
     "BFCL": "bfcl",
