@@ -21,6 +21,7 @@ from reflectgym.io.cache import stable_number
 from reflectgym.policies.dialogue import Dialogue, OnDone, OutOfTokens
 from reflectgym.policies.rollout import Rollout, RolloutStore, recording_errors
 from reflectgym.policies.settings import PolicySettings
+from reflectgym.policies.turns import OpenTurns, searches_a_server
 
 
 class LocalPolicy:
@@ -107,11 +108,14 @@ class LocalPolicy:
         store, begun = store or RolloutStore(), dict[int, Rollout]()
         left = ranks.from_first(store.left(tasks))
         mine = [left[place] for place in ranks.share(len(left))]
+        turns, player = OpenTurns(self.chat), copy.copy(self)
+        if searches_a_server(env):
+            player.settings = replace(self.settings, lockstep=True)
         programs = {
-            index: self._episode(env, tasks[index], index, partial(begun.__setitem__, index))
+            index: self._episode(env, tasks[index], index, partial(begun.__setitem__, index), turns)
             for index in mine
         }
-        self._run(programs, seed, lambda index: store.add(index, begun[index]))
+        player._run(programs, seed, lambda index: store.add(index, begun[index]))
         if ranks.count() > 1:
             # A task may hold its environment's data, which every rank has already.
             own = [(index, _on_task(rollout, Task("", ""))) for index, rollout in store.done.items()]
@@ -133,7 +137,7 @@ class LocalPolicy:
         self.engine.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
     def _episode(
-        self, env: ToolEnv, task: Task, index: int, on_start: Callable[[Rollout], object]
+        self, env: ToolEnv, task: Task, index: int, on_start: Callable[[Rollout], object], turns: OpenTurns
     ) -> Program:
         trunk, kept = self._points[index] if self._points else (None, 0)
         session = env.begin(task)
@@ -151,7 +155,9 @@ class LocalPolicy:
                     rollout.shared_steps += 1
                 else:
                     rollout.segments.append(segment := Segment(context, step=step))
+                    turns.add(session, segment)
                     yield segment
+                    turns.announce()
                 observation, *_ = session.step(self.chat.text(segment.sampled))
                 if episode.stop:
                     return

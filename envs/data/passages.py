@@ -2,25 +2,29 @@
 
 import random
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from html import unescape
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
-from reflectgym.actions import Call
+from reflectgym.actions import Call, parse_action
 from reflectgym.envs.data.env import DataEnv, DataSettings
 from reflectgym.envs.data.queries import names_for, question_parts, unread_names
-from reflectgym.episode import CallResult, Need, Task
+from reflectgym.episode import CallResult, Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
+from reflectgym.settings import Positive
 from reflectgym.tools.corpus.reader import NO_SUCH_PAGE, Corpus, Pages, Passage, Reader, other_way_to_page
+from reflectgym.tools.corpus.server import ServedCorpus
 from reflectgym.tools.corpus.store import PassageStore, StoredCorpus
-from reflectgym.tools.corpus.wikipedia import ServedCorpus, open_dump
+from reflectgym.tools.corpus.token_limit import TokenLimit
+from reflectgym.tools.corpus.wikipedia import open_dump
 from reflectgym.tools.tool import Tool, ToolResult
 
 NAME_MISSES = 2  # how many names a demonstration tries in vain before it searches for parts of the question
+ONE_CALL = "Make one call in a step, and answer in the last."
 _SHOWN_TITLE = re.compile(r"^\[(.+?)\] ", re.MULTILINE)
 
 
@@ -38,6 +42,12 @@ class PassageSettings(DataSettings):
     """Whether to offer only `search`, without `retrieve` and `lookup`."""
     metric: Literal["f1", "em"] = "f1"
     """The metric that the answer is rewarded and reported by."""
+    strict_turns: bool = False
+    """Search-R1's turns: only a step's first call runs, none runs in the last, and loops are played out."""
+    result_tokens: Positive | None = None
+    """The pages that a call finds are cut off after so many tokens of `env.tokenizer`."""
+    tokenizer: str | None = None
+    """The model or folder whose tokens `env.result_tokens` counts. A run takes its local model's."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,6 +56,11 @@ class PassageSettings(DataSettings):
             if self.corpus != "pooled":
                 raise InputError("env.search_url= takes the place of env.corpus=. Set only one.")
         check_range("env.hits", self.hits, 1, self.result_chars // 50)
+
+    def for_protocol(self) -> dict[str, Any]:
+        """What is not in use is left out, so that runs from before these settings compare and resume."""
+        optional = ("strict_turns", "result_tokens", "tokenizer")
+        return {key: value for key, value in super().for_protocol().items() if value or key not in optional}
 
     @property
     def is_external(self) -> bool:
@@ -73,6 +88,7 @@ class PassageEnv(DataEnv):
 
     def prepare(self) -> None:
         self.metric = self.settings.metric
+        self._token_limit()
         super().prepare()
         self.pooled = self._open_corpus()
         if self.pooled is None:
@@ -96,11 +112,39 @@ class PassageEnv(DataEnv):
 
     def episode_tools(self, task: Task) -> Iterable[Tool]:
         corpus = self.pooled or Corpus(task.extra["passages"], self.retriever, save=False)
-        self.reader = Reader(corpus, task.question, self.settings.hits, self.settings.result_chars)
-        return self.reader.tools()[: 1 if self.settings.search_only else None]
+        settings = self.settings
+        self.reader = Reader(corpus, task.question, settings.hits, settings.result_chars, self._token_limit())
+        return self.reader.tools()[: 1 if settings.search_only else None]
+
+    def prompt_instructions(self) -> str:
+        text = super().prompt_instructions()
+        return f"{text} {ONE_CALL}" if self.settings.strict_turns and not self.has_system_prompt else text
+
+    def plays_out_loops(self) -> bool:
+        """Whether an episode goes on when it keeps repeating a step."""
+        return self.settings.strict_turns
+
+    def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
+        # The episode gets a step's results only once all its calls have run.
+        made = len(self.toolbox.results) - len(self.episode.results)
+        if self.settings.strict_turns and (made or self.steps_left == 1):
+            return f"This call was not run. {ONE_CALL}"
+        return super().argument_problem(spec, arguments)
+
+    def expect(self, action: str) -> None:
+        """Queue the searches of the next action, so that those of many episodes go in one request."""
+        calls = parse_action(action).calls
+        if self.settings.strict_turns:
+            calls = calls[: self.steps_left > 1]
+        queries = (call.arguments.get("query") for call in calls if call.name == "search")
+        self.reader.expect(query for query in queries if isinstance(query, str))
 
     def describe_data(self) -> dict[str, Any]:
         return self.pooled.describe() if self.pooled else {"corpus_fingerprint": None}
+
+    def identity(self, tasks: Sequence[Task]) -> dict[str, Any]:
+        # The tokenizer may be a folder, which lies elsewhere on another machine.
+        return {key: value for key, value in super().identity(tasks).items() if key != "tokenizer"}
 
     def is_neutral(self, call: Call, result: ToolResult) -> bool:
         """A look-up that uncovers more of a supporting page, which its summary had left out."""
@@ -220,6 +264,13 @@ class PassageEnv(DataEnv):
     def _offered(self, call: Call) -> Call:
         return other_way_to_page(call)[0] if self.settings.search_only and call.name == "retrieve" else call
 
+    def _token_limit(self) -> Callable[[str], str]:
+        if (tokens := self.settings.result_tokens) is None:
+            return str
+        if self.settings.tokenizer is None:
+            raise InputError(f"env.result_tokens={tokens} needs env.tokenizer=, the model that counts them.")
+        return TokenLimit(self.settings.tokenizer, tokens)
+
     def _open_corpus(self) -> Pages | None:
         settings = self.settings
         if settings.search_url:
@@ -233,11 +284,13 @@ class PassageEnv(DataEnv):
         return Corpus(store or pooled, self.retriever)
 
     def _lacks_evidence(self, task: Task) -> bool:
-        return not all(self.pooled and self.pooled.titled(title) for title in task.extra.get("absent", ()))
+        return not all(self.pooled and self.pooled.has_title(title) for title in task.extra.get("absent", ()))
 
 
 def _needing_pages(task: Task) -> Task:
     """Another corpus cuts pages up in its own way, so any passage of a supporting page meets its need."""
-    titles = dict.fromkeys(unescape(need.call.arguments["title"]) for need in task.needs or ())
+    titles = list(dict.fromkeys(unescape(need.call.arguments["title"]) for need in task.needs or ()))
+    if task.needs is None or titles == task.extra.get("absent") == [need.evidence for need in task.needs]:
+        return task
     needs = tuple(page_need(title, evidence=title) for title in titles)
-    return replace(task, needs=needs, extra={**task.extra, "absent": list(titles)})
+    return replace(task, needs=needs, extra={**task.extra, "absent": titles})

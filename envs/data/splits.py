@@ -47,7 +47,16 @@ class FolderLayout:
     suffixes: Sequence[str]
     task_fields: Collection[str]  # a file whose first row fills one of these holds tasks
 
-    def sort(self, folder: Path, in_use: Callable[[Path], bool]) -> dict[str, list[Path]]:
+    def has_splits(self, folder: Path) -> bool:
+        """Whether a subfolder is a data set of its own: its files are named for splits, and it is not."""
+        if not folder.is_dir() or not _is_listed(folder.name) or _is_run_or_environment(folder):
+            return False
+        named = any(self.split_of_word.keys() & _words(file.name) for file in self._files_in(folder))
+        return named and "".join(_words(folder.name)) not in self.split_of_word
+
+    def sort(
+        self, folder: Path, in_use: Callable[[Path], bool], may_be_empty: bool = False
+    ) -> dict[str, list[Path]]:
         """Each split's files. Those that are `in_use` serve something else, such as the corpus."""
         entries = _entries(folder)
         splits: dict[str, list[Path]] = {}
@@ -64,7 +73,7 @@ class FolderLayout:
             held_out = [file for file in held_out if self._holds_tasks(file)]
             if held_out and (free := [split for split in ("test", "validation") if split not in splits]):
                 splits[free[0]] = held_out
-        if not splits:
+        if not splits and not may_be_empty:
             raise InputError(
                 f"{folder} has no {'/'.join(self.suffixes)} file named for a split "
                 f"({', '.join(self.split_of_word)}). It holds: {', '.join(e.name for e in entries)[:500]}. "

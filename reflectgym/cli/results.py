@@ -6,7 +6,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from reflectgym.evaluation.report.cells import counted, error_notes, score_cell, stage_rows
+from reflectgym.envs.qa.sets import SET
+from reflectgym.evaluation.report.cells import POOLED, counted, error_notes, score_cell, set_rows, stage_rows
 from reflectgym.evaluation.stages import STAGES, was_corrected
 from reflectgym.evaluation.stored import current_results
 from reflectgym.storage.results import Results, Summary
@@ -29,15 +30,18 @@ def print_results(results: Results, folder: RunFolder) -> None:
         box=box.SIMPLE_HEAD,
         padding=0,
     )
-    hidden = (*_DETAIL, *(["success"] if protocol["metric"] == "f1" else []))
+    hidden = (*_DETAIL, *(["success"] if protocol["metric"] in ("f1", "em") else []))
     for row in stage_rows(list(stages.values()), [name for name in results["metrics"] if name not in hidden]):
         table.add_row(*row)
     if "planning_rounds" in results:
         table.add_row(
             "planning rounds", *(f"{one['planning_rounds']['mean']:.2f}" for one in stages.values())
         )
+    by_set = set_rows(list(stages.values()), protocol["metric"])
+    for row in by_set:
+        table.add_row(*row)
     for tag, groups in results.get("by", {}).items():
-        for value in groups if 1 < len(groups) <= MAX_GROUPS else ():
+        for value in groups if 1 < len(groups) <= MAX_GROUPS and not (by_set and tag == SET) else ():
             parts = [stage["by"][tag][value] for stage in stages.values()]
             counts, errors = [part["n"] for part in parts], [part.get("errors", 0) for part in parts]
             label = counted(f"{protocol['metric']}, {tag} {value}", counts, errors)
@@ -46,7 +50,7 @@ def print_results(results: Results, folder: RunFolder) -> None:
     lines = [_scope(results), f"Results: {folder.path / 'results.json'}, and report.html beside it"]
     if idle := [name for name, part in results.get("rewards", {}).items() if part is None]:
         lines.insert(1, f"These rewards don't apply here: {', '.join(idle)}.")
-    lines[1:1] = error_notes(list(stages.values()))
+    lines[1:1] = [POOLED] * bool(by_set) + error_notes(list(stages.values()))
     console.print("\n".join(lines), soft_wrap=True)
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data.env import is_among
+from reflectgym.envs.qa.sets import SET
 from reflectgym.episode import Episode, Status, Stop, Task
 from reflectgym.errors import InputError, ServiceError
 from reflectgym.evaluation.episodes import episode_row
@@ -36,7 +37,7 @@ class EvalSettings(Section):
     split: str | None = None
     """The split to score on. By default it is the one that the environment reports on."""
     limit: Positive | None = None
-    """The size of a fixed sample of the split's tasks, or `all`."""
+    """The size of a fixed sample of the split's tasks, or `all`. Under `env=qa` it is of each set."""
     untrained: bool = True
     """Whether training also scores the model as it came."""
     checkpoint: str | None = None
@@ -61,6 +62,10 @@ class Evaluation:
         scores = {**self.results["metrics"], "planning_rounds": rounds}
         if "verdict_chance" in self.results:
             scores["verdict_chance"] = self.results["verdict_chance"]
+        if "average" in self.results:
+            metric = self.episodes[0].metric
+            parts: dict[str, Any] = {**self.results["by"][SET], "average": self.results["average"]}
+            scores |= {f"{metric}/{name}": part["metrics"][metric] for name, part in parts.items()}
         tracker.log("eval", step, scores)
         tracker.run.write(f"{name}.jsonl", map(episode_row, self.episodes))
         tracker.log_table(name, map(_table_row, self.episodes))
@@ -182,12 +187,19 @@ def _table_row(episode: Episode) -> dict[str, object]:
 
 
 def _check_errors(episodes: Sequence[Episode]) -> None:
-    errors = [episode.error for episode in episodes if episode.error]
-    if are_too_many(len(errors), len(episodes)):
-        raise ServiceError(
-            f"{len(errors)} of {len(episodes)} episodes failed on every try. That is over "
-            f"{MAX_ERROR_SHARE:.0%}, so the run is unfinished and has no score. The first error: {errors[0]}"
-        )
+    """Each set has a score of its own, and a small one could be lost within the share of the whole."""
+    groups = {"episodes": list(episodes)}
+    for episode in episodes:
+        if SET in episode.task.tags:
+            groups.setdefault(f"episodes of {episode.task.tags[SET]}", []).append(episode)
+    for name, group in groups.items():
+        errors = [episode.error for episode in group if episode.error]
+        if are_too_many(len(errors), len(group)):
+            raise ServiceError(
+                f"{len(errors)} of {len(group)} {name} failed on every try. That is over "
+                f"{MAX_ERROR_SHARE:.0%}, so the run is unfinished and has no score. "
+                f"The first error: {errors[0]}"
+            )
 
 
 def _warn_of_lost_scores(episodes: Sequence[Episode], results: Results) -> None:

@@ -34,6 +34,8 @@ COMPARABLE = {
     "max_steps": Agree.ALWAYS,
     "tool_timeout": Agree.ALWAYS,
     "result_chars": Agree.ALWAYS,
+    "result_tokens": Agree.ALWAYS,
+    "strict_turns": Agree.ALWAYS,
     "faults": Agree.ALWAYS,
     "system_prompt": Agree.ALWAYS,  # A run that lacks it had the built-in prompt.
     "metric": Agree.ALWAYS,
@@ -47,9 +49,10 @@ COMPARABLE = {
     "inputs.model": Agree.FOR_ONE_MODEL,
     # These settings of an environment belong to the method or to training.
     **dict.fromkeys(("name", "reflection", "context", "train_tasks", "weights", "parts"), Agree.NEVER),
+    "tokenizer": Agree.NEVER,  # Each model counts in its own tokens.
     # A fingerprint stands for these.
     **dict.fromkeys(("data", "hold_out", "corpus", "search_url", "tools", "extra_tools"), Agree.NEVER),
-    **dict.fromkeys(("pool", "seed", "hops", "categories"), Agree.NEVER),
+    **dict.fromkeys(("pool", "seed", "hops", "categories", "train_sets", "test_sets"), Agree.NEVER),
 }
 # The code and the files behind these settings must agree too.
 _CHECKED_INPUTS = ("env.", "retriever.")

@@ -1,16 +1,23 @@
 """From episodes to the numbers in `results.json`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import numpy as np
 
+from reflectgym.envs.qa.sets import SET, in_order
 from reflectgym.episode import Due, Episode, Status
 from reflectgym.errors import ReflectGymError
-from reflectgym.evaluation.statistics import change_interval, mean_interval, summarise, to_columns
+from reflectgym.evaluation.statistics import (
+    average_interval,
+    change_interval,
+    mean_interval,
+    summarise,
+    to_columns,
+)
 from reflectgym.evaluation.verdicts import add_verdict_scores
-from reflectgym.storage.results import Gain, Protocol, Scores, Summary
+from reflectgym.storage.results import Average, Gain, Protocol, Scores, Summary
 
 # A run with a larger share of failed episodes has no score: it is unfinished.
 MAX_ERROR_SHARE = 0.02
@@ -58,7 +65,7 @@ def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str], ste
         for tag, value in episode.task.tags.items():
             groups[tag][value].append(episode)
     parts = reward_parts(sound)
-    return {
+    scores: Scores = {
         **cast(Scores, _summary(episodes, step_limit)),
         "tool_timeouts": sum(r.status == Status.TIMEOUT and not r.fault for e in sound for r in e.results),
         "tool_crashes": sum(r.status == Status.CRASHED for e in sound for r in e.results),
@@ -70,6 +77,23 @@ def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str], ste
         "by": {
             tag: {value: _summary(members, step_limit) for value, members in sorted(values.items())}
             for tag, values in groups.items()
+        },
+    }
+    if len(sets := scores["by"].get(SET, {})) > 1:
+        scores["average"] = _average(sets)
+    return scores
+
+
+def _average(sets: Mapping[str, Summary]) -> Average:
+    parts = list(sets.values())
+    shared = [name for name in parts[0]["metrics"] if all(name in part["metrics"] for part in parts)]
+    means = {name: [part["metrics"][name] for part in parts] for name in shared}
+    return {
+        "sets": in_order(sets),
+        "metrics": {name: float(np.mean(values)) for name, values in means.items()},
+        "intervals": {
+            name: list(average_interval(values, [part["intervals"][name] for part in parts]))
+            for name, values in means.items()
         },
     }
 

@@ -1,6 +1,6 @@
 """Statistics over a seeds-by-tasks array of scores. Intervals allow for other seeds and other tasks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,6 +68,18 @@ def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) ->
     # Trimming moves the centre by an amount that few seeds can't pin down, so both centres are allowed for.
     centres = (value, mean(runs[0])) if statistic is interquartile_mean else (value,)
     return Estimate(value, float(max(least, min(centres) - below)), float(min(most, max(centres) + above)))
+
+
+def average_over_sets(sets: Sequence[np.ndarray]) -> Estimate:
+    """The unweighted average of the means of one method's arrays, which share their seeds and no tasks."""
+    runs = np.mean([np.nanmean(array, 1) for array in sets], 0)
+    least, most = limits = limits_of(np.concatenate([array[~np.isnan(array)] for array in sets]))
+    of_tasks = np.linalg.norm([_task_margins((array,), limits) for array in sets], axis=0) / len(sets)
+    # A good seed is good on every set, so the seeds' margin is taken from each run's own average.
+    noise = sum(map(_noise, sets)) / len(sets) ** 2
+    of_seeds = np.sqrt((student_margins(runs, limits) ** 2 - ndtri(TAIL) ** 2 * noise).clip(0))
+    (below, above), value = np.hypot(of_tasks, of_seeds), mean(runs)
+    return Estimate(value, float(max(least, value - below)), float(min(most, value + above)))
 
 
 def student_margins(runs: np.ndarray, limits: Interval | None = None) -> np.ndarray:

@@ -30,6 +30,7 @@ _KEPT = (
     "counts",
     "planning_rounds",
     "by",
+    "average",
     "verdicts_judged",
     "verdicts_by_position",
     "verdict_chance",

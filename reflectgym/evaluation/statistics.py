@@ -58,6 +58,13 @@ def mean_interval(values: Values, limits: Interval | None = None) -> Interval:
     return max(low, least), min(high, most)
 
 
+def average_interval(means: Values, intervals: Sequence[Sequence[float]]) -> Interval:
+    """The interval of the unweighted average of independent means. Their margins add as errors do."""
+    margins = np.asarray(intervals) - np.asarray(means)[:, None]
+    below, above = np.linalg.norm(margins, axis=0) / len(means)
+    return float(np.mean(means) - below), float(np.mean(means) + above)
+
+
 def limits_of(values: Values) -> Interval:
     """The range that values may take: 0 to 1 for scores.
 

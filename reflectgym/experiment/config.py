@@ -24,7 +24,7 @@ from reflectgym.trainers.settings import CorrectionSettings, TrainSettings, Warm
 
 _PATH_SETTINGS = (
     *("data", "model", "run", "corpus", "tools", "extra_tools", "brief", "library"),
-    *("teacher", "meta_agent", "stages_from"),
+    *("teacher", "meta_agent", "stages_from", "tokenizer"),
 )
 _NOT_PATHS = (TINY, ENDPOINT, "pooled", "own")
 

@@ -15,6 +15,7 @@ from reflectgym.experiment.config import Config, NamedEnvSettings
 from reflectgym.experiment.keys import Given, Schema, is_null
 from reflectgym.masking import mask_settings, unmask_settings
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TINY
+from reflectgym.progress import warn
 from reflectgym.retrievers.base import DEFAULT_ENCODER
 from reflectgym.rewards import RewardSettings, default_rewards
 from reflectgym.settings import setting_types
@@ -140,11 +141,15 @@ def _layers(
     yield RUN, run
     if preset:
         if not suits(preset, env, schema.env):
-            meant = f"env={preset['env.name']}" if "env.name" in preset else "env=hotpotqa or env=musique"
+            meant = f"env={preset['env.name']}" if "env.name" in preset else "env=hotpotqa, musique or qa"
             raise InputError(f"preset={given['preset']} is for {meant}.")
         # These two were chosen above, where the user's own choice and a run's model win.
-        chosen = ("model", "algo.name")
-        yield f"preset {given['preset']}", {key: value for key, value in preset.items() if key not in chosen}
+        skipped = {"model", "algo.name"}
+        if "env.name" not in preset:  # it is for several environments, and each takes the keys that it has
+            skipped |= {key for key in preset if key.startswith("env.")} - set(schema.keys())
+        yield f"preset {given['preset']}", {key: value for key, value in preset.items() if key not in skipped}
+    if {**run, **preset, **given}.get("env.result_tokens") and "tokenizer" in setting_types(schema.env):
+        yield "the policy's tokenizer", _counting_tokens(given, run, model)
     if given.get("policy.name") in BASELINES:
         yield f"policy {given['policy.name']}", {"env.reflection": "off"}
     yield "the given start", unscripted
@@ -181,6 +186,21 @@ def _measured_model(given: Given, model: str) -> str:
     if policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given):
         return given.get("endpoint.model") or ""
     return "" if policy in SCRIPTED and "model" not in given else model
+
+
+def _counting_tokens(given: Given, run: Given, model: str) -> dict[str, Any]:
+    """Results are cut in the tokens of the model that reads them, unless the user has named another."""
+    if given.get("env.tokenizer") or (run.get("env.tokenizer") and "env.tokenizer" in run.get("given", ())):
+        return {}
+    policy = given.get("policy.name")
+    is_served = policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given)
+    if not is_served and policy not in SCRIPTED and model != TINY:
+        return {"env.tokenizer": model}
+    if run.get("env.tokenizer"):
+        return {}
+    if is_served and "env.result_tokens" not in given:
+        warn("Results are not cut, since the served model's tokenizer is not known. Set env.tokenizer=.")
+    return {"env.result_tokens": None}
 
 
 def _budgets(model: str, job: str) -> list[str]:

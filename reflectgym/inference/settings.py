@@ -23,6 +23,8 @@ class InferenceSettings(Section):
     """The most tokens in a whole episode. The model's context length also bounds it."""
     batch_size: Positive = 32
     """How many episodes are in play at once."""
+    lockstep: bool = False
+    """Whether they wait for each other after every action. With `env.search_url` they always do."""
     draft_tokens: Annotated[int, Field(ge=0, le=256)] = 0
     """The most tokens that are guessed ahead, for one pass to check. It changes only the speed."""
     static_cache: bool = False

@@ -118,6 +118,14 @@ class Recall(TypedDict):
     recall: float
 
 
+class Average(TypedDict):
+    """The unweighted mean of several sets' scores. A metric that some set lacks is left out."""
+
+    sets: list[str]
+    metrics: dict[str, float]
+    intervals: dict[str, list[float]]
+
+
 class Summary(TypedDict):
     """The scores of a set of tasks."""
 
@@ -145,6 +153,8 @@ class Summary(TypedDict):
     """A stage's gain over the stage before it."""
     by: NotRequired[dict[str, dict[str, "Summary"]]]
     """The same scores for each value of each tag."""
+    average: NotRequired[Average]
+    """Where the tasks are of several sets, their average. `metrics` pools the tasks of all."""
 
 
 class Scores(Summary, total=False):

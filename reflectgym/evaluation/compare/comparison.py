@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reflectgym.envs.qa.sets import SET, in_order
 from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation import seeds
 from reflectgym.evaluation.compare.groups import (
@@ -17,6 +18,7 @@ from reflectgym.evaluation.compare.groups import (
     default_baseline,
     group_runs,
 )
+from reflectgym.evaluation.compare.set_table import SetTable, set_table
 from reflectgym.evaluation.compare.tables import Comparison, Method
 from reflectgym.evaluation.protocols import unchecked_inputs
 from reflectgym.evaluation.reward_versions import is_of_rewards, mixed_versions
@@ -61,20 +63,36 @@ def compare(
         check_choice("against", baseline := against, groups)
     scores = _Scores(runs, metric)
     methods = [_method(label, members, groups[baseline], scores) for label, members in groups.items()]
+    cautions = [*_cautions(groups, differing), *([mixed] if mixed else []), *scores.omissions()]
+    if left_out:
+        cautions.append(f"These runs are left out, which may bias the rest: {', '.join(left_out)}.")
+    if scores.sign < 0:
+        cautions.append("Lower is better.")
+    ranked = sorted(methods, key=lambda method: -scores.sign * method.mean.value)
+    sets = _by_set(ranked, scores, metric, cautions)
     notes = [
         f"{metric} on {len(scores.tasks)} tasks of {protocol['env']}, split {protocol['split']}. "
         "Brackets are 95% intervals over seeds and tasks. n and the errors count episodes, over all seeds.",
-        *_cautions(groups, differing),
-        *([mixed] if mixed else []),
+        *["This table pools the sets' tasks, so large sets weigh more than in their average."] * bool(sets),
+        *[f"The {len(groups) - 1} verdicts are not corrected for their number."] * (len(groups) > 2),
+        *cautions,
         *_stage_notes(methods),
-        *scores.omissions(),
     ]
-    if left_out:
-        notes.append(f"These runs are left out, which may bias the rest: {', '.join(left_out)}.")
-    if scores.sign < 0:
-        notes.append("Lower is better.")
-    ranked = sorted(methods, key=lambda method: -scores.sign * method.mean.value)
-    return Comparison(metric, baseline, ranked, notes, len(scores.tasks), left_out)
+    return Comparison(metric, baseline, ranked, notes, len(scores.tasks), left_out, sets)
+
+
+def _by_set(
+    methods: Sequence[Method], scores: "_Scores", metric: str, cautions: list[str]
+) -> SetTable | None:
+    """There is no table of one set, nor of a metric that some set lacks."""
+    sets = np.array([scores.set_of.get(task) for task in scores.tasks])
+    if None in sets or len(names := in_order(sets.tolist())) < 2:
+        return None
+    wholes = [(one, scores.of(one.runs)) for one in methods]
+    arrays = {one.label: {name: whole[:, sets == name] for name in names} for one, whole in wholes}
+    if any(np.isnan(array).all(1).any() for own in arrays.values() for array in own.values()):
+        return None
+    return set_table(metric, arrays, methods[0].runs[0].results["protocol"], cautions)
 
 
 class _Scores:
@@ -85,9 +103,11 @@ class _Scores:
         self._metric, self._runs = metric, runs
         self._by_file: dict[tuple[Path, _When], dict[str, dict[str, float]]] = {}
         self._failed: dict[tuple[Path, _When], set[str]] = {}
+        self.set_of: dict[str, str | None] = {}
         for run, when in product(runs, _When):
             rows, key = _rows(run, when), (run.folder.path, when)
             self._by_file[key] = {row["task_id"]: {} if row["error"] else row["metrics"] for row in rows}
+            self.set_of |= {row["task_id"]: row.get("task", {}).get("tags", {}).get(SET) for row in rows}
             self._failed[key] = {row["task_id"] for row in rows if row["error"]}
         played = [set(self._by_file[run.folder.path, _When.FINAL]) for run in runs]
         self.tasks = sorted(set.intersection(*played))
@@ -180,8 +200,6 @@ def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str])
         notes.append(f"There are too few seeds to tell: {fewest}. Run at least {ENOUGH_SEEDS}.")
     elif fewest < ENOUGH_SEEDS:
         notes.append(f"With {fewest} seeds, their spread is poorly known. Run at least {ENOUGH_SEEDS}.")
-    if len(groups) > 2:
-        notes.append(f"The {len(groups) - 1} verdicts are not corrected for their number.")
     if len(budgets) > 1:
         notes.append(f"The budgets differ, from {budgets[0]} to {budgets[-1]} episodes of RL.")
     if fewest == 1:

@@ -20,10 +20,14 @@ def save_comparison(comparison: Comparison, axis: str, out: Path) -> None:
 
     if (out / "config.yaml").exists() or out.is_file():
         raise InputError(f"{out} is a run or a file, and is never overwritten. Choose another out=.")
+    sets = comparison.sets
     files: dict[str, str | bytes | None] = {
         "comparison.md": comparison.as_markdown(),
         "comparison.tex": comparison.as_latex(),
         "comparison.csv": comparison.as_csv(),
+        "sets.md": sets.as_markdown() if sets else None,
+        "sets.tex": sets.as_latex() if sets else None,
+        "sets.csv": sets.as_csv() if sets else None,
         **plot_files(comparison, axis),
         "report.html": _page(comparison),
     }
@@ -46,6 +50,8 @@ def _is_of_a_comparison(path: Path) -> bool:
 
     Plots bear no mark, but they were written after the tables and before the report.
     """
+    if path.stem == "sets":  # these always come with a record
+        return False
     first, last = path.with_name("comparison.md"), path.with_name("report.html")
     if not (is_report(last) and all(opens_with(path.with_name(n), start) for n, start in _OPENINGS.items())):
         return False

@@ -134,7 +134,10 @@ class ComparedRun:
 def _flat(config: Mapping[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
     digests = {key + DIGEST: digest for key, digest in (record.get("inputs") or {}).items()}
     # A run from before this setting had the built-in prompt, and is one method with those that still do.
-    return {"env.system_prompt": None} | dict(flattened(mask_settings(config))) | digests
+    flat = {"env.system_prompt": None} | dict(flattened(mask_settings(config))) | digests
+    if flat.get("env.tokenizer") in (None, flat.get("model")):  # the model stands for its own tokenizer
+        flat.pop("env.tokenizer", None)
+    return flat
 
 
 def method_digest(config: Mapping[str, Any]) -> str:

@@ -2,22 +2,16 @@
 
 import csv
 import io
-import re
 from dataclasses import astuple, dataclass
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
+from reflectgym.evaluation.compare.formats import aligned, latex_text, spreadsheet_text
 from reflectgym.evaluation.compare.groups import ComparedRun
+from reflectgym.evaluation.compare.set_table import SetTable
 from reflectgym.evaluation.report.cells import interval_cell, markdown_table, markdown_text
 from reflectgym.evaluation.seeds import Estimate
 
 _ESTIMATES = ("mean", "iqm", "gain", "difference", "improvement")
 _COUNTS = ("tasks", "n", "errors", "baseline", "runs_left_out", "correction")
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\~{}", "^": r"\^{}", "<": "$<$", ">": "$>$", "|": "$|$"}
-_LATEX |= {'"': r"\texttt{\char34}", "`": r"\`{}", "\n": " ", "\r": " "}
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,8 @@ class Comparison:
     """How many tasks every run played."""
     left_out: list[str]
     """Each run that has no score, with the reason."""
+    sets: SetTable | None = None
+    """Where the tasks are of several sets, each method's score on each, and their unweighted average."""
 
     def rows(self) -> list[list[str]]:
         """A header and a row for each method. A column that nothing fills is left out."""
@@ -86,17 +82,8 @@ class Comparison:
         Args:
             width: The most characters in a line of the table. Cells are folded to fit.
         """
-        header, *body = self.rows()
-        table = Table(*header, box=box.SIMPLE_HEAD, padding=0)
-        for column in table.columns:
-            column.overflow = "fold"
-        for row in body:
-            table.add_row(*row)
-        text = io.StringIO()
-        Console(
-            file=text, width=width, color_system=None, force_jupyter=False, markup=False, emoji=False
-        ).print(table)
-        return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), *self.notes])
+        parts = [*aligned(self.rows(), width), *self.notes]
+        return "\n".join([*parts, self.sets.as_text(width)] if self.sets else parts)
 
     def as_markdown(self) -> str:
         """The table and its notes, as in `comparison.md`."""
@@ -111,12 +98,12 @@ class Comparison:
     def as_latex(self) -> str:
         """The table with its notes as the caption. It needs the LaTeX package booktabs."""
         rows = self.rows()
-        header, *body = (" & ".join(map(_latex, row)) + r" \\" for row in rows)
+        header, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in rows)
         lines = [
             r"\begin{table}\centering\small",
             rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
             *(r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"),
-            rf"\caption{{{_latex(' '.join(self.notes))}}}",
+            rf"\caption{{{latex_text(' '.join(self.notes))}}}",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
@@ -130,7 +117,7 @@ class Comparison:
             estimates = (getattr(method, name) for name in _ESTIMATES)
             numbers = [number for one in estimates for number in (astuple(one) if one else ("", "", ""))]
             label, metric, baseline, left_out = map(
-                _spreadsheet_text, (method.label, self.metric, self.baseline, "; ".join(self.left_out))
+                spreadsheet_text, (method.label, self.metric, self.baseline, "; ".join(self.left_out))
             )
             counts = [self.tasks, method.n, method.errors, baseline, left_out, method.corrected]
             writer.writerow([label, metric, len(method.runs), *numbers, method.verdict, *counts])
@@ -140,19 +127,8 @@ class Comparison:
         return self.as_text()
 
     def _repr_markdown_(self) -> str:
-        return self.as_markdown()
+        return self.as_markdown() + (f"\n{self.sets.as_markdown()}" if self.sets else "")
 
 
 def _cell(estimate: Estimate | None, signed: bool) -> str:
     return interval_cell(estimate.value, [estimate.low, estimate.high], "+" * signed) if estimate else ""
-
-
-def _spreadsheet_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from taking the text for a formula."""
-    return "'" + text if text.lstrip().startswith(_FORMULA_STARTS) else text
-
-
-def _latex(text: str) -> str:
-    escaped = re.sub(r'[\\~^<>|&%$#_{}"`\n\r]', lambda found: _LATEX.get(found[0], "\\" + found[0]), text)
-    # The end of the row before would take a leading [ or * for its own, and two hyphens would be a dash.
-    return re.sub(r"^(?=\s*[\[*])|(?<=-)(?=-)", "{}", escaped)

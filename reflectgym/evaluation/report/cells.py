@@ -4,9 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
+from reflectgym.envs.qa.sets import SET
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors, task_count
 from reflectgym.evaluation.verdicts import VERDICT_ACCURACY
 from reflectgym.storage.results import Summary
+
+POOLED = "The average weighs each set alike. A score with no set's name pools the tasks of all sets."
 
 
 def markdown_table(rows: Sequence[Sequence[str]]) -> str:
@@ -51,6 +54,20 @@ def stage_rows(stages: Sequence[Summary], names: Sequence[str]) -> list[list[str
         rows.append([label, "", *(interval_cell(gain["mean"], gain["interval"], "+") for gain in gains)])
     rows.append(["n", *(str(stage["n"]) for stage in stages)])
     return [*rows, ["errors", *(str(stage.get("errors", 0)) for stage in stages)]]
+
+
+def set_rows(stages: Sequence[Summary], metric: str) -> list[list[str]]:
+    """Where the tasks are of several sets, a row for each and one for their average."""
+    if not all("average" in stage for stage in stages):
+        return []
+    rows, names = [], stages[0]["average"]["sets"]
+    for name in names:
+        parts = [stage["by"][SET][name] for stage in stages]
+        label = counted(f"{metric}, {name}", [part["n"] for part in parts], [p["errors"] for p in parts])
+        rows.append([label, *(score_cell(part, metric) for part in parts)])
+    averages = (stage["average"] for stage in stages)
+    cells = (interval_cell(one["metrics"][metric], one["intervals"][metric]) for one in averages)
+    return [*rows, [f"{metric}, average of {len(names)} sets", *cells]]
 
 
 def error_notes(stages: Sequence[Summary]) -> list[str]:

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 from reflectgym.episode import Episode
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
-from reflectgym.evaluation.report.cells import error_notes, stage_rows
+from reflectgym.evaluation.report.cells import POOLED, error_notes, set_rows, stage_rows
 from reflectgym.evaluation.report.curves import AXES, Log, curve, rl_log
 from reflectgym.evaluation.reward_versions import is_of_rewards, mixed_versions
 from reflectgym.evaluation.scores import reward_parts, scored, task_count
@@ -37,6 +37,8 @@ def write_run_report(run: RunFolder, path: Path | None = None) -> Path:
     table = [["", *stages], *stage_rows(list(stages.values()), list(results["metrics"]))]
     tasks = task_count(results)
     notes = [f"{tasks} tasks, split {protocol['split']}. Brackets are 95% intervals."]
+    if by_set := set_rows(list(stages.values()), protocol["metric"]):
+        table, notes = table + by_set, [*notes, POOLED]
     if was_corrected(protocol):
         notes.append("The correction is supervised by the train labels, and its gain is not RL's.")
     page = render_page(name, table, notes + error_notes(list(stages.values())), {name: [run]})

@@ -2,10 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from html import unescape
 from typing import Any
 
@@ -69,6 +69,14 @@ class Pages(ABC):
         """The best k passages. Those whose title is the query come first."""
         return list(dict.fromkeys(self.titled(query) + self.ranked(query, k)))[:k]
 
+    def search_later(self, query: str, k: int) -> Callable[[], list[Passage]]:
+        """A search that is about to be made. A server answers all that it was told of in one request."""
+        return partial(self.search, query, k)
+
+    def has_title(self, title: str) -> bool:
+        """Whether `titled` would find a passage."""
+        return bool(self.titled(title))
+
     def near_titles(self, title: str) -> list[str]:
         """The titles to offer when there is no page with this one."""
         titles = dict.fromkeys(passage.title for passage in self.search(title, NEAR_TITLE_POOL))
@@ -115,8 +123,12 @@ class Corpus(Pages):
 class Reader:
     """One episode's tools over a corpus. It remembers the pages that it showed, for `lookup`."""
 
-    def __init__(self, corpus: Pages, question: str, hits: int, budget: int) -> None:
-        self.corpus, self.question, self.hits, self.budget = corpus, question, hits, budget
+    def __init__(
+        self, corpus: Pages, question: str, hits: int, budget: int, cut: Callable[[str], str] = str
+    ) -> None:
+        """`budget` is in characters, which the passages of a result share. `cut` keeps the start of that."""
+        self.corpus, self.question, self.hits, self.budget, self.cut = corpus, question, hits, budget, cut
+        self._expected: dict[str, Callable[[], list[Passage]]] = {}
         self.opened: dict[Passage, str] = {}  # each page shown, and all that was shown of it
 
     def tools(self) -> list[Tool]:
@@ -127,9 +139,14 @@ class Reader:
             Tool(_spec("lookup", "keyword", "Find sentences in the pages opened so far."), self.lookup),
         ]
 
+    def expect(self, queries: Iterable[str]) -> None:
+        """Tell the corpus of the searches that the next step will make."""
+        self._expected = {query: self.corpus.search_later(query, self.hits) for query in queries}
+
     def search(self, query: str) -> ToolResult:
         """Show the passages that best fit the query."""
-        return self._show(self.corpus.search(query, self.hits), query)
+        found = self._expected.pop(query, None) or self.corpus.search_later(query, self.hits)
+        return self._show(found(), query)
 
     def retrieve(self, title: str) -> ToolResult:
         """Open the page with this title, or offer near titles."""
@@ -177,10 +194,16 @@ class Reader:
         for passage in passages:
             # An equal share each, so that every page that counts as found was really shown.
             share = (self.budget - len(note)) // len(passages) - 1
-            line = summarise_text(f"[{passage.title}] {passage.text}", f"{query} {self.question}", share)
-            self.opened[passage] = self.opened.pop(passage, "") + line
-            lines.append(line)
-        return ToolResult(("\n".join(lines) or NO_RESULTS) + note, _evidence(passages))
+            whole = f"[{passage.title}] {passage.text}"
+            lines.append(summarise_text(whole, f"{query} {self.question}", share))
+        text, start, shown = self.cut("\n".join(lines)), 0, []
+        for passage, line in zip(passages, lines, strict=True):
+            kept, start = text[start : start + len(line)], start + len(line) + 1
+            # A page that was cut off before its text is not found.
+            if kept == line or len(kept) > len(f"[{passage.title}] "):
+                self.opened[passage] = self.opened.pop(passage, "") + kept
+                shown.append(passage)
+        return ToolResult((text or NO_RESULTS) + note, _evidence(shown))
 
 
 def other_way_to_page(call: Call) -> list[Call]:

@@ -65,6 +65,10 @@ class PassageStore(Sequence[Passage]):
         """The passages whose folded title is this."""
         return [self[row] for row in self._titles.rows_of(title)]
 
+    def has_title(self, title: str) -> bool:
+        """Whether a page has this title, in any case and spacing. No passage is read."""
+        return bool(self._titles.rows_of(folded(title)))
+
 
 def _columns(folder: Path) -> list[pa.ChunkedArray]:
     return pa.ipc.open_file(pa.memory_map(str(folder / "passages.arrow"))).read_all().columns
@@ -96,6 +100,9 @@ class StoredCorpus(Pages):
 
     def with_folded_title(self, title: str) -> list[Passage]:
         return self._store.with_folded_title(title)
+
+    def has_title(self, title: str) -> bool:
+        return self._store.has_title(title)
 
     def ranked(self, query: str, k: int) -> list[Passage]:
         return [self._store[int(hit.id)] for hit in self._index.search(query, k)]
