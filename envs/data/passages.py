@@ -120,10 +120,6 @@ class PassageEnv(DataEnv):
         text = super().prompt_instructions()
         return f"{text} {ONE_CALL}" if self.settings.strict_turns and not self.has_system_prompt else text
 
-    def plays_out_loops(self) -> bool:
-        """Whether an episode goes on when it keeps repeating a step."""
-        return self.settings.strict_turns
-
     def argument_problem(self, spec: ToolSpec, arguments: dict[str, Any]) -> str | None:
         # The episode gets a step's results only once all its calls have run.
         made = len(self.toolbox.results) - len(self.episode.results)

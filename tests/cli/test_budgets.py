@@ -62,7 +62,7 @@ def preset_run(tmp_path, hotpot_data):
 def test_a_preset_and_settings_given_by_hand_carry_over_to_another_environment(preset_run):
     config = evaluation_config(parse_arguments([f"run={preset_run}", "env=musique"]))
     env = config.env
-    assert (env.hits, env.max_steps, env.metric, env.search_only, env.k) == (3, 4, "em", True, 7)
+    assert (env.hits, env.max_steps, env.metric, env.search_only, env.k) == (3, 5, "em", True, 7)
     assert (config.preset, env.data, env.faults.rate) == ("search_r1", None, 0.2)
     assert env.corpus.endswith("wiki.jsonl")
 

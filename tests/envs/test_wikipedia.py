@@ -5,6 +5,7 @@ import gzip
 import json
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -36,18 +37,27 @@ def dump(tmp_path):
 @pytest.fixture
 def server():
     """(its address, its state). It ranks by shared words."""
-    state = {"status": 200, "requests": []}
+    state, open_requests = {"status": 200, "requests": [], "most_at_once": 0}, []
+
+    def hits(query, count):
+        words = query.lower().split()
+        best = sorted(
+            DOCUMENTS, key=lambda d: -sum(d["contents"].lower().count(w) for w in words if w.isalpha())
+        )
+        return [{"document": document, "score": 1} for document in best[:count]]
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             state["requests"].append((self.path, request))
-            words = request["queries"][0].lower().split()
-            best = sorted(DOCUMENTS, key=lambda d: -sum(d["contents"].lower().count(word) for word in words))
-            hits = [{"document": document, "score": 1} for document in best[: request["topk"]]]
-            self.send_response(state["status"])
+            open_requests.append(self)
+            state["most_at_once"] = max(state["most_at_once"], len(open_requests))
+            time.sleep(state.get("seconds", 0))
+            found = [hits(query, request["topk"]) for query in request["queries"]]
+            open_requests.remove(self)
+            self.send_response(500 if state.get("poison") in request["queries"] else state["status"])
             self.end_headers()
-            self.wfile.write(json.dumps(state.get("reply", {"result": [hits]})).encode())
+            self.wfile.write(json.dumps(state.get("reply", {"result": found})).encode())
 
         def log_message(self, *_):
             pass
@@ -99,7 +109,7 @@ def test_a_stored_corpus_ranks_as_one_in_memory(hotpot):
     ("content", "message"),
     [
         ("", "has no passages"),
-        (LINES + '{"id": "1", "text": "x"}', f"Line {len(DOCUMENTS) + 1} .* has no 'contents'"),
+        (LINES + '{"id": "1", "body": "x"}', f"Line {len(DOCUMENTS) + 1} .* has no 'contents'"),
         ('{"contents": "One line"}', "no title line"),
         ('{"contents": null}', "no title line"),
         ("id\ttext\ttitle\n", "Line 1 .* Expected JSON Lines"),
@@ -118,7 +128,7 @@ def test_the_preset_plays_the_published_protocol(tmp_path, hotpot_data, dump, se
     settings = ["env=hotpotqa", f"env.data={hotpot_data}", "preset=search_r1", where, "policy=oracle"]
     results = command("evaluate", tmp_path / "run", *settings)
     protocol = results["protocol"]
-    assert [protocol[key] for key in ("hits", "max_steps", "metric", "search_only")] == [3, 4, "em", True]
+    assert [protocol[key] for key in ("hits", "max_steps", "metric", "search_only")] == [3, 5, "em", True]
     assert (results["metrics"]["em"], results["metrics"]["needs_met"]) == (1, 1)
     assert "retrieve(" not in (tmp_path / "run/episodes.jsonl").read_text()
 
@@ -132,12 +142,12 @@ def test_the_preset_needs_wikipedia_and_wins_over_a_saved_run(capsys):
     assert "Set env.corpus=" in refusal(capsys, "evaluate", "env=hotpotqa", "preset=search_r1")
     assert "is for env=hotpotqa" in refusal(capsys, "evaluate", "preset=search_r1")
     saved = {
-        "env": {"name": "hotpotqa", "hits": 2, "reflection": "off"},
+        "env": {"name": "hotpotqa", "hits": 2, "k": 7},
         "eval": {"limit": 100},
         "preset": None,
     }
     config = load_config({"preset": "search_r1", "env.corpus": "wiki.jsonl", "profile": "cpu"}, saved)
-    assert (config.env.hits, config.env.reflection, config.eval.limit) == (3, "off", None)
+    assert (config.env.hits, config.env.k, config.eval.limit) == (3, 7, None)
 
 
 def test_a_servers_ranking_is_shown_as_it_comes(hotpot, server):
