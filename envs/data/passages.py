@@ -24,7 +24,7 @@ from reflectgym.tools.corpus.wikipedia import open_dump
 from reflectgym.tools.tool import Tool, ToolResult
 
 NAME_MISSES = 2  # how many names a demonstration tries in vain before it searches for parts of the question
-ONE_CALL = "Make one call in a step, and answer in the last."
+ONE_CALL = "Make at most one call in a step, and none in the last."
 _SHOWN_TITLE = re.compile(r"^\[(.+?)\] ", re.MULTILINE)
 
 

@@ -201,7 +201,7 @@ def test_every_layout_of_a_corpus_gives_the_same_passages(data, tmp_path):
     for file in (*files, tmp_path / "psgs.tsv", tmp_path / "array.json"):
         assert list(open_dump(file)) == list(open_dump(data / "corpus.jsonl"))
     (untitled,) = open_dump(write_lines(tmp_path / "bare.jsonl", [{"id": 0, "contents": "One line."}]))
-    assert (untitled.title, untitled.text) == ("0", "One line.")
+    assert (untitled.title, untitled.text) == ("passage 0", "One line.")
 
 
 def test_the_real_files_load_whole_and_the_oracle_solves_them(real_data):

@@ -18,6 +18,7 @@ from reflectgym.tools.corpus import wikipedia
 from reflectgym.tools.corpus.reader import Corpus
 from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.cli.commands import command, refusal
+from tests.envs.qa_data import passages
 from tests.helpers import PAGES, call, play, write_hotpot
 
 DOCUMENTS = [
@@ -25,6 +26,7 @@ DOCUMENTS = [
     for title, sentences in {**PAGES, 'The ""Gull""': ["A boat \ud83d."]}.items()
     for index, sentence in enumerate(sentences)
 ]
+DOCUMENTS[-1:-1] = passages()
 LINES = "".join(json.dumps(document) + "\n" for document in DOCUMENTS)
 
 
@@ -111,7 +113,7 @@ def test_a_stored_corpus_ranks_as_one_in_memory(hotpot):
         ("", "has no passages"),
         (LINES + '{"id": "1", "body": "x"}', f"Line {len(DOCUMENTS) + 1} .* has no 'contents'"),
         ('{"contents": "One line"}', "no title line"),
-        ('{"contents": null}', "no title line"),
+        ('{"id": "1", "contents": null}', "no title line"),
         ("id\ttext\ttitle\n", "Line 1 .* Expected JSON Lines"),
     ],
     ids=range(5),

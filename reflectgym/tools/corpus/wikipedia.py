@@ -93,6 +93,8 @@ def read_passage(document: Mapping[str, Any]) -> Passage:
         title = title.strip()
         if len(title) > 1 and title[0] == title[-1] == '"':
             title = title[1:-1].replace('""', '"')
-    elif (title := document.get("title") or document.get("id", document.get("_id"))) is None:
-        raise ValueError("it has no title line, no title and no id")
+    elif not (title := document.get("title")):
+        if (number := document.get("id", document.get("_id"))) is None or not text.strip():
+            raise ValueError("it has no title line, and neither a title nor an id and a text")
+        title = f"passage {number}"  # a bare number would come first in a search for a year
     return Passage(str(title), " ".join(text.split()))
