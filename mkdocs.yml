@@ -70,6 +70,7 @@ nav:
       - envs/toolworld.md
       - envs/hotpotqa.md
       - envs/musique.md
+      - envs/qa.md
       - envs/scienceqa.md
       - envs/gsm8k.md
       - envs/bfcl.md
@@ -82,6 +83,7 @@ nav:
       - results/algorithms.md
       - results/reflection.md
       - results/agents.md
+      - results/qa.md
       - results/retrieval.md
       - results/performance.md
       - results/intervals.md

@@ -148,6 +148,9 @@ class Mixture(ToolEnv):
         if self._part:
             self._part.close()
 
+    def for_teaching(self, task: Task) -> Task:
+        return self._parts[task.tags["env"]].for_teaching(task)
+
     def can_demonstrate(self, task: Task) -> bool:
         return self._parts[task.tags["env"]].can_demonstrate(task)
 

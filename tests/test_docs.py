@@ -19,6 +19,7 @@ from reflectgym.policies.agents.brief import read_brief
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.settings import by_key
 from tests.cli.test_autoact import meta_agent
+from tests.envs.qa_data import write_qa
 from tests.envs.suite_data import write_bfcl
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot
@@ -67,6 +68,7 @@ def desk(tmp_path, monkeypatch):
     monkeypatch.setenv("REFLECTGYM_DATA", str(write_hotpot(tmp_path / "data/hotpotqa").parent))
     monkeypatch.setattr("builtins.input", lambda *_: "<answer>no</answer>")
     write_bfcl(tmp_path / "data/bfcl")
+    write_qa(tmp_path / "data/qa")
     for folder in ("examples", "sweeps"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     shutil.copy(ROOT / "examples/my_tools.py", tmp_path)

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from reflectgym.actions import Call, parse_action
 from reflectgym.envs.data.env import DataEnv, DataSettings
 from reflectgym.envs.data.queries import names_for, question_parts, unread_names
+from reflectgym.envs.loop.turns import TurnRules
 from reflectgym.episode import CallResult, Need, Task, ToolSpec
 from reflectgym.errors import InputError, check_address, check_range
 from reflectgym.progress import warn
@@ -113,6 +114,8 @@ class PassageEnv(DataEnv):
     def episode_tools(self, task: Task) -> Iterable[Tool]:
         corpus = self.pooled or Corpus(task.extra["passages"], self.retriever, save=False)
         settings = self.settings
+        if settings.strict_turns:
+            self.turn_rules = TurnRules(stops_loops=False)
         self.reader = Reader(corpus, task.question, settings.hits, settings.result_chars, self._token_limit())
         return self.reader.tools()[: 1 if settings.search_only else None]
 

@@ -299,6 +299,17 @@ class TaskFamily:
         """
         return True
 
+    def for_teaching(self, task: Task) -> Task:
+        """Give a task as the warm start and the correction play it. RL and evaluation play it as it is.
+
+        Args:
+            task: A train task.
+
+        Returns:
+            The task, with any needs that are good enough to imitate but not to reward.
+        """
+        return task
+
     def can_demonstrate(self, task: Task) -> bool:
         """Say whether a task may be used for a demonstration.
 

@@ -14,7 +14,8 @@ from reflectgym.errors import InputError
 from reflectgym.io.cache import fingerprint
 from reflectgym.io.yaml_files import read_yaml_values
 
-_BUILT_IN = {"hotpotqa": "multi_hop", "musique": "multi_hop", "scienceqa": "scienceqa", "gsm8k": "gsm8k"}
+_BUILT_IN = {"scienceqa": "scienceqa", "gsm8k": "gsm8k"}
+_BUILT_IN |= dict.fromkeys(("hotpotqa", "musique", "qa"), "multi_hop")
 _STRICT = with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))
 
 

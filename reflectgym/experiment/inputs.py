@@ -22,6 +22,7 @@ RECORD = "inputs.jsonl"
 LARGE_FILE_BYTES = 1 << 20  # the digest of a larger file is remembered between runs
 FUNCTION_KEYS = re.compile(r"env\.name|retriever\.name|algo\.(name|estimator)|rewards\..*\.function")
 _TOOLS = re.compile(r"env\.(parts\..*\.)?(tools|extra_tools)|algo\.library")
+_PRESETS_REWARD = "reflectgym.envs.qa:official_score"  # it is ours, so a run that names it needs no trust
 _MODELS = ("model", "algo.teacher", "algo.meta_agent")
 # An environment fingerprints the tasks and passages that it reads from these.
 ENV_DATA_KEYS = re.compile(r"env\.(parts\..*\.)?(data|corpus)")
@@ -32,6 +33,8 @@ _NOT_IN_THE_PROTOCOL = ("run", "data", "retriever.model")
 def code_named(settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Each setting that would run code from outside reflectgym, with its value."""
     for key, text in _texts(settings):
+        if text == _PRESETS_REWARD:
+            continue
         if (FUNCTION_KEYS.fullmatch(key) and ":" in text) or (_TOOLS.fullmatch(key) and _runs_code(text)):
             yield key, text
     for key, value in flattened(settings):

@@ -24,7 +24,7 @@ LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", 
 INCIDENTAL = (
     *("out", "resume", "given", "trust", "wandb.", "algo.stages_from", "warmup.cache"),
     *("endpoint.timeout", "endpoint.retries", "endpoint.concurrency", "train.vllm_"),
-    *("policy.batch_size", "policy.draft_tokens", "policy.static_cache"),
+    *("policy.batch_size", "policy.lockstep", "policy.draft_tokens", "policy.static_cache"),
     *("train.micro_batch", "train.gradient_checkpointing", "train.saved_groups"),
 )
 BEST = "best"  # This names the checkpoint that the validation tasks chose.

@@ -198,7 +198,8 @@ class PolicyTrainer:
         """Tasks that no demonstration showed come first, since the policy errs less on the others."""
         if not self.correction.episodes:
             return []
-        if not (tasks := [task for task in self.env.tasks if self.env.can_demonstrate(task)]):
+        taught = map(self.env.for_teaching, self.env.tasks)
+        if not (tasks := [task for task in taught if self.env.can_demonstrate(task)]):
             raise InputError(
                 f"No train task of {self.env.name} has gold calls to correct a policy toward. "
                 "Add them, or set correction.episodes=0."

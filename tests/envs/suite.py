@@ -7,6 +7,7 @@ from reflectgym.envs import make_env
 from reflectgym.policies.scripted import OraclePolicy
 from tests.envs import suite_data
 from tests.envs.bfcl_wheel import write_wheel
+from tests.envs.qa_data import write_qa
 
 
 def _on_fixture(name):
@@ -14,6 +15,12 @@ def _on_fixture(name):
         return make_env(name, data=getattr(suite_data, f"write_{name}")(tmp_path / name), **settings)
 
     return build
+
+
+def _qa(tmp_path, **settings):
+    """With one hit, each supporting page takes a search."""
+    sets = ["nq", "2wikimultihopqa", "musique"]
+    return make_env("qa", data=write_qa(tmp_path / "qa"), train_sets=sets, hits=1, **settings)
 
 
 def _custom(tmp_path, **settings):
@@ -32,6 +39,7 @@ def conversations(tmp_path, **settings):
 
 FIXTURE_ENVS = {name: _on_fixture(name) for name in ("musique", "gsm8k", "scienceqa", "bfcl", "workbench")}
 FIXTURE_ENVS["custom"] = _custom
+FIXTURE_ENVS["qa"] = _qa
 FIXTURE_ENVS["bfcl_multi_turn"] = _bfcl_multi_turn
 
 

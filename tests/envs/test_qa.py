@@ -12,6 +12,7 @@ from reflectgym.envs.qa.rows import read_row
 from reflectgym.envs.qa.sets import SEVEN, known_set
 from reflectgym.policies import OraclePolicy
 from reflectgym.tools.corpus.wikipedia import open_dump
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.envs.qa_data import flashrag_row, passages, write_parquet, write_qa
 from tests.envs.suite import play
 from tests.envs.suite_data import write_lines
@@ -188,6 +189,17 @@ def test_rewards_for_supporting_facts_apply_only_where_a_set_has_them(data):
     ) and "needs_met" not in plain.metrics
     assert env.rubric.scores(plain)["answer"] == 1
     assert env.rubric.scores(labelled)["tool_match"] == labelled.metrics["needs_met"] == 1
+
+
+def test_a_question_with_no_supporting_facts_is_taught_only_by_what_was_read(data):
+    lost = {"question": "who rules the moon", "golden_answers": ["Zed"]}
+    write_lines(data / "nq/train.jsonl", [*(flashrag_row("nq", "train", n) for n in range(4)), lost])
+    env = on_file(data, data, train_sets=["nq"], split="train")
+    tasks = [*env.tasks, *env.with_split("validation").tasks]
+    shown = demonstrations(env.with_tasks(tasks), 9, seed=0, mistakes=0, noise=0)
+    assert sorted(one.episode.answer for one in shown) == ["Adawater", "Bramwater", "Cleowater", "Dovwater"]
+    assert all(one.episode.answer in one.episode.results[-1].text for one in shown)
+    assert all(task.needs is None for task in tasks)
 
 
 def test_every_layout_of_a_corpus_gives_the_same_passages(data, tmp_path):

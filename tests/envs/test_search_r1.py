@@ -9,6 +9,7 @@ import pytest
 from reflectgym import Call, InputError, Status, Stop, write_action
 from reflectgym.envs import make_env
 from reflectgym.experiment.builders import build_env
+from reflectgym.experiment.inputs import code_named
 from reflectgym.experiment.layers import load_config
 from reflectgym.inference.engines.vllm import VllmEngine
 from reflectgym.policies.rollout import recording_errors
@@ -52,6 +53,28 @@ def test_an_episode_has_four_searches_of_one_query_and_a_turn_to_answer(config):
     assert "Bram" not in episode.steps[0].observation and episode.total_reward == 1
     late = play(env, [*turns, search("Finn")])
     assert late.stop == Stop.STEP_LIMIT and "not run" in late.results[-1].text
+
+
+def test_repeating_a_search_does_not_cost_the_turn_to_answer(config):
+    assert play(build_env(config(), "test"), [*[search("Ada")] * 4, answer("Kipwater")]).total_reward == 1
+
+
+def test_a_run_under_the_preset_needs_no_trust(config):
+    assert list(code_named(config().portable())) == []
+
+
+@pytest.mark.parametrize("static_cache", [False, True])
+def test_the_built_in_engine_also_sends_a_turn_as_one_request(data, server, monkeypatch, static_cache):  # noqa: F811
+    policy = random_policy(temperature=1, static_cache=static_cache)
+    monkeypatch.setattr(policy.chat, "text", lambda ids: search(f"eels {ids}"))
+    env = make_env("qa", data=data, search_url=server[0], max_steps=3, strict_turns=True)
+    server[1]["requests"].clear()
+    together = policy.play(env, env.tasks[:6])
+    assert len(server[1]["requests"]) == 2
+    monkeypatch.setattr("reflectgym.policies.local.searches_a_server", lambda _: False)
+    free = policy.play(env, env.tasks[:6])
+    assert len(server[1]["requests"]) > 4
+    assert [one.sequence() for one in together] == [one.sequence() for one in free]
 
 
 def test_the_return_is_the_exact_match_alone(config):

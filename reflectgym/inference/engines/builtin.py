@@ -34,6 +34,7 @@ class _Turn:
     segment: Segment
     ids: list[int]
     generator: random.Random  # each program has one, so its samples don't depend on the rest of the batch
+    has_ended: bool = False
 
 
 class Drafter:
@@ -126,6 +127,7 @@ class BuiltinEngine(Engine):
         drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.stop_tokens)
         waiting, adapter = deque(range(len(programs))), ""
         writing: dict[int, _Turn] = {}
+        ended: list[int] = []  # in lockstep, these keep their places and their caches until all have ended
         stepping: dict[Future[Segment | None], tuple[int, random.Random]] = {}
 
         def resume(index: int, generator: random.Random, segment: Segment | None) -> None:
@@ -140,15 +142,19 @@ class BuiltinEngine(Engine):
                 index = waiting.popleft()
                 resume(index, random.Random(seeds[index]), next(programs[index], None))
             if writing:
-                wanted = Counter(turn.segment.adapter for turn in writing.values())
+                wanted = Counter(turn.segment.adapter for turn in writing.values() if not turn.has_ended)
                 if adapter not in wanted:
                     adapter = wanted.most_common(1)[0][0]
                     switch_adapter(self.model, adapter)
+                ended += self._write(writing, adapter, decoders[adapter], drafter)
+                if self.settings.lockstep and len(ended) < len(writing):
+                    continue
                 acted = {
                     workers.submit(advance, programs[index]): (index, writing.pop(index).generator)
-                    for index in self._write(writing, adapter, decoders[adapter], drafter)
+                    for index in ended
                 }
-                wait(acted, TOOL_WAIT_SECONDS)
+                ended.clear()
+                wait(acted, None if self.settings.lockstep else TOOL_WAIT_SECONDS)
                 stepping.update(acted)
             else:
                 wait(stepping, return_when=FIRST_COMPLETED)
@@ -162,7 +168,8 @@ class BuiltinEngine(Engine):
 
         Each turn gains a token, and one more for every token of its draft that was right.
         """
-        turns = {index: turn for index, turn in writing.items() if turn.segment.adapter == adapter}
+        turns = {index: turn for index, turn in writing.items() if not turn.has_ended}
+        turns = {index: turn for index, turn in turns.items() if turn.segment.adapter == adapter}
         if isinstance(decoder, StaticDecoder):
             # Reading an observation breaks the fixed shape, so new turns wait and then start together.
             turns = {index: turn for index, turn in turns.items() if turn.segment.sampled} or turns
@@ -181,6 +188,7 @@ class BuiltinEngine(Engine):
                 drafter.record(turn.ids)
                 if token in self.stop_tokens or not self._room(turn):
                     turn.segment.cut = token not in self.stop_tokens
+                    turn.has_ended = True
                     complete.append(index)
                 elif drafts[index] and drafts[index].pop(0) == token:
                     going_on[index] = row + 1

@@ -40,7 +40,7 @@ def demonstrations(
     is imitated: it leaves RL something to correct. After each result it answers too early with that chance,
     and now and then it calls the wrong tool.
     """
-    tasks = [task for task in env.tasks if env.can_demonstrate(task)]
+    tasks = [task for task in map(env.for_teaching, env.tasks) if env.can_demonstrate(task)]
     random.Random(stable_number(seed, "demonstrations")).shuffle(tasks)
     made: list[Demonstration] = []
     for task in tasks:
