@@ -74,6 +74,7 @@ nav:
       - envs/scienceqa.md
       - envs/gsm8k.md
       - envs/bfcl.md
+      - envs/bfcl_multi_turn.md
       - envs/workbench.md
       - envs/custom.md
       - envs/mixture.md
@@ -84,6 +85,7 @@ nav:
       - results/reflection.md
       - results/agents.md
       - results/qa.md
+      - results/bfcl-multi-turn.md
       - results/retrieval.md
       - results/performance.md
       - results/intervals.md

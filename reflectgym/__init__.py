@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from reflectgym.actions import Action, Call, Reflection, parse_action, write_action
-from reflectgym.episode import CallResult, Episode, Need, Status, Step, Stop, Task, ToolSpec
+from reflectgym.episode import CallResult, Episode, FollowUp, Need, Status, Step, Stop, Task, ToolSpec
 from reflectgym.errors import InputError, ReflectGymError, RewardError, ServiceError, ToolError
 from reflectgym.registry import register_environments
 
@@ -20,6 +20,7 @@ __all__ = [
     "CallResult",
     "Comparison",
     "Episode",
+    "FollowUp",
     "InputError",
     "Judge",
     "Need",

@@ -20,6 +20,7 @@ from reflectgym.registry import ENVIRONMENTS
 from reflectgym.settings import by_key
 from tests.cli.test_autoact import meta_agent
 from tests.envs.qa_data import write_qa
+from tests.envs.bfcl_wheel import write_wheel
 from tests.envs.suite_data import write_bfcl
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot
@@ -69,6 +70,7 @@ def desk(tmp_path, monkeypatch):
     monkeypatch.setattr("builtins.input", lambda *_: "<answer>no</answer>")
     write_bfcl(tmp_path / "data/bfcl")
     write_qa(tmp_path / "data/qa")
+    write_wheel(tmp_path / "data/bfcl_multi_turn")
     for folder in ("examples", "sweeps"):
         (tmp_path / folder).symlink_to(ROOT / folder)
     shutil.copy(ROOT / "examples/my_tools.py", tmp_path)

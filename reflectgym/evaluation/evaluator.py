@@ -177,7 +177,7 @@ def _table_row(episode: Episode) -> dict[str, object]:
     return {
         "task": episode.task.id,
         "question": episode.task.question,
-        "gold": "; ".join(episode.task.answers),
+        "gold": "; ".join(episode.asked.answers),
         "answer": episode.answer or "",
         "outcome": outcome(episode),
         "return": float(episode.total_reward),

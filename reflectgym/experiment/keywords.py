@@ -101,7 +101,8 @@ class Keywords:
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         if isinstance(value, type) and value.__module__.startswith("reflectgym.envs."):
-            return value.__name__.lower() if value.__name__.lower() in ENVIRONMENTS else reference_to(value)
+            names = (name for name, path in ENVIRONMENTS.items() if path.endswith(f":{value.__name__}"))
+            return next(names, None) or reference_to(value)
         self.objects[reference := reference_to(value)] = value
         return reference
 

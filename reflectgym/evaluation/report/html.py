@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from reflectgym.episode import Episode
+from reflectgym.episode import Episode, Step, Task
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.evaluation.failures import OUTCOMES, outcome
 from reflectgym.evaluation.report.cells import POOLED, error_notes, set_rows, stage_rows
@@ -124,6 +124,16 @@ def _curves(logs: Sequence[Log], scores: Collection[str]) -> dict[str, dict[str,
     }
 
 
+def _turn_end(task: Task, step: Step) -> dict[str, str]:
+    """For a step that ends a turn of a conversation: how the turn went, and what the user said next."""
+    if step.turn_grade is None:
+        return {}
+    gold = "; ".join(task.at_turn(step.turn).answers)
+    verdict = "Passed" if step.turn_grade.get("success") else "Failed"
+    said = "".join(later.question for later in task.follow_ups[step.turn : step.turn + 1])
+    return {"turn": f"{verdict}. Gold: {gold}" if gold else verdict, "user": said}
+
+
 def _episode(episode: Episode, run: str) -> dict[str, Any]:
     steps = [
         {
@@ -140,6 +150,7 @@ def _episode(episode: Episode, run: str) -> dict[str, Any]:
                 for result in step.results
             ],
             "answer": step.action.answer,
+            **_turn_end(episode.task, step),
             "problems": step.action.problems,
             "written": step.action.text if step.action.problems else None,
             "rewards": {name: round(value, 4) for name, value in step.rewards.items()},
@@ -150,7 +161,7 @@ def _episode(episode: Episode, run: str) -> dict[str, Any]:
         "id": episode.task.id,
         "run": run,
         "question": episode.task.question,
-        "gold": episode.task.answers,
+        "gold": episode.asked.answers,
         "tags": [f"{tag} {value}" for tag, value in episode.task.tags.items()],
         "answer": episode.answer,
         "outcome": outcome(episode),

@@ -125,7 +125,8 @@ def from_tasks(tools: Sequence[ToolSpec], tasks_by_split: Mapping[str, Sequence[
             raise InputError(f"Two tools are named {spec.name}. Rename one.")
         texts[spec.name] = tool_text(spec)
     queries = {
-        split: [_task_query(task) for task in tasks if task.needs] for split, tasks in tasks_by_split.items()
+        split: [_task_query(first) for task in tasks if (first := task.at_turn(0)).needs]
+        for split, tasks in tasks_by_split.items()
     }
     if left_out := sum(map(len, tasks_by_split.values())) - sum(map(len, queries.values())):
         note(f"{left_out} tasks have no gold call, so they have nothing to retrieve, and are left out.")

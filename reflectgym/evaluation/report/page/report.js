@@ -105,6 +105,8 @@ function stepFacts(step) {
     ["As written", step.written],
     ["To mend", step.problems.join("\n")],
     ["Rewards", rewards.join(" · ")],
+    ["Turn", step.turn ?? null],
+    ["User", step.user ?? null],
   ];
 }
 
