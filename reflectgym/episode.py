@@ -82,6 +82,8 @@ class Task:
     """The environment's own data about the task. It is not saved with an episode."""
     follow_ups: tuple[FollowUp, ...] = ()
     """The user's later messages, in order. `needs` holds those of every turn."""
+    cluster: str | None = None
+    """A name that the variants of one scenario or template share. Intervals count them as one task."""
 
     def __post_init__(self) -> None:
         # One string would be taken for as many answers as it has letters.

@@ -19,8 +19,8 @@ from reflectgym.policies.agents.brief import read_brief
 from reflectgym.registry import ENVIRONMENTS
 from reflectgym.settings import by_key
 from tests.cli.test_autoact import meta_agent
-from tests.envs.qa_data import write_qa
 from tests.envs.bfcl_wheel import write_wheel
+from tests.envs.qa_data import write_qa
 from tests.envs.suite_data import write_bfcl
 from tests.envs.test_wikipedia import LINES, server  # noqa: F401
 from tests.helpers import write_hotpot

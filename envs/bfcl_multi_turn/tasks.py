@@ -33,11 +33,12 @@ def read_scenarios(wheel: Wheel) -> list[Task]:
             kinds = (wheel.backend(MODULES[name], name) for name in row["involved_classes"])
             methods = {name: method for kind in kinds for name, method in methods_of(kind).items()}
             held_back = row.get("missed_function", {})
+            scenario = row["id"].rpartition("_")[2]
             extra = {
                 "states": {name: row["initial_config"].get(name, {}) for name in row["involved_classes"]},
                 "long_context": category == LONG_CONTEXT,
                 # Variants share this, so a model that trained on one is known to have seen them all.
-                "identity": openings.setdefault(row["id"].rpartition("_")[2], said[0]),
+                "identity": openings.setdefault(scenario, said[0]),
             }
             needs = (
                 Need(_call(written, methods), turn=turn)
@@ -49,7 +50,7 @@ def read_scenarios(wheel: Wheel) -> list[Task]:
                 for turn, text in enumerate(said[1:], 1)
             )
             tags = {"category": category}
-            tasks.append(Task(row["id"], said[0], (), tuple(needs), tags, extra, tuple(follow_ups)))
+            tasks.append(Task(row["id"], said[0], (), tuple(needs), tags, extra, tuple(follow_ups), scenario))
     return tasks
 
 

@@ -109,7 +109,10 @@ def _read_tasks(file: Path, records: Records) -> list[Task]:
         changes = office.changes()
         tags = {"domain": domain, "changes": "some" if changes else "none"}
         extra = {"template": row["base_template"], "changes": changes}
-        tasks.append(Task(f"{domain}-{index}", row["query"].strip(), ("done",), tuple(needs), tags, extra))
+        question, template = row["query"].strip(), row["base_template"]
+        tasks.append(
+            Task(f"{domain}-{index}", question, ("done",), tuple(needs), tags, extra, cluster=template)
+        )
     return tasks
 
 

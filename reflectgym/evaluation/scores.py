@@ -126,7 +126,7 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str
     return {
         "metric": metric,
         "mean": float(np.mean(later - earlier)),
-        "interval": list(change_interval(earlier, later)),
+        "interval": list(change_interval(earlier, later, [new.task.cluster for _, new in pairs])),
         "n": len(pairs),
         "errors": len(before) - len(pairs),
     }
@@ -134,10 +134,11 @@ def paired_gain(before: Sequence[Episode], after: Sequence[Episode], metric: str
 
 def _summary(played: Sequence[Episode], step_limit: int) -> Summary:
     episodes = [episode for episode in played if episode.error is None]
-    summary = summarise(episode.metrics for episode in episodes)
+    clusters = [episode.task.cluster for episode in episodes]
+    summary = summarise((episode.metrics for episode in episodes), clusters)
     summary["errors"] = len(played) - len(episodes)
     if rounds := [sum(step.due != Due.REVIEW for step in episode.steps) for episode in episodes]:
-        bounds = mean_interval(rounds, (0, max(step_limit, *rounds)) if step_limit else None)
+        bounds = mean_interval(rounds, (0, max(step_limit, *rounds)) if step_limit else None, clusters)
         summary["planning_rounds"] = {"mean": float(np.mean(rounds)), "interval": list(bounds)}
     add_verdict_scores(summary, episodes)
     return summary

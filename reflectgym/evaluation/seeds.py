@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy.special import chdtri, expit, logit, ndtri, stdtrit
 
 from reflectgym.evaluation.statistics import (
     TAIL,
+    Clusters,
     Interval,
     limits_of,
     mean_interval,
@@ -47,7 +49,9 @@ def chance_of_improvement(first: np.ndarray, second: np.ndarray) -> float:
     return float((np.sign((first[:, None] - second).round(12)) + 1).mean() / 2)
 
 
-def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) -> Estimate:
+def estimate(
+    statistic: Statistic, *scores: np.ndarray, paired: bool = False, clusters: Clusters = None
+) -> Estimate:
     """One of the four statistics above. All arrays have the same tasks, and if `paired` the same seeds.
 
     NaN is no score. One seed shows no spread, so its interval is over tasks alone.
@@ -57,7 +61,9 @@ def estimate(statistic: Statistic, *scores: np.ndarray, paired: bool = False) ->
     least, most = limits = limits_of(np.concatenate([array[~np.isnan(array)] for array in scores]))
     if len(scores) == 2:
         least, most = least - most, most - least
-    below, above = np.hypot(_task_margins(scores, (least, most)), _seed_margins(scores, limits, paired))
+    below, above = np.hypot(
+        _task_margins(scores, (least, most), clusters), _seed_margins(scores, limits, paired)
+    )
     if statistic is chance_of_improvement:
         # The chance is as uncertain as the difference, and as a share of so few pairs of runs.
         low, high = share_interval(value, 3 / sum(1 / len(one) for one in runs))
@@ -104,7 +110,7 @@ def student_margins(runs: np.ndarray, limits: Interval | None = None) -> np.ndar
     return np.maximum(plain, span * (ends - centre) * [-1, 1])
 
 
-def _task_margins(scores: tuple[np.ndarray, ...], limits: Interval) -> np.ndarray:
+def _task_margins(scores: tuple[np.ndarray, ...], limits: Interval, clusters: Clusters = None) -> np.ndarray:
     """The margins below and above a mean or a difference, if the seeds were fixed."""
     used = ~np.isnan(np.concatenate(scores)).all(0)
     centre, influence, leverage = 0.0, np.zeros(used.sum()), 1.0
@@ -115,7 +121,7 @@ def _task_margins(scores: tuple[np.ndarray, ...], limits: Interval) -> np.ndarra
         # Where a metric applies to few of the tasks, each of those weighs more.
         leverage = max(leverage, used.sum() / counts.mean())
     reach = ((limits[0] - centre) * leverage, (limits[1] - centre) * leverage)
-    return np.abs(mean_interval(influence, reach))
+    return np.abs(mean_interval(influence, reach, clusters and list(compress(clusters, used))))
 
 
 def _seed_margins(scores: tuple[np.ndarray, ...], limits: Interval, paired: bool) -> np.ndarray:

@@ -14,16 +14,23 @@ INTERVAL_METHOD = "clopper_pearson"  # Results that don't name it hold percentil
 
 Interval = tuple[float, float]
 Values = Sequence[float] | np.ndarray
+Clusters = Sequence[str | None] | None
+"""For each task, the name that it shares with its variants, if it has any."""
 
 
-def summarise(rows: Iterable[Mapping[str, float]]) -> Summary:
+def summarise(rows: Iterable[Mapping[str, float]], clusters: Clusters = None) -> Summary:
     """Means and intervals over one row of scores a task. A row omits what does not apply: see `counts`."""
     rows = list(rows)
     columns = to_columns(rows)
+
+    def interval(name: str) -> list[float]:
+        own = clusters and [cluster for cluster, row in zip(clusters, rows, strict=True) if name in row]
+        return list(mean_interval(columns[name], clusters=own))
+
     return {
         "n": len(rows),
         "metrics": {name: float(np.mean(values)) for name, values in columns.items()},
-        "intervals": {name: list(mean_interval(values)) for name, values in columns.items()},
+        "intervals": {name: interval(name) for name in columns},
         "interval_method": INTERVAL_METHOD,
         "counts": {name: len(values) for name, values in columns.items()},
     }
@@ -46,14 +53,29 @@ def share_interval(share: float, count: float) -> Interval:
     return float(low), float(high)
 
 
-def mean_interval(values: Values, limits: Interval | None = None) -> Interval:
+def summed_by_cluster(rows: np.ndarray, clusters: Clusters) -> np.ndarray:
+    """Add up the rows of each cluster. A row with none stays as it is."""
+    if not clusters or not any(clusters):
+        return rows
+    places: dict[str | int, int] = {}
+    indexes = [places.setdefault(name or row, len(places)) for row, name in enumerate(clusters)]
+    sums = np.zeros((len(places), *rows.shape[1:]), rows.dtype)
+    np.add.at(sums, indexes, rows)
+    return sums
+
+
+def mean_interval(values: Values, limits: Interval | None = None, clusters: Clusters = None) -> Interval:
     """The interval of a mean, which allows for one more value at either of the `limits`.
 
     This is Gaffke's bound. For values of 0 and 1 it is exactly Clopper and Pearson's, and it is narrower
     for values that spread less. The same values, in any order, give the same interval.
+    A cluster is one value: its mean, moved out from the overall mean in proportion to its size.
     """
-    array = np.sort(np.asarray(values, dtype=float))
+    array = np.asarray(values, dtype=float)
     least, most = limits or limits_of(array)
+    if len(deviations := summed_by_cluster(array - array.mean(), clusters)) < len(array):
+        array = array.mean() + deviations * len(deviations) / len(array)
+    array = np.sort(array)
     low, high = _quantile(np.append(array, least), TAIL), _quantile(np.append(array, most), 1 - TAIL)
     return max(low, least), min(high, most)
 
@@ -77,10 +99,10 @@ def limits_of(values: Values) -> Interval:
     return 0.0 if least >= 0 else least - reach, most + reach
 
 
-def change_interval(before: Values, after: Values) -> Interval:
+def change_interval(before: Values, after: Values, clusters: Clusters = None) -> Interval:
     """The interval of the mean change over the same tasks."""
     least, most = limits_of(np.concatenate([before, after]))
-    return mean_interval(np.subtract(after, before), (least - most, most - least))
+    return mean_interval(np.subtract(after, before), (least - most, most - least), clusters)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from reflectgym.envs.loop.measures import judged_verdicts
 from reflectgym.episode import Due, Episode
-from reflectgym.evaluation.statistics import balanced_accuracy
+from reflectgym.evaluation.statistics import balanced_accuracy, summed_by_cluster
 from reflectgym.storage.results import Recall, Summary
 
 VERDICT_ACCURACY = "verdict_balanced_accuracy"
@@ -34,7 +34,10 @@ def add_verdict_scores(summary: Summary, episodes: Sequence[Episode]) -> None:
         table[position][truth] = {"n": int(count), "recall": float(hits / count)}
     summary["verdicts_judged"] = dict(sorted(Counter(truth for _, (*_, truth), _ in verdicts).items()))
     summary["verdicts_by_position"] = dict(table)
-    if found := balanced_accuracy(judged, right, positions):
+    clusters = [episode.task.cluster for episode in episodes]
+    if found := balanced_accuracy(
+        summed_by_cluster(judged, clusters), summed_by_cluster(right, clusters), positions
+    ):
         summary["metrics"][VERDICT_ACCURACY] = found.value
         summary["intervals"][VERDICT_ACCURACY] = list(found.interval)
         summary["counts"][VERDICT_ACCURACY] = found.episodes

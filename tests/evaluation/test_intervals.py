@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from reflectgym import Episode, Task
 from reflectgym.cli.main import main
 from reflectgym.cli.results import print_results
 from reflectgym.evaluation import seeds
 from reflectgym.evaluation.report.curves import curve, rl_log
-from reflectgym.evaluation.scores import paired_gain
-from reflectgym.evaluation.statistics import summarise
+from reflectgym.evaluation.scores import paired_gain, score_episodes
+from reflectgym.evaluation.seeds import estimate, mean
+from reflectgym.evaluation.statistics import change_interval, mean_interval, share_interval, summarise
 from reflectgym.storage.run_folder import RunFolder
 from tests.runs import rl_lines, scoring, write_run
 
@@ -75,3 +77,30 @@ def test_coverage_in_simulation(kind):
     for cell in cells:
         world = simulation["World"](*(cell[:3] if kind in OF_ONE_RUN else cell))
         assert simulation["measure"](simulation[kind], world, 200)[0] >= 0.92, world
+
+
+def test_the_variants_of_one_scenario_count_as_one_task():
+    scenarios = np.array([1.0] * 3 + [0.0] * 7)
+    variants, clusters = np.repeat(scenarios, 4), [f"s{index // 4}" for index in range(40)]
+    expected = pytest.approx(share_interval(0.3, 10))
+    assert mean_interval(variants, clusters=clusters) == expected
+    found = estimate(mean, variants[None], clusters=clusters)
+    assert (found.low, found.high) == expected
+    tasks = [Task(str(index), "?", cluster=name) for index, name in enumerate(clusters)]
+    played = [Episode(task, metrics={"success": value}) for task, value in zip(tasks, variants, strict=True)]
+    assert score_episodes(played, [])["intervals"]["success"] == expected
+    before = [Episode(task, metrics={"success": 0.0}) for task in tasks]
+    assert paired_gain(before, played, "success")["interval"] == pytest.approx(
+        change_interval(0 * scenarios, scenarios)
+    )
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_clusters_of_uneven_size_keep_the_coverage(rate):
+    generator, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        names = np.repeat(np.arange(14), generator.integers(1, 21, 14))
+        values = (generator.random(14) < rate)[names]
+        low, high = mean_interval(values, clusters=[f"s{name}" for name in names])
+        covered.append(low <= rate <= high)
+    assert np.mean(covered) >= 0.94

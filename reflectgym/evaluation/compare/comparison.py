@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ from reflectgym.evaluation.compare.tables import Comparison, Method
 from reflectgym.evaluation.protocols import unchecked_inputs
 from reflectgym.evaluation.reward_versions import is_of_rewards, mixed_versions
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, are_too_many
-from reflectgym.evaluation.seeds import estimate
 from reflectgym.evaluation.stages import STAGES, was_corrected
 from reflectgym.io.files import read_json_values
 from reflectgym.progress import warn
@@ -104,13 +104,18 @@ class _Scores:
         self._by_file: dict[tuple[Path, _When], dict[str, dict[str, float]]] = {}
         self._failed: dict[tuple[Path, _When], set[str]] = {}
         self.set_of: dict[str, str | None] = {}
+        cluster_of: dict[str, str] = {}
         for run, when in product(runs, _When):
             rows, key = _rows(run, when), (run.folder.path, when)
             self._by_file[key] = {row["task_id"]: {} if row["error"] else row["metrics"] for row in rows}
             self.set_of |= {row["task_id"]: row.get("task", {}).get("tags", {}).get(SET) for row in rows}
+            cluster_of |= {
+                row["task_id"]: name for row in rows if (name := row.get("task", {}).get("cluster"))
+            }
             self._failed[key] = {row["task_id"] for row in rows if row["error"]}
         played = [set(self._by_file[run.folder.path, _When.FINAL]) for run in runs]
         self.tasks = sorted(set.intersection(*played))
+        self.clusters = list(map(cluster_of.get, self.tasks))
         self._unshared = len(set.union(*played)) - len(self.tasks)
         if not self.tasks:
             raise InputError("The runs played no task in common. Evaluate them on the same data and split.")
@@ -165,6 +170,7 @@ def _rows(run: ComparedRun, when: _When) -> list[dict[str, Any]]:
 
 def _method(label: str, runs: list[ComparedRun], baseline: list[ComparedRun], scores: _Scores) -> Method:
     own, gain, difference, improvement, verdict = scores.of(runs), None, None, None, "baseline"
+    estimate = partial(seeds.estimate, clusters=scores.clusters)
     if all(map(scores.has_start_of_rl, runs)):
         gain = estimate(seeds.difference, own, scores.of(runs, _When.BEFORE_RL), paired=True)
     if runs is not baseline:
