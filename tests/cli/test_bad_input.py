@@ -21,7 +21,7 @@ from tests.models import byte_tokenizer
         ("train train.steps=-1", "must be at least 0"),
         ("train train=3", "group of settings"),
         ("train --env hotpotqa", "key=value"),
-        ("train algo=ppo", "not one of: .*grpo"),
+        ("train algo=sac", "not one of: .*grpo"),
         ("train profile=tpu", "not one of: auto"),
         ("train env.reflection=always", "not one of: step"),
         ("train train.updates_per_step=7", "must divide"),
