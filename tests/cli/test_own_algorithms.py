@@ -93,7 +93,8 @@ def test_an_algorithm_resumes_to_the_same_weights(tmp_path, monkeypatch, capsys,
 
 
 @pytest.mark.slow
-def test_each_example_is_swept_and_compared_under_its_own_name(tmp_path, small):
+def test_each_example_is_swept_and_compared_under_its_own_name(tmp_path, monkeypatch, small):
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES.parent))  # each run has a process, which imports the reward
     command("train", tmp_path / "all/grpo", *small)
     for name, (reference, key) in OWN.items():
         sweep = {"program": "train.py", "method": "grid", "parameters": {key: {"values": [0.1, 0.5]}}}

@@ -11,6 +11,7 @@ from itertools import count
 
 import pytest
 import wandb
+from safetensors.torch import load
 
 from reflectgym.cli import stopping
 from reflectgym.cli.main import main
@@ -20,6 +21,7 @@ from reflectgym.policies.scripted import OraclePolicy
 from reflectgym.storage import tracking
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.trainers import snapshots
+from reflectgym.trainers.rl.hooks import unpacked
 from tests.cli.commands import QUICK, command, refusal
 from tests.helpers import write_hotpot
 from tests.retrievers.tiny import save_tiny_encoder
@@ -75,6 +77,11 @@ def with_small_files(variables, out, arguments, most_bytes):
 def outcome(run):
     """All that a run leaves, less its times and its own name."""
     weights = {str(path.relative_to(run)): path.read_bytes() for path in run.rglob("*.safetensors")}
+    if "rl_state.safetensors" in weights:
+        # Equal states may be packed in different bytes, so their values are compared.
+        tensors = load(weights["rl_state.safetensors"])
+        state = unpacked(tensors.pop("state/").numpy().tobytes())
+        weights["rl_state.safetensors"] = state, {name: value.tolist() for name, value in tensors.items()}
     lines = [{**line, "seconds": None} for line in read_records(run / "metrics.jsonl")]
     episodes = {path.name: path.read_text() for path in run.glob("episodes*.jsonl")}
     results = json.loads((run / "results.json").read_text())
