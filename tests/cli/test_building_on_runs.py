@@ -196,6 +196,7 @@ def test_chats_in_the_usual_layouts_read_alike(tmp_path):
         ({"messages": [{"role": "user", "content": "Who?"}]}, "says nothing"),
         ({"messages": [{"role": "narrator", "content": "Once"}]}, "the role narrator"),
         ({"messages": [{"role": "assistant", "content": "Hi"}]}, "starts with the assistant"),
+        ({"messages": [{"role": "user"}, {"role": " Assistant", "content": "Hi"}]}, "has no content"),
         ({"task": {}, "steps": []}, "no whole episode"),
     ],
 )

@@ -111,7 +111,7 @@ def _turns(row: Mapping[str, Any]) -> list[str]:
         raise ValueError('it has no "messages", a list of {"role": …, "content": …}')
     turns: list[str] = []
     for message in map(_lowered, messages):
-        role = str(message.get("role") or message.get("from")).lower()
+        role = str(message.get("role") or message.get("from")).strip().lower()
         if role not in _WRITES:
             raise ValueError(f"the role {role} is not one of system, user, assistant and tool")
         if _WRITES[role] and not turns:
@@ -124,6 +124,8 @@ def _turns(row: Mapping[str, Any]) -> list[str]:
     turns = turns[: len(turns) // 2 * 2]
     if not any(map(str.strip, turns[1::2])):
         raise ValueError("the assistant says nothing in it")
+    if not all(map(str.strip, turns)):
+        raise ValueError("one of its turns has no content")
     return turns
 
 
