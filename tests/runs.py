@@ -40,6 +40,7 @@ def write_run(path, episodes, algo="grpo", seed=0, warm=None, settings=(), log=(
     if warm:
         run.write("episodes_warm_start.jsonl", map(episode_row, scoring(warm)))
     training = {"algo": algo, "seed": seed, "rl_episodes": protocol.pop("rl_episodes", 64)}
+    training["rl_tokens"] = protocol.pop("rl_tokens", 0)
     training["given"] = protocol.pop("given", [])
     if "inputs" in protocol:
         training["inputs"] = protocol["inputs"]

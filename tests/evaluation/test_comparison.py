@@ -215,3 +215,11 @@ def test_a_run_with_no_system_prompt_on_record_had_the_built_in_one(tmp_path):
         with pytest.raises(InputError, match="differ in system_prompt"):
             api.compare(tmp_path / other, tmp_path / "own")
     assert len(api.compare(tmp_path, allow=["system_prompt"]).methods) == 2
+
+
+@pytest.mark.parametrize(("spent", "differ"), [(1010, False), (700, True)])
+def test_runs_that_used_up_one_budget_of_tokens_may_differ_in_episodes(tmp_path, spent, differ):
+    budget = {"train": {"tokens": 1000}}
+    write_run(tmp_path / "a", [1, 0], settings=budget, rl_tokens=1040)
+    write_run(tmp_path / "b", [1, 1], "dapo", settings=budget, rl_episodes=128, rl_tokens=spent)
+    assert ("budgets differ" in " ".join(compare(find_runs([tmp_path])).notes)) == differ

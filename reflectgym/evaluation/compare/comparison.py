@@ -198,6 +198,13 @@ def _stage_notes(methods: Sequence[Method]) -> list[str]:
     return notes
 
 
+def _spent_equal_tokens(runs: Sequence[ComparedRun]) -> bool:
+    """Whether all the runs with RL had one budget of tokens, and used it up."""
+    trained = [run for run in runs if run.training.get("rl_episodes")]
+    budget, *others = {run.settings.get("train.tokens") for run in trained}
+    return bool(budget) and not others and all(run.training.get("rl_tokens", 0) >= budget for run in trained)
+
+
 def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str]) -> list[str]:
     fewest, notes = min(map(len, groups.values())), []
     trainings = [run.training for runs in groups.values() for run in runs]
@@ -206,7 +213,7 @@ def _cautions(groups: Mapping[str, list[ComparedRun]], differing: Sequence[str])
         notes.append(f"There are too few seeds to tell: {fewest}. Run at least {ENOUGH_SEEDS}.")
     elif fewest < ENOUGH_SEEDS:
         notes.append(f"With {fewest} seeds, their spread is poorly known. Run at least {ENOUGH_SEEDS}.")
-    if len(budgets) > 1:
+    if len(budgets) > 1 and not _spent_equal_tokens([run for runs in groups.values() for run in runs]):
         notes.append(f"The budgets differ, from {budgets[0]} to {budgets[-1]} episodes of RL.")
     if fewest == 1:
         notes.append("With one seed, an interval is over tasks alone.")
