@@ -165,7 +165,8 @@ class Hooks:
             try:
                 if _holds_any(value, weights):
                     raise TypeError("it holds trained weights")
-                unpacked(packed(value))
+                if type(value) not in (str, int, float, bool, type(None)):
+                    unpacked(packed(value))
             except (pickle.PickleError, AttributeError, TypeError) as error:
                 raise InputError(
                     f"{self._name}.{name} can't be saved for a resume. Use numbers, text, tensors, and plain "

@@ -27,6 +27,9 @@ def trained_chains(rollout: Rollout) -> list[list[Segment]]:
 
 def padded(rows: Sequence[Any], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
     """Stack lists or tensors of any lengths, with zeros after each."""
+    if not isinstance(rows[0], Tensor):  # one conversion is far quicker than one for each row
+        width = max(map(len, rows))
+        return torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], dtype=dtype, device=device)
     return pad_sequence([torch.as_tensor(row, dtype=dtype, device=device) for row in rows], batch_first=True)
 
 
@@ -65,9 +68,9 @@ class PolicyPasses:
             )
             for adapter in dict(parts)
         }
+        pieces = ([next(fresh[name]) for name, _ in own] for own in by_rollout)
         scores = [
-            tuple(map(torch.cat, zip(*(next(fresh[name]) for name, _ in own), strict=True)))
-            for own in by_rollout
+            own[0] if len(own) == 1 else tuple(map(torch.cat, zip(*own, strict=True))) for own in pieces
         ]
         return scores, 0 * sum(left[0].sum() for rest in fresh.values() for left in rest)
 

@@ -183,7 +183,7 @@ class EpisodeTrainer(GRPOTrainer):
         # TRL's loss talks to the other ranks, so one whose episodes all failed goes through it with another.
         rows = micro.rows or [0]
         scores, zero = self._scores(model, rows, micro.update_has_work, detailed=self.hooks.has_own_loss)
-        scores = [(own[0] + nothing, *own[1:]) for own in scores]
+        scores[0] = (scores[0][0] + nothing, *scores[0][1:])  # there is a gradient even if no row was scored
         size = self.args.per_device_train_batch_size
         # The algorithm's means are over the passes that have any episode, so that what it logs of them holds.
         filled = [any(row is not None for row in places) for places in _cut(self._drawn.places, size)]
