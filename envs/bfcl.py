@@ -33,6 +33,14 @@ SOURCE = (
 )
 
 
+def check_categories(given: Sequence[str] | None, known: Collection[str]) -> None:
+    """Check `env.categories`, where None stands for all."""
+    if given == []:
+        raise InputError("env.categories is empty. Name some, or give null for all of them.")
+    for category in given or ():
+        check_choice("env.categories", category, known)
+
+
 def download_bfcl() -> Path:
     """Fetch the single-turn categories and their accepted answers, and return their folder."""
     names = [f"BFCL_v4_{category}.json" for category in CATEGORIES]
@@ -104,10 +112,7 @@ class BFCLSettings(DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.categories == []:
-            raise InputError("env.categories is empty. Name some, or give null for all of them.")
-        for category in self.categories or ():
-            check_choice("env.categories", category, CATEGORIES)
+        check_categories(self.categories, CATEGORIES)
 
 
 class BFCL(UnsplitEnv):

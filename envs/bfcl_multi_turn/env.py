@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reflectgym.actions import Call
+from reflectgym.envs.bfcl import check_categories
 from reflectgym.envs.bfcl_multi_turn.backends import Backends
 from reflectgym.envs.bfcl_multi_turn.referee import Referee
 from reflectgym.envs.bfcl_multi_turn.tasks import CATEGORIES, read_scenarios, read_specs
@@ -17,7 +18,7 @@ from reflectgym.envs.data.env import DataSettings, UnsplitEnv
 from reflectgym.envs.loop.demonstrator import words_of
 from reflectgym.envs.loop.turns import TurnRules
 from reflectgym.episode import Need, Status, Task, ToolSpec
-from reflectgym.errors import InputError, ToolError, check_choice
+from reflectgym.errors import ToolError
 from reflectgym.io.cache import stable_number
 from reflectgym.tools.calls import ArgumentError, argument_problem
 from reflectgym.tools.results import MAX_RESULT_CHARS
@@ -43,10 +44,7 @@ class BFCLMultiTurnSettings(DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.categories == []:
-            raise InputError("env.categories is empty. Name some, or give null for all of them.")
-        for category in self.categories or ():
-            check_choice("env.categories", category, CATEGORIES)
+        check_categories(self.categories, CATEGORIES)
 
 
 class BFCLMultiTurn(UnsplitEnv):

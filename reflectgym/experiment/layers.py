@@ -31,7 +31,7 @@ CPU_SYNTHESIS_MODEL = "ibm-granite/granite-4.0-350m"  # the smallest that can wr
 # These take the small budget, on any machine. A folder or a served model is known by the same name.
 SMALL_MODELS = ("smollm2-135m-instruct", "smollm2-360m-instruct", "granite-4.0-350m")
 FULL_RATE_SHARE = 0.1  # full fine-tuning does best at about a tenth of a LoRA's learning rate
-_DEFAULT_RATES = {
+DEFAULT_RATES = {
     f"{kind.section}.learning_rate": kind.learning_rate
     for kind in (WarmupSettings, CorrectionSettings, TrainSettings)
 }
@@ -124,7 +124,7 @@ def _layers(
         budgeted |= (layer := _file("budget", budget))
         yield f"budget {budget}", layer
     if {**run, **given}.get("lora.enabled") is False:
-        rates = {**_DEFAULT_RATES, **{key: float(budgeted[key]) for key in budgeted.keys() & _DEFAULT_RATES}}
+        rates = {**DEFAULT_RATES, **{key: float(budgeted[key]) for key in budgeted.keys() & DEFAULT_RATES}}
         scaled = {key: float(f"{rate * FULL_RATE_SHARE:.3g}") for key, rate in rates.items()}
         yield "full fine-tuning", {"policy.dtype": "float32", **scaled}
     # A run's policy needs no scripted warm start, and the user's own data takes the place of one.
@@ -180,10 +180,15 @@ def _default_model(profile: str, algo: str) -> str:
     return CPU_SYNTHESIS_MODEL if profile == "cpu" and algo in SYNTHESIS else DEFAULT_MODELS.get(profile, "")
 
 
+def _is_served(given: Given) -> bool:
+    policy = given.get("policy.name")
+    return policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given)
+
+
 def _measured_model(given: Given, model: str) -> str:
     """The model whose score this will be. A scripted policy has none."""
     policy = given.get("policy.name")
-    if policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given):
+    if _is_served(given):
         return given.get("endpoint.model") or ""
     return "" if policy in SCRIPTED and "model" not in given else model
 
@@ -193,7 +198,7 @@ def _counting_tokens(given: Given, run: Given, model: str) -> dict[str, Any]:
     if given.get("env.tokenizer") or (run.get("env.tokenizer") and "env.tokenizer" in run.get("given", ())):
         return {}
     policy = given.get("policy.name")
-    is_served = policy == ENDPOINT or (policy in BASELINES and "endpoint.url" in given)
+    is_served = _is_served(given)
     if not is_served and policy not in SCRIPTED and model != TINY:
         return {"env.tokenizer": model}
     if run.get("env.tokenizer"):

@@ -49,11 +49,17 @@ def finished_run(config: Config, needs_model: bool) -> RunFolder | None:
     return None
 
 
-def resumed_run(config: Config) -> RunFolder | None:
-    """The run that `resume=true` goes on with. None if there is none yet."""
+def run_to_resume(config: Config) -> RunFolder | None:
+    """The run that `resume=true` names, unchecked. None if there is none yet."""
     if not (config.resume and config.out and (Path(config.out).expanduser() / "config.yaml").exists()):
         return None
-    run = RunFolder.open(Path(config.out).expanduser())
+    return RunFolder.open(Path(config.out).expanduser())
+
+
+def resumed_run(config: Config) -> RunFolder | None:
+    """That run, once its settings, code and data are known to be the same."""
+    if not (run := run_to_resume(config)):
+        return None
     # A setting that is newer than the run had its default there.
     saved = dict(_defaults(config)) | dict(flattened(run.config()))
     wanted = dict(flattened(config.portable()))

@@ -11,6 +11,7 @@ from reflectgym.experiment.config import Config, with_absolute_paths
 from reflectgym.experiment.evaluating import source_run, training_of
 from reflectgym.experiment.inputs import check_base_model
 from reflectgym.experiment.keys import Given, is_null
+from reflectgym.experiment.layers import DEFAULT_RATES
 from reflectgym.experiment.saved import saved_settings, without
 from reflectgym.experiment.staging import from_run
 from reflectgym.experiment.trust import check_trust
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from reflectgym.policies.local import LocalPolicy
 
 _OF_A_METHOD = ("inputs", "data_fingerprint", "rewards_version")
-_RATES = [f"{stage}.learning_rate" for stage in ("warmup", "correction", "train")]
 
 
 def starting_settings(source: RunFolder, given: Given) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def starting_settings(source: RunFolder, given: Given) -> dict[str, Any]:
     ):
         raise InputError(f"The run's adapter goes on as it is. Leave out {key}=.")
     if has_lora != had_lora:
-        saved = without(saved, [*_RATES, "policy.dtype"])
+        saved = without(saved, [*DEFAULT_RATES, "policy.dtype"])
     if has_lora and not had_lora and saved["model"] != TINY:
         saved["model"] = str(source.weights(None if is_null(checkpoint) else checkpoint).resolve())
     if ran["algo"]["name"] == "sft":

@@ -26,7 +26,7 @@ from reflectgym.experiment.inputs import Inputs
 from reflectgym.experiment.keys import Given, is_null
 from reflectgym.experiment.launch import check_engines, joined
 from reflectgym.experiment.layers import Resolved, resolve
-from reflectgym.experiment.lifecycle import finish_run, finished_run, resumed_run, start_run
+from reflectgym.experiment.lifecycle import finish_run, finished_run, run_to_resume, start_run
 from reflectgym.experiment.lineage import Lineage, start_record, starting_settings
 from reflectgym.experiment.memory import collection_paused, return_freed_memory
 from reflectgym.experiment.unread import refuse_unread
@@ -74,7 +74,7 @@ def run_training(config: Config) -> RunFolder:
     if folder := finished_run(config, needs_model=not isinstance(config.algo, RetrieverTraining)):
         return folder
     # The other processes must read this before the first one reopens the folder.
-    extension = Extension.of(run) if (run := resumed_run(config)) else None
+    extension = Extension.of(run) if (run := run_to_resume(config)) else None
     with joined(config.policy.device):
         job = _job(config, extension)
         note(job.trainer.summary if job.policy is None else _announcement(config, job.trainer))
