@@ -14,14 +14,14 @@ from reflectgym.inference import ranks
 from reflectgym.inference.adapters import Model, check_adapter, is_whole_model, load_adapters
 from reflectgym.inference.chat import ChatFormat
 from reflectgym.inference.engines import Engine, Program
-from reflectgym.inference.engines.builtin import BuiltinEngine
+from reflectgym.inference.engines.choice import build_engine
 from reflectgym.inference.models import hub_revision, load_model, prepare_model
+from reflectgym.inference.settings import VllmSettings
 from reflectgym.inference.tokens import Segment
 from reflectgym.io.cache import stable_number
 from reflectgym.policies.dialogue import Dialogue, OnDone, OutOfTokens
 from reflectgym.policies.rollout import Rollout, RolloutStore, recording_errors
 from reflectgym.policies.settings import PolicySettings
-from reflectgym.policies.turns import OpenTurns, searches_a_server
 
 
 class LocalPolicy:
@@ -32,7 +32,7 @@ class LocalPolicy:
         chat: The model's chat format.
         settings: The temperature, the token limits and the batch size.
         revision: The commit of a model from the hub, which results record.
-        engine: What samples the tokens. By default it is the built-in engine.
+        engine: What samples the tokens. By default it is the one that the settings name.
     """
 
     def __init__(
@@ -47,15 +47,16 @@ class LocalPolicy:
         chat.add_stop_tokens(model.generation_config.eos_token_id)
         window = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self.max_tokens: int = min(settings.max_tokens, window or settings.max_tokens)
+        self.vllm = VllmSettings()
         self._engine = engine
         self._observer: Callable[[ToolEnv], object] | None = None
         self._points: Sequence[tuple[Rollout, int]] = ()
 
     @property
     def engine(self) -> Engine:
-        """What samples the tokens. The built-in engine is made anew, since training replaces `model`."""
-        return self._engine or BuiltinEngine(
-            self.model, self.settings, self.chat.stop_tokens, self.max_tokens
+        """What samples the tokens. It is made anew, since training replaces `model`."""
+        return self._engine or build_engine(
+            self.model, self.settings, self.chat.stop_tokens, self.max_tokens, self.vllm
         )
 
     def describe(self) -> dict[str, Any]:
@@ -67,13 +68,16 @@ class LocalPolicy:
             "dtype": str(self.model.dtype).removeprefix("torch."),
         }
         revision = {"model_revision": self.revision} if self.revision else {}
-        return {"policy": "local", "decoding": decoding, **revision}
+        engine = {} if self.engine.name == "builtin" else {"engine": self.engine.name}
+        return {"policy": "local", **engine, "decoding": decoding, **revision}
 
     def at_temperature(self, temperature: float) -> "LocalPolicy":
-        """A policy with the same weights, which the built-in engine samples from at this temperature."""
-        return LocalPolicy(
+        """A policy with the same weights, which samples at this temperature."""
+        other = LocalPolicy(
             self.model, self.chat, replace(self.settings, temperature=temperature), self.revision
         )
+        other.vllm = self.vllm
+        return other
 
     def with_engine(self, engine: Engine) -> "LocalPolicy":
         """A policy with the same weights, whose tokens this engine samples."""
@@ -108,14 +112,11 @@ class LocalPolicy:
         store, begun = store or RolloutStore(), dict[int, Rollout]()
         left = ranks.from_first(store.left(tasks))
         mine = [left[place] for place in ranks.share(len(left))]
-        turns, player = OpenTurns(self.chat), copy.copy(self)
-        if searches_a_server(env):
-            player.settings = replace(self.settings, lockstep=True)
         programs = {
-            index: self._episode(env, tasks[index], index, partial(begun.__setitem__, index), turns)
+            index: self._episode(env, tasks[index], index, partial(begun.__setitem__, index))
             for index in mine
         }
-        player._run(programs, seed, lambda index: store.add(index, begun[index]))
+        self._run(programs, seed, lambda index: store.add(index, begun[index]))
         if ranks.count() > 1:
             # A task may hold its environment's data, which every rank has already.
             own = [(index, _on_task(rollout, Task("", ""))) for index, rollout in store.done.items()]
@@ -137,7 +138,7 @@ class LocalPolicy:
         self.engine.run(list(programs.values()), seeds, lambda place: on_done(numbers[place]))
 
     def _episode(
-        self, env: ToolEnv, task: Task, index: int, on_start: Callable[[Rollout], object], turns: OpenTurns
+        self, env: ToolEnv, task: Task, index: int, on_start: Callable[[Rollout], object]
     ) -> Program:
         trunk, kept = self._points[index] if self._points else (None, 0)
         session = env.begin(task)
@@ -155,9 +156,7 @@ class LocalPolicy:
                     rollout.shared_steps += 1
                 else:
                     rollout.segments.append(segment := Segment(context, step=step))
-                    turns.add(session, segment)
                     yield segment
-                    turns.announce()
                 observation, *_ = session.step(self.chat.text(segment.sampled))
                 if episode.stop:
                     return

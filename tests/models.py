@@ -20,6 +20,10 @@ ARCHITECTURES = {
     "gemma": ("GemmaConfig", {"head_dim": 8}),
     "sliding": ("Gemma3TextConfig", {"head_dim": 8, "sliding_window": 6}),
 }
+EXPERTS = (
+    "Qwen3MoeConfig",
+    {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+)
 
 
 def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_tokens=()):
@@ -40,7 +44,7 @@ def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_to
 def random_policy(architecture="llama", dropout=0.0, **settings):
     """Its LoRA is not zero, and it ends a turn every few tokens, so its episodes are of uneven length."""
     tokenizer = byte_tokenizer()
-    name, extra = ARCHITECTURES[architecture]
+    name, extra = EXPERTS if architecture == "experts" else ARCHITECTURES[architecture]
     config = getattr(transformers, name)(
         vocab_size=len(tokenizer),
         hidden_size=32,
@@ -61,12 +65,16 @@ def random_policy(architecture="llama", dropout=0.0, **settings):
     policy = as_policy(
         model, ChatFormat(tokenizer), PolicySettings(**{"max_action_tokens": 8, "device": "cpu", **settings})
     )
-    policy.model = add_lora(policy.model, LoraSettings(rank=2, alpha=2), seed=0)
-    for name, parameter in policy.model.named_parameters():
-        if "lora_B" in name:
-            torch.nn.init.normal_(parameter, std=0.1)
-    policy.model.eval()
+    policy.model = with_random_lora(policy.model)
     return policy
+
+
+def with_random_lora(model, **settings):
+    model = add_lora(model, LoraSettings(rank=2, alpha=2, **settings), seed=0)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name or "lora_embedding_A" in name:
+            torch.nn.init.normal_(parameter, std=0.1)
+    return model.eval()
 
 
 def plain_logprobs(model, sequence, temperature=1.0):
@@ -88,11 +96,32 @@ def assert_same_gradient(first, second):
     assert (first - second).norm() < 1e-4 * first.norm()
 
 
-def save_random_model(folder):
+def save_random_model(folder, architecture="llama"):
     """A chat model of bytes, as a folder for `model=`."""
-    policy = random_policy()
+    policy = random_policy(architecture)
     model = policy.model.unload()
     model.lm_head.bias = None
     model.save_pretrained(folder)
     policy.chat.tokenizer.save_pretrained(folder)
+    return folder
+
+
+def save_vision_model(folder, family):
+    """A chat model of bytes with a vision tower, saved as Qwen3.5 or Gemma 3 is."""
+    tokenizer = byte_tokenizer()
+    text = {"vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 2}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 32, "initializer_range": 0.15}
+    vision = {"hidden_size": 16, "intermediate_size": 16}
+    if family == "gemma3":
+        text |= {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+        vision |= {"num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 28, "patch_size": 14}
+        config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
+    else:
+        text |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+        text |= {"linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32}
+        vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 64, "num_position_embeddings": 16}
+        config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return folder

@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
-from reflectgym.actions import Call, parse_action
+from reflectgym.actions import Call
 from reflectgym.envs.data.env import DataEnv, DataSettings
 from reflectgym.envs.data.queries import names_for, question_parts, unread_names
 from reflectgym.envs.loop.turns import TurnRules
@@ -129,14 +129,6 @@ class PassageEnv(DataEnv):
         if self.settings.strict_turns and (made or self.steps_left == 1):
             return f"This call was not run. {ONE_CALL}"
         return super().argument_problem(spec, arguments)
-
-    def expect(self, action: str) -> None:
-        """Queue the searches of the next action, so that those of many episodes go in one request."""
-        calls = parse_action(action).calls
-        if self.settings.strict_turns:
-            calls = calls[: self.steps_left > 1]
-        queries = (call.arguments.get("query") for call in calls if call.name == "search")
-        self.reader.expect(query for query in queries if isinstance(query, str))
 
     def describe_data(self) -> dict[str, Any]:
         return self.pooled.describe() if self.pooled else {"corpus_fingerprint": None}

@@ -23,6 +23,7 @@ from reflectgym.policies.agents.policy import AgentPolicy, plain_transcript
 from reflectgym.policies.agents.team import Team
 from reflectgym.policies.endpoint.model import Endpoint
 from reflectgym.policies.settings import ENDPOINT, SCRIPTED, TEAM, TINY
+from reflectgym.progress import note
 from reflectgym.storage.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -90,15 +91,24 @@ def build_local_model(
     """The model of the config, with the adapter of `run` if there is one."""
     from reflectgym.experiment.tiny import build_tiny
     from reflectgym.inference.chat import ChatFormat
+    from reflectgym.inference.engines.choice import why_builtin
     from reflectgym.policies.local import as_policy, load_policy
 
     if run:
         name = str(run.base_model) if config.model == TINY else config.model
-        return load_policy(name, config.policy, run.weights(config.eval.checkpoint) if with_adapter else None)
-    if config.model == TINY:
+        weights = run.weights(config.eval.checkpoint) if with_adapter else None
+        policy = load_policy(name, config.policy, weights)
+    elif config.model == TINY:
         model, tokenizer = build_tiny(env if env.split == "train" else env.with_split("train"))
-        return as_policy(model, ChatFormat(tokenizer), config.policy)
-    return load_policy(config.model, config.policy)
+        policy = as_policy(model, ChatFormat(tokenizer), config.policy)
+    else:
+        policy = load_policy(config.model, config.policy)
+    policy.vllm = config.train.vllm_settings
+    # Building the engine refuses a model that it can't serve, before anything is trained.
+    is_builtin = policy.engine.name == "builtin"
+    if is_builtin and config.policy.engine == "auto" and policy.model.device.type == "cuda":
+        note(f"This model takes the built-in engine, because {why_builtin(policy.model, 'auto')}.")
+    return policy
 
 
 def build_brief(config: Config) -> Brief | None:

@@ -16,11 +16,12 @@ from reflectgym.experiment.builders import build_env, build_policy, build_retrie
 from reflectgym.experiment.config import Config
 from reflectgym.experiment.inputs import Inputs
 from reflectgym.experiment.keys import Given
-from reflectgym.experiment.launch import joined, require_one_process
+from reflectgym.experiment.launch import check_engine, joined, require_one_process
 from reflectgym.experiment.layers import Resolved, resolve
 from reflectgym.experiment.lifecycle import finish_run, finished_run, start_run
 from reflectgym.experiment.saved import saved_settings
 from reflectgym.experiment.unread import refuse_unread
+from reflectgym.policies.settings import TEAM
 from reflectgym.progress import note, warn
 from reflectgym.storage.results import TrainingRecord
 from reflectgym.storage.run_folder import BEST, RunFolder
@@ -58,6 +59,7 @@ def run_evaluation(config: Config) -> RunFolder:
         return folder
     if retrieves or config.policy.name != "local":
         require_one_process("task=retrieval" if retrieves else f"policy={config.policy.name}")
+    check_engine(config, has_roles=config.policy.name == TEAM)
     with joined(config.policy.device):
         return _retrieval(config) if retrieves else _episodes(config)
 

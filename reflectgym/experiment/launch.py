@@ -61,8 +61,8 @@ def joined(device: str) -> Iterator[None]:
     state.destroy_process_group()
 
 
-def check_engines(config: Config, trains_one_policy: bool) -> None:
-    """Check, before any training, that its batches divide among the processes and that vLLM can serve it."""
+def check_batches(config: Config, trains_one_policy: bool) -> None:
+    """Check, before any training, that its batches divide among the processes."""
     train, ranks = config.train, processes()
     if not trains_one_policy:
         require_one_process(f"algo={config.algo.name}")
@@ -73,19 +73,32 @@ def check_engines(config: Config, trains_one_policy: bool) -> None:
             f"An update's {per_update} episodes must divide among {ranks} processes. "
             "Change train.tasks_per_step."
         )
-    if not train.vllm:
+
+
+def check_engine(config: Config, has_roles: bool) -> None:
+    """Check, before any work, that the engine can serve the job."""
+    engine, train = config.policy.engine, config.train
+    if train.vllm and engine != "vllm":
+        raise InputError(f"train.vllm={train.vllm} asks for vLLM, and policy.engine={engine} for another.")
+    remedy = "Drop train.vllm= and policy.engine=."
+    if has_roles and engine in ("transformers", "vllm"):
+        raise InputError(f"The {engine} engine takes one merged model, and so no role adapters. {remedy}")
+    if engine != "vllm":
         return
-    if not trains_one_policy:
-        raise InputError("vLLM is sent one merged model, so it can't serve role adapters. Drop train.vllm=.")
-    if config.model == TINY:
-        raise InputError("vLLM loads a model by its name, and model=tiny has none. Drop train.vllm=.")
+    if config.model == TINY and not config.run:
+        raise InputError(f"vLLM loads a model by its name, and model=tiny has none. {remedy}")
+    if train.vllm != "server" and processes() % train.vllm_tensor_parallel:
+        raise InputError(
+            f"train.vllm_tensor_parallel={train.vllm_tensor_parallel} needs a process for each GPU, and "
+            f"there are {processes()}. Start a multiple of it with torchrun."
+        )
     check_vllm_is_there(train)
 
 
 def check_vllm_is_there(settings: TrainSettings) -> None:
     """Check that vLLM is installed, and that its server answers."""
     if not find_spec("vllm"):
-        raise InputError('train.vllm= needs vLLM, even for a server. In the checkout: pip install ".[vllm]"')
+        raise InputError('This engine needs vLLM, even for a server. In the checkout: pip install ".[vllm]"')
     if settings.vllm == "server":
         try:
             requests.get(f"{settings.vllm_url}/health", timeout=10).raise_for_status()

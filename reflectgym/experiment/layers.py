@@ -153,6 +153,8 @@ def _layers(
     if given.get("policy.name") in BASELINES:
         yield f"policy {given['policy.name']}", {"env.reflection": "off"}
     yield "the given start", unscripted
+    if {**run, **given}.get("train.vllm"):
+        yield "train.vllm", {"policy.engine": "vllm"}
     yield GIVEN, given
     if (given.get("profile") or run.get("profile", "auto")) == "auto":
         yield "this machine", {"profile": profile}

@@ -1,5 +1,6 @@
 """What a training builds on: a run, a teacher, or examples. Their trained tasks count as its own."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -105,7 +106,8 @@ class Lineage:
                 model, weights = from_run(run.config(), run)["model"], run.weights()
                 check_base_model(run, model)
                 model = str(run.base_model) if model == TINY else model
-            self._loaded[name] = load_policy(model, self._config.policy, weights)
+            # vLLM holds the policy in training, and no other.
+            self._loaded[name] = load_policy(model, replace(self._config.policy, engine="auto"), weights)
         return self._loaded[name]
 
     def _add(self, tasks: list[tuple[str, str]]) -> None:

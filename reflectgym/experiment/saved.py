@@ -33,6 +33,8 @@ def saved_settings(source: RunFolder, given: Given) -> dict[str, Any]:
     }
     # A run that began from another's checkpoint doesn't pass that choice on.
     saved["eval"] = {**saved["eval"], "checkpoint": None}
+    # The engine suited the machine that made the run.
+    saved = without(saved, ["policy.engine", "train.vllm"])
     if saved["command"] != "train":
         hint = f"Evaluate the run itself: run={saved['run']}" if saved["run"] else "It holds nothing trained."
         raise InputError(f"{source.path} is an evaluation. {hint}")

@@ -24,7 +24,7 @@ from reflectgym.experiment.config import Config
 from reflectgym.experiment.evaluating import source_run
 from reflectgym.experiment.inputs import Inputs
 from reflectgym.experiment.keys import Given, is_null
-from reflectgym.experiment.launch import check_engines, joined
+from reflectgym.experiment.launch import check_batches, check_engine, joined
 from reflectgym.experiment.layers import Resolved, resolve
 from reflectgym.experiment.lifecycle import finish_run, finished_run, run_to_resume, start_run
 from reflectgym.experiment.lineage import Lineage, start_record, starting_settings
@@ -70,7 +70,8 @@ def run_training(config: Config) -> RunFolder:
     """Train and evaluate, or go on with a run that was stopped."""
     if config.policy.device.partition(":")[2] not in ("", "0"):
         raise InputError("Training takes the first visible GPU. Choose another with CUDA_VISIBLE_DEVICES.")
-    check_engines(config, trains_one_policy=isinstance(config.algo, GRPO))
+    check_batches(config, trains_one_policy=isinstance(config.algo, GRPO))
+    check_engine(config, has_roles=isinstance(config.algo, SynthesisSettings))
     if folder := finished_run(config, needs_model=not isinstance(config.algo, RetrieverTraining)):
         return folder
     # The other processes must read this before the first one reopens the folder.

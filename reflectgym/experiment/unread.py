@@ -107,8 +107,10 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
         unread.update(_unread_by_pipeline(config))
     if config.train.vllm != "server":
         unread["train.vllm_url",] = "Add train.vllm=server."
-    if config.train.vllm != "colocate":
+    if config.policy.engine != "vllm" or config.train.vllm == "server":
         unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
+    if config.policy.engine in ("transformers", "vllm"):
+        unread["policy.draft_tokens",] = "Only policy.engine=builtin guesses ahead."
     if not config.lora.enabled:
         unread["lora.rank", "lora.alpha", "lora.dropout", "lora.targets", "lora.depth"] = (
             "lora.enabled is false."
@@ -126,8 +128,12 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
     for key in given:
         if (key, job, config.policy.name) == ("policy.name", Job.POLICY, "local"):
             continue
+        # Evaluation, too, reads where vLLM runs.
+        serves = key.startswith("train.vllm") and job == Job.EPISODES and config.is_local
         for groups, hint in unread.items():
-            if any(key == group or key.startswith(f"{group}.") for group in groups):
+            if not (serves and groups == _TRAINING) and any(
+                key == group or key.startswith(f"{group}.") for group in groups
+            ):
                 raise InputError(f"{key.removesuffix('.name')}= does nothing when {job}. {hint}")
 
 
@@ -143,9 +149,10 @@ def _unread_by_policy(config: Config) -> dict[tuple[str, ...], str]:
     name = config.policy.name
     unread: dict[tuple[str, ...], str] = {}
     if name in SCRIPTED:
-        unread["model", "eval.checkpoint"] = f"policy={name} has no model."
+        unread["model", "eval.checkpoint", "policy.engine"] = f"policy={name} has no model."
     if config.is_served:
-        unread["model", "eval.checkpoint", "policy.max_tokens", "policy.dtype"] = "The server decides that."
+        of_the_server = ("model", "eval.checkpoint", "policy.max_tokens", "policy.dtype", "policy.engine")
+        unread[of_the_server] = "The server decides that."
     else:
         unread["endpoint",] = "Give endpoint.url=, with policy=endpoint or a baseline."
     if name not in (*BASELINES, TEAM):

@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
@@ -43,6 +44,18 @@ def switch_adapter(model: Model, name: str) -> None:
     for layer in model.modules():
         if isinstance(layer, BaseTunerLayer):
             layer._active_adapter = [name]
+
+
+@contextmanager
+def sampling(model: Model) -> Iterator[None]:
+    """Hold a model ready to be sampled from: whole, with no dropout and no gradient."""
+    was_training = model.training
+    model.eval()
+    try:
+        with torch.no_grad(), whole_weights(model):
+            yield
+    finally:
+        model.train(was_training)
 
 
 def load_adapters(model: Model, folder: Path, names: Iterable[str] = (DEFAULT_ADAPTER,)) -> Model:

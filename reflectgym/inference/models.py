@@ -67,8 +67,6 @@ def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatForma
     Raises:
         InputError: The model can't be read, lacks weights, or has no usable chat template.
     """
-    # On a CPU, transformers' hub kernels would replace our own at each call of train() or eval().
-    kernels = {"use_kernels": False} if _device(settings.device).type == "cpu" else {}
     if (Path(name) / "adapter_config.json").is_file() or (Path(name) / "adapter").is_dir():
         raise InputError(
             f"model={name} holds an adapter, and no model. To evaluate a run, set run= to its folder."
@@ -86,8 +84,8 @@ def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatForma
             dtype=getattr(torch, settings.dtype),
             output_loading_info=True,
             ignore_mismatched_sizes=True,
+            use_kernels=False,  # each call of train() or eval() would fetch them from the hub
             **options,
-            **kernels,
         )
     except InputError:
         raise
@@ -102,8 +100,12 @@ def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatForma
 def prepare_model(model: Model, settings: InferenceSettings, adapter: Path | None = None) -> Model:
     """Move a model to its device, switch it to packed attention if it can be, and load any adapter."""
     model = model.to(_device(settings.device))
+    if model.device.type == "cuda":
+        # cuDNN builds a plan for each shape, and a step has hundreds. Checkpointing runs attention again
+        # in the backward pass, so this holds for the whole process.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if obstacle := enable_packing(model):
-        note(f"This model takes the plain path, one episode at a time, because {obstacle}.")
+        note(f"This model takes the plain path, which shares no prefixes, because {obstacle}.")
     if adapter is not None:
         model = load_adapters(model, adapter)
     return model.eval()
@@ -114,12 +116,17 @@ def add_lora(model: Model, settings: LoraSettings, seed: int) -> Model:
     layers = model.config.get_text_config().num_hidden_layers
     # The backward pass ends at the lowest LoRA, so the layers below it cost half as much.
     bare = "|".join(map(str, range(layers - math.ceil(settings.depth * layers))))
+    left_out = [rf"[^0-9]*\.({bare})\..*"] * bool(bare)
+    if model.config.get_text_config() is not model.config:
+        # Text never reaches a vision or audio tower, and DDP refuses weights that get no gradient.
+        decoder = next(name for name, module in model.named_modules() if module is model.get_decoder())
+        left_out.append(rf"(?!{re.escape(decoder)}\.).*")
     config = LoraConfig(
         r=settings.rank,
         lora_alpha=settings.alpha,
         lora_dropout=settings.dropout,
         target_modules=settings.targets or "all-linear",
-        exclude_modules=rf"[^0-9]*\.({bare})\..*" if bare else None,
+        exclude_modules="|".join(left_out) or None,
         task_type="CAUSAL_LM",
     )
     torch.manual_seed(seed)

@@ -23,18 +23,25 @@ class InferenceSettings(Section):
     """The most tokens in a whole episode. The model's context length also bounds it."""
     batch_size: Positive = 32
     """How many episodes are in play at once."""
-    lockstep: bool = False
-    """Whether they wait for each other after every action. With `env.search_url` they always do."""
+    engine: Literal["auto", "builtin", "transformers", "vllm"] = "auto"
+    """What samples the tokens. `auto` is `transformers` where a GPU and the model suit it, else `builtin`."""
     draft_tokens: Annotated[int, Field(ge=0, le=256)] = 0
-    """The most tokens that are guessed ahead, for one pass to check. It changes only the speed."""
-    static_cache: bool = False
-    """Whether to decode in steps of one shape, which a GPU replays as CUDA graphs."""
+    """The most tokens that the built-in engine guesses ahead, for one pass to check."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     """The precision of the model's weights."""
     device: str = "auto"
     """A torch device, such as `cpu` or `cuda`. `auto` is `cuda` where that is available."""
     trust_remote_code: bool = False
     """Whether to run the code that comes with a model."""
+
+
+@dataclass(frozen=True)
+class VllmSettings:
+    """Where vLLM runs. These come from the `train.vllm` settings."""
+
+    url: str | None = None  # None runs it in this process
+    memory: float = 0.3
+    tensor_parallel: int = 1
 
 
 @dataclass

@@ -1,72 +1,110 @@
-"""An engine over transformers' `generate`, for a model that another trainer owns and we must not change."""
+"""An engine over a stock TRL trainer's own generation, which samples as that trainer's config says."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from reflectgym.inference import ranks
 from reflectgym.inference.adapters import Model
-from reflectgym.inference.engines.base import Engine, Program, advance
-from reflectgym.inference.engines.vllm import MAX_TOOL_THREADS
+from reflectgym.inference.engines.queued import Queue, QueuedEngine, Reply, Request
 from reflectgym.inference.tokens import Segment
+from reflectgym.policies.local import LocalPolicy
 
 
-class GenerateEngine(Engine):
-    """Samples one turn of every program at a time.
+class TrainersEngine(QueuedEngine):
+    """Gives a policy's turns to one of the queues below."""
+
+    name = "trl"
+
+    def __init__(self, policy: LocalPolicy, queue: Queue) -> None:
+        super().__init__(policy.model, policy.settings, policy.chat.stop_tokens, policy.max_tokens)
+        self._queue = queue
+
+    def queue(self, seed: int, size: int) -> AbstractContextManager[Queue]:
+        """The trainer has its own generator, and keeps its weights up to date."""
+        return nullcontext(self._queue)
+
+    def checker(self) -> Callable[[Segment, Queue], None]:
+        """Check nothing, since the trainer may cut the distribution's tail. It logs the gap itself."""
+        return lambda *_: None
+
+
+class _InBatches(Queue):
+    """Writes all the turns that are ready in one call. A turn whose tool is slow joins a later one."""
+
+    patient = True
+
+    def __init__(self) -> None:
+        self._requests: list[Request] = []
+
+    def add(self, request: Request) -> None:
+        self._requests.append(request)
+
+    def _take(self) -> list[Request]:
+        requests, self._requests = self._requests, []
+        return requests
+
+
+class VllmQueue(_InBatches):
+    """Samples through the trainer's `VLLMGeneration`. Every rank must make each of its calls."""
+
+    def __init__(self, generation: Any) -> None:
+        super().__init__()
+        self._generation = generation
+
+    def goes_on(self, unfinished: bool) -> bool:
+        """Whether any rank has an episode left."""
+        return any(ranks.gathered([unfinished]))
+
+    def replies(self) -> Iterator[Reply]:
+        """Write the turns that any rank has."""
+        requests = self._take()
+        if any(ranks.gathered([bool(requests)])):
+            contexts = [request.context for request in requests]
+            _, completions, logprobs, *_ = self._generation.generate(contexts, None, num_generations=1)
+            for request, ids, found in zip(requests, completions, logprobs, strict=True):
+                room = request.most_tokens
+                yield request.index, ids[:room], [of_token[0] for of_token in found[:room]]
+
+
+class GenerateQueue(_InBatches):
+    """Samples with `generate`, which serves any model that the trainer can load.
 
     Args:
-        model: The model. It samples without dropout, and its mode is restored.
+        model: The model.
         config: A `GenerationConfig`, with the temperature, the padding and the most tokens in a turn.
         stop_tokens: The tokens that end a turn.
-        max_tokens: The most tokens in a turn and its context together.
     """
 
-    def __init__(self, model: Model, config: Any, stop_tokens: Collection[int], max_tokens: int) -> None:
-        self.model, self.config, self.stop_tokens, self.max_tokens = model, config, stop_tokens, max_tokens
+    def __init__(self, model: Model, config: Any, stop_tokens: Collection[int]) -> None:
+        super().__init__()
+        self.model, self.config, self.stop_tokens = model, config, stop_tokens
 
-    def run(
-        self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
-    ) -> None:
-        """Run every program to its end. `generate` draws from torch's generator, so `seeds` go unused."""
-        was_training, playing = self.model.training, list(range(len(programs)))
-        self.model.eval()
-        try:
-            with ThreadPoolExecutor(MAX_TOOL_THREADS) as workers:
-                while playing:
-                    following = workers.map(advance, [programs[index] for index in playing])
-                    turns = dict(zip(playing, following, strict=True))
-                    playing = [index for index, segment in turns.items() if segment]
-                    for index in turns.keys() - playing:
-                        on_done(index)
-                    self._write([segment for segment in turns.values() if segment])
-        finally:
-            self.model.train(was_training)
-
-    def _write(self, segments: Sequence[Segment]) -> None:
+    def replies(self) -> Iterator[Reply]:
         """A turn near the limit is sampled apart, or the others would carry it past the model's window."""
-        by_room: dict[int, list[Segment]] = defaultdict(list)
-        for segment in segments:
-            room = self.max_tokens - len(segment.context)
-            by_room[min(room, self.config.max_new_tokens or room)].append(segment)
+        by_room: dict[int, list[Request]] = defaultdict(list)
+        for request in self._take():
+            room = request.most_tokens
+            by_room[min(room, self.config.max_new_tokens or room)].append(request)
         for room, batch in by_room.items():
-            for segment, (ids, logprobs) in zip(batch, self._sample(batch, room), strict=True):
+            for request, (ids, logprobs) in zip(batch, self._sample(batch, room), strict=True):
                 length = next((n for n, token in enumerate(ids, 1) if token in self.stop_tokens), len(ids))
-                segment.sampled, segment.logprobs = ids[:length], logprobs[:length]
-                segment.cut = segment.sampled[-1] not in self.stop_tokens
+                yield request.index, ids[:length], logprobs[:length]
 
-    def _sample(self, segments: Sequence[Segment], room: int) -> list[tuple[list[int], list[float]]]:
-        width = max(len(segment.context) for segment in segments)
+    def _sample(self, requests: Sequence[Request], room: int) -> list[tuple[list[int], list[float]]]:
+        width = max(len(request.context) for request in requests)
 
         def padded(rows: list[list[int]], padding: int) -> Tensor:
             return torch.tensor([[padding] * (width - len(r)) + r for r in rows], device=self.model.device)
 
         ids = self.model.generate(
-            input_ids=padded([segment.context for segment in segments], self.config.pad_token_id),
-            attention_mask=padded([[1] * len(segment.context) for segment in segments], 0),
+            input_ids=padded([request.context for request in requests], self.config.pad_token_id),
+            attention_mask=padded([[1] * len(request.context) for request in requests], 0),
             generation_config=self._config_for(room),
             logits_processor=[recorder := _Recorder(self.config.temperature)],
         )

@@ -14,8 +14,7 @@ from reflectgym.episode import Episode, Task
 from reflectgym.errors import InputError, ServiceError
 from reflectgym.inference import ranks
 from reflectgym.inference.chat import ChatFormat
-from reflectgym.inference.engines.vllm import VllmEngine
-from reflectgym.integrations.generate import GenerateEngine
+from reflectgym.integrations.generate import GenerateQueue, TrainersEngine, VllmQueue
 from reflectgym.integrations.player import shareable
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.policies.rollout import Rollout, play_with_retries
@@ -60,7 +59,8 @@ class RolloutFunc:
     """
 
     def __init__(self, env: ToolEnv, eval_env: ToolEnv | None = None, max_tokens: int = 4096) -> None:
-        self._settings = PolicySettings(max_tokens=max_tokens)
+        # The trainer bounds an action, and how many episodes there are.
+        self._settings = PolicySettings(max_tokens=max_tokens, max_action_tokens=max_tokens, batch_size=1024)
         self._envs = {"env": shareable(env), "eval_env": shareable(eval_env or env)}
         self._tasks = {role: {_key(one, t): t for t in one.tasks} for role, one in self._envs.items()}
         self._chat: ChatFormat | None = None
@@ -96,9 +96,8 @@ class RolloutFunc:
         if self._chat is None or self._chat.tokenizer is not trainer.processing_class:
             self._chat = ChatFormat(trainer.processing_class)
         policy = LocalPolicy(trainer.accelerator.unwrap_model(trainer.model), self._chat, self._settings)
-        limits = self._chat.stop_tokens, policy.max_tokens
         if trainer.use_vllm:
-            yield policy.with_engine(VllmEngine(trainer.vllm_generation, *limits))
+            yield policy.with_engine(TrainersEngine(policy, VllmQueue(trainer.vllm_generation)))
             return
         if trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled:
             raise InputError("Under FSDP or DeepSpeed, RolloutFunc samples only with use_vllm=True.")
@@ -107,7 +106,8 @@ class RolloutFunc:
             trainer.accelerator,
             gradient_checkpointing_kwargs=trainer.args.gradient_checkpointing_kwargs,
         ) as model:
-            yield policy.with_engine(GenerateEngine(model, trainer.generation_config, *limits))
+            queue = GenerateQueue(model, trainer.generation_config, self._chat.stop_tokens)
+            yield policy.with_engine(TrainersEngine(policy, queue))
 
 
 def _key(env: ToolEnv, task: Task) -> str:

@@ -20,11 +20,13 @@ from reflectgym.storage.results import Results
 
 FORMAT = 2
 LIBRARIES = ("reflectgym", "gymnasium", "torch", "transformers", "trl", "peft", "sentence-transformers")
+RETIRED = ("policy.static_cache", "policy.lockstep")  # older runs have these, which changed only the speed
 # The starts of the settings that change where a run is kept or served, or its speed, and not what it does.
 INCIDENTAL = (
+    *RETIRED,
     *("out", "resume", "given", "trust", "wandb.", "algo.stages_from", "warmup.cache"),
     *("endpoint.timeout", "endpoint.retries", "endpoint.concurrency", "train.vllm_"),
-    *("policy.batch_size", "policy.lockstep", "policy.draft_tokens", "policy.static_cache"),
+    *("policy.batch_size", "policy.draft_tokens", "policy.engine"),
     *("train.micro_batch", "train.gradient_checkpointing", "train.saved_groups"),
 )
 BEST = "best"  # This names the checkpoint that the validation tasks chose.
@@ -182,11 +184,14 @@ class RunFolder:
         return {row["key"] for row in read_json_values(path)} if path.exists() else None
 
     def config(self) -> dict[str, Any]:
-        """The content of `config.yaml`."""
+        """The content of `config.yaml`, less the settings that no longer exist."""
         try:
-            return dict(yaml.safe_load(read_text(self.path / "config.yaml")))
+            config = dict(yaml.safe_load(read_text(self.path / "config.yaml")))
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise InputError(f"{self.path / 'config.yaml'} is damaged: {error}") from error
+        if isinstance(policy := config.get("policy"), dict):
+            config["policy"] = {k: v for k, v in policy.items() if f"policy.{k}" not in RETIRED}
+        return config
 
     def results(self) -> Results:
         """The content of `results.json`."""

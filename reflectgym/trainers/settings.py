@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field
 
 from reflectgym.errors import InputError, check_address
+from reflectgym.inference.settings import VllmSettings
 from reflectgym.settings import Count, NonNegative, Positive, Section, Share
 
 LearningRate = Annotated[float, Field(ge=0, le=1)]
@@ -92,7 +93,7 @@ class TrainSettings(Section):
     validation_tasks: Count = 100
     """How many tasks each saved adapter is scored on, to choose the best. 0 keeps no best one."""
     vllm: Literal["colocate", "server"] | None = None
-    """Where vLLM runs, if it is to sample RL's episodes: on the training GPUs, or as a server."""
+    """Where vLLM runs: on the model's own GPUs, or as a server. Either sets `policy.engine=vllm`."""
     vllm_url: str = "http://localhost:8000"
     """The address of the vLLM server."""
     vllm_memory: Annotated[float, Field(ge=0.01, le=1)] = 0.3
@@ -113,6 +114,12 @@ class TrainSettings(Section):
         """The episodes in each backward pass. TRL averages passes evenly, so they must be of one size."""
         per_rank = self.episodes_per_step // self.updates_per_step // processes
         return max(size for size in range(1, self.micro_batch + 1) if per_rank % size == 0)
+
+    @property
+    def vllm_settings(self) -> VllmSettings:
+        """Where vLLM runs, if it is the engine."""
+        url = self.vllm_url if self.vllm == "server" else None
+        return VllmSettings(url, self.vllm_memory, self.vllm_tensor_parallel)
 
     @property
     def episodes_per_step(self) -> int:

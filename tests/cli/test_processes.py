@@ -127,7 +127,7 @@ def test_two_processes_match_one_under_other_algorithms(tmp_path, settings, scri
 
 
 @pytest.mark.slow
-def test_a_rank_that_has_finished_keeps_calling_a_vllm_server(tmp_path, settings):
+def test_ranks_with_uneven_work_share_a_vllm_server(tmp_path, settings):
     uneven = [f"env={__file__}:UnevenWorld", "env.train_tasks=2", "train.tasks_per_step=2", "train.steps=2"]
     uneven += ["warmup.episodes=0", "train.vllm=server", "train.micro_batch=2"]
     launch(["-m", "tests.vllm_stand_in"], *settings, *uneven, f"out={tmp_path / 'run'}")

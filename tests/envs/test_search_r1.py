@@ -1,7 +1,9 @@
 """`preset=search_r1`: its turns, its cuts, its reward, and how it uses a retrieval server."""
 
+import itertools
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,8 +13,8 @@ from reflectgym.envs import make_env
 from reflectgym.experiment.builders import build_env
 from reflectgym.experiment.inputs import code_named
 from reflectgym.experiment.layers import load_config
-from reflectgym.inference.engines.vllm import VllmEngine
 from reflectgym.policies.rollout import recording_errors
+from reflectgym.tools.corpus.server import _Client
 from tests.envs.qa_data import write_qa
 from tests.envs.test_wikipedia import server  # noqa: F401
 from tests.helpers import answer, play
@@ -33,6 +35,12 @@ def config(data):
 
 def search(*queries):
     return write_action(thought="Hm.", calls=[Call("search", {"query": query}) for query in queries])
+
+
+def keep_the_server_busy(monkeypatch, until):
+    """No request is sent before so many queries have come, as if an earlier one took that long."""
+    arrived, hits = threading.Barrier(until, timeout=60), _Client.hits
+    monkeypatch.setattr(_Client, "hits", lambda *arguments: (arrived.wait(), hits(*arguments))[1])
 
 
 def test_training_is_pure_rl_on_nq_and_hotpotqa(config):
@@ -61,20 +69,6 @@ def test_repeating_a_search_does_not_cost_the_turn_to_answer(config):
 
 def test_a_run_under_the_preset_needs_no_trust(config):
     assert list(code_named(config().portable())) == []
-
-
-@pytest.mark.parametrize("static_cache", [False, True])
-def test_the_built_in_engine_also_sends_a_turn_as_one_request(data, server, monkeypatch, static_cache):  # noqa: F811
-    policy = random_policy(temperature=1, static_cache=static_cache)
-    monkeypatch.setattr(policy.chat, "text", lambda ids: search(f"eels {ids}"))
-    env = make_env("qa", data=data, search_url=server[0], max_steps=3, strict_turns=True)
-    server[1]["requests"].clear()
-    together = policy.play(env, env.tasks[:6])
-    assert len(server[1]["requests"]) == 2
-    monkeypatch.setattr("reflectgym.policies.local.searches_a_server", lambda _: False)
-    free = policy.play(env, env.tasks[:6])
-    assert len(server[1]["requests"]) > 4
-    assert [one.sequence() for one in together] == [one.sequence() for one in free]
 
 
 def test_the_return_is_the_exact_match_alone(config):
@@ -114,25 +108,18 @@ def test_a_protocol_that_uses_none_of_this_is_as_it_was(hotpot):
     assert {"strict_turns", "result_tokens", "tokenizer"}.isdisjoint(hotpot().protocol([]))
 
 
-def test_a_turn_of_all_episodes_is_one_request(data, server):  # noqa: F811
-    env, policy = (
-        make_env("qa", data=data, search_url=server[0], max_steps=3, strict_turns=True),
-        random_policy(),
-    )
-    count = 80  # more than the engine has threads
-
-    class Generation:
-        def generate(self, contexts, *_, **__):
-            texts = (search(("eels", "copper")[n % 2] + f" {n} {len(c)}") for n, c in enumerate(contexts))
-            ids = list(map(policy.chat.reply, texts))
-            return None, ids, [[[0.0]] * len(one) for one in ids]
-
+def test_all_the_queries_that_wait_for_a_server_go_in_one_request(data, server, monkeypatch):  # noqa: F811
+    env = make_env("qa", data=data, search_url=server[0], max_steps=2, strict_turns=True)
+    policy, numbers, count = random_policy(batch_size=80), itertools.count(), 80
+    words = ("eels", "copper")
+    monkeypatch.setattr(policy.chat, "text", lambda _: search(f"{words[(n := next(numbers)) % 2]} {n}"))
     server[1]["requests"].clear()
-    engine = VllmEngine(Generation(), policy.chat.stop_tokens, 4096)
-    rollouts = policy.with_engine(engine).play(env, env.tasks[:1] * count)
-    assert [len(request["queries"]) for _, request in server[1]["requests"]] == [count, count]
-    found = [one.episode.results[1].text.partition("]")[0] for one in rollouts]
-    assert found == ["[Kettle Bay", "[Upper Fenn"] * (count // 2)
+    keep_the_server_busy(monkeypatch, until=count)
+    rollouts = policy.play(env, env.tasks[:1] * count)
+    assert [len(request["queries"]) for _, request in server[1]["requests"]] == [count]
+    for episode in (one.episode for one in rollouts):
+        title = "[Kettle Bay]" if "eels" in episode.steps[0].action.text else "[Upper Fenn]"
+        assert episode.results[0].text.startswith(title)
 
 
 def test_threads_and_processes_never_overlap_their_requests(data, server):  # noqa: F811
@@ -152,13 +139,17 @@ def test_threads_and_processes_never_overlap_their_requests(data, server):  # no
     assert sum("eels" in request["queries"][0] for _, request in server[1]["requests"]) < 24
 
 
-def test_a_query_that_breaks_the_server_fails_only_its_own_episode(data, server):  # noqa: F811
+def test_a_query_that_breaks_the_server_fails_only_its_own_episode(data, server, monkeypatch):  # noqa: F811
     env = make_env("qa", data=data, search_url=server[0])
     server[1]["poison"] = "bad"
     sessions = {query: env.begin(env.tasks[0]) for query in ("eels", "bad", "copper", "film")}
-    for query, session in sessions.items():
-        session.expect(search(query))
-    for query, session in sessions.items():
-        with recording_errors(session):
-            session.step(search(query))
+    keep_the_server_busy(monkeypatch, until=4)
+
+    def step(query):
+        with recording_errors(sessions[query]):
+            sessions[query].step(search(query))
+
+    with ThreadPoolExecutor(4) as workers:
+        list(workers.map(step, sessions))
+    assert max(len(request["queries"]) for _, request in server[1]["requests"]) == 4
     assert [query for query, session in sessions.items() if session.episode.error] == ["bad"]

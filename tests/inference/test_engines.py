@@ -1,16 +1,24 @@
 """The interface between a policy and whatever samples its tokens."""
 
-from dataclasses import fields
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
+
+import pytest
 
 from reflectgym import Stop
 from reflectgym.envs import make_env
-from reflectgym.inference.engines import Engine
+from reflectgym.inference.engines import Engine, programs
 from reflectgym.inference.engines.builtin import BuiltinEngine
-from reflectgym.inference.settings import InferenceSettings
+from reflectgym.inference.settings import InferenceSettings, VllmSettings
 from reflectgym.inference.tokens import Segment
+from reflectgym.policies.local import load_policy
+from reflectgym.policies.rollout import RolloutStore
 from reflectgym.policies.settings import PolicySettings
+from tests import vllm_stand_in
 from tests.helpers import answer
-from tests.models import random_policy
+from tests.models import random_policy, save_random_model
 
 
 class Repeating(Engine):
@@ -47,3 +55,48 @@ def test_the_built_in_engine_needs_only_token_ids():
 def test_a_policys_settings_start_with_its_name_and_hold_those_of_inference():
     own, shared = ([one.name for one in fields(kind)] for kind in (PolicySettings, InferenceSettings))
     assert own[: 1 + len(shared)] == ["name", *shared]
+
+
+@pytest.mark.parametrize("held", ["begin", "step"])
+@pytest.mark.parametrize("engine", ["builtin", "transformers", "vllm", "vllm server"])
+def test_other_episodes_finish_while_one_waits_for_a_tool(tmp_path, monkeypatch, engine, held):
+    env, folder = make_env("toolworld", tools=5, train_tasks=4, max_steps=3), save_random_model(tmp_path)
+    vllm_stand_in.install(monkeypatch, folder)
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    settings = PolicySettings(max_action_tokens=3, batch_size=2, device="cpu")
+    policy, others_done, method = (
+        load_policy(str(folder), settings),
+        threading.Event(),
+        getattr(type(env), held),
+    )
+    expected = [one.sequence() for one in policy.play(env, env.tasks)]
+
+    def slow(self, given):
+        if (given if held == "begin" else self.episode.task) is env.tasks[0]:
+            assert others_done.wait(60)
+        return method(self, given)
+
+    class Watched(RolloutStore):
+        def add(self, *finished):
+            super().add(*finished)
+            if len(self.done) == 3:
+                others_done.set()
+
+    monkeypatch.setattr(type(env), held, slow)
+    policy.settings = replace(settings, engine=engine.split()[0])
+    policy.vllm = VllmSettings("http://127.0.0.1:8000" if "server" in engine else None)
+    rollouts = policy.play(env, env.tasks, 0, Watched())
+    assert [rollout.episode.error for rollout in rollouts] == [None] * 4
+    assert [one.sequence() for one in rollouts] == expected
+
+
+def test_the_built_in_engine_waits_for_quick_tools_until_it_has_met_a_slow_one(monkeypatch):
+    monkeypatch.setattr(programs, "LONGEST_WAIT_SECONDS", 60)
+    patience, released = programs.Patience(), threading.Event()
+    with ThreadPoolExecutor(3) as threads:
+        patience.wait_for([quick := threads.submit(sum, range(10**6))])
+        assert quick.done()
+        patience.wait_for([threads.submit(released.wait)])
+        monkeypatch.setattr(programs, "wait", None)  # it would fail if it waited again
+        patience.wait_for([threads.submit(time.sleep, 0.01)])
+        released.set()

@@ -1,6 +1,5 @@
 """The built-in engine and the scoring of tokens, against plain passes of the model."""
 
-import threading
 from dataclasses import replace
 
 import pytest
@@ -14,13 +13,12 @@ from reflectgym.inference.cpu import linear, patching
 from reflectgym.inference.cpu.attention import BLOCK
 from reflectgym.inference.cpu.blocks import PIECE_ROWS
 from reflectgym.inference.cpu.patching import training_kernels
-from reflectgym.inference.engines import builtin, decoders
+from reflectgym.inference.engines import decoders
 from reflectgym.inference.models import add_lora
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.inference.settings import LoraSettings
 from reflectgym.inference.tokens import TokenSequence
 from reflectgym.policies.local import load_policy
-from reflectgym.policies.rollout import RolloutStore
 from reflectgym.policies.settings import PolicySettings
 from tests.models import (
     ARCHITECTURES,
@@ -71,7 +69,7 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architec
         monkeypatch.setattr(patching, "suits_onednn", lambda _: False)
         monkeypatch.setattr(scoring, "suits_tree_attention", lambda *_: False)
         monkeypatch.setattr(decoders, "CPU_RESERVE", 0)
-    policy = random_policy(architecture, temperature=0.8, batch_size=4, static_cache=machine == "gpu")
+    policy = random_policy(architecture, temperature=0.8, batch_size=4)
     for weight in policy.model.parameters():
         if weight.dim() == 1:  # norms and biases start at values that would hide their misuse
             weight.data += 0.2 * torch.randn_like(weight)
@@ -149,25 +147,6 @@ def test_a_gated_block_keeps_two_of_its_four_wide_tensors_for_the_backward_pass(
         block(inputs)
     by_token = [tensor for tensor in kept if tensor is not inputs and 7 in tensor.shape]
     assert len(by_token) == 2
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="CUDA graphs need a GPU")
-def test_cuda_graphs_sample_the_same_tokens(env):
-    eager, graphed = (
-        sampled(random_policy(temperature=1, device="cuda", static_cache=static).play(env, groups(env)))
-        for static in (False, True)
-    )
-    assert eager == graphed
-
-
-def test_a_static_cache_decodes_in_steps_of_one_shape(env):
-    policy = random_policy(temperature=1, batch_size=4, static_cache=True)
-    counts = tokens_read(policy)
-    assert sampled(policy.play(env, groups(env))) == sampled(
-        random_policy(temperature=1).play(env, groups(env))
-    )
-    assert counts.count(4) > 0.7 * len(counts)
-    assert 2 not in counts
 
 
 def test_a_model_that_takes_the_plain_path_says_so(capsys):
@@ -270,28 +249,6 @@ def test_a_broken_reward_stops_the_run():
     env = make_env("toolworld", train_tasks=1, rewards={"mine": {"function": lambda _: 1 / 0}})
     with pytest.raises(RewardError):
         random_policy().play(env, env.tasks)
-
-
-def test_other_episodes_finish_while_one_waits_for_a_tool(env, monkeypatch):
-    others_done, step = threading.Event(), type(env).step
-
-    def slow_step(self, action):
-        if self.episode.task is env.tasks[0]:
-            assert others_done.wait(60)
-        return step(self, action)
-
-    class Watched(RolloutStore):
-        def add(self, *finished):
-            super().add(*finished)
-            if len(self.done) == 2:
-                others_done.set()
-
-    expected = sampled(random_policy(temperature=1).play(env, env.tasks))
-    monkeypatch.setattr(builtin, "TOOL_WAIT_SECONDS", 0.01)
-    monkeypatch.setattr(type(env), "step", slow_step)
-    rollouts = random_policy(temperature=1).play(env, env.tasks, 0, Watched())
-    assert [rollout.episode.error for rollout in rollouts] == [None] * 3
-    assert sampled(rollouts) == expected
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from unittest import mock
@@ -203,7 +202,7 @@ def test_rows_of_another_data_set_are_refused(tmp_path):
 
 def test_it_samples_through_the_trainers_vllm(tmp_path, monkeypatch):
     folder = save_random_model(tmp_path / "model")
-    vllm_stand_in.install(partial(monkeypatch.setattr, raising=False), folder)
+    vllm_stand_in.install(monkeypatch, folder)
     config = {"use_vllm": True, "vllm_mode": "server", "max_steps": 2}
     config["generation_kwargs"] = {"ignore_eos": True}  # the stand-in insists on it
     with mock.patch.dict(os.environ):

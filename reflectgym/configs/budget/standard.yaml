@@ -13,6 +13,6 @@ train:
   steps: 200
   tasks_per_step: 16
   group_size: 8
-  learning_rate: 1e-5
+  learning_rate: 4e-5
 eval:
   limit: 1000

@@ -1,4 +1,4 @@
-"""The engines that sample tokens. `builtin` runs the model in this process, and `vllm` uses vLLM."""
+"""The engines that sample tokens. `choice` builds the one that `policy.engine` names."""
 
 from reflectgym.inference.engines.base import Engine, Program
 

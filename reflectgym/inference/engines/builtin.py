@@ -1,9 +1,8 @@
 """The built-in engine. Programs join and leave one running batch of the model in this process."""
 
 import random
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -11,18 +10,15 @@ import torch
 from torch import Tensor
 
 from reflectgym.errors import ReflectGymError
-from reflectgym.inference.adapters import Model, switch_adapter
+from reflectgym.inference.adapters import Model, adapter_names, sampling, switch_adapter
 from reflectgym.inference.attention import is_packed
 from reflectgym.inference.cpu.patching import sampling_kernels
-from reflectgym.inference.engines.base import NOT_FINITE, Engine, Program, advance
-from reflectgym.inference.engines.decoders import Decoder, PackedDecoder, PlainDecoder, StaticDecoder
-from reflectgym.inference.ranks import whole_weights
+from reflectgym.inference.engines.base import NOT_FINITE, Engine, Program
+from reflectgym.inference.engines.decoders import Decoder, PackedDecoder, PlainDecoder
+from reflectgym.inference.engines.programs import Programs
+from reflectgym.inference.footprint import cache_room
 from reflectgym.inference.settings import InferenceSettings
 from reflectgym.inference.tokens import Segment
-
-# Waiting for quick tools keeps the batches, and so the arithmetic, the same in every run.
-# An episode with a slower tool leaves the batch until the tool returns.
-TOOL_WAIT_SECONDS = 2.0
 
 DRAFT_CONTEXT = 4  # how many tokens a guess is made from
 COPY_CHANCE = 0.85  # the chance that a passage which is being copied goes on
@@ -34,7 +30,6 @@ class _Turn:
     segment: Segment
     ids: list[int]
     generator: random.Random  # each program has one, so its samples don't depend on the rest of the batch
-    has_ended: bool = False
 
 
 class Drafter:
@@ -87,6 +82,8 @@ class BuiltinEngine(Engine):
         max_tokens: The most tokens in a turn and its context together.
     """
 
+    name = "builtin"
+
     def __init__(
         self, model: Model, settings: InferenceSettings, stop_tokens: Collection[int], max_tokens: int
     ) -> None:
@@ -97,85 +94,51 @@ class BuiltinEngine(Engine):
         self, programs: Sequence[Program], seeds: Sequence[int], on_done: Callable[[int], object]
     ) -> None:
         """Run every program to its end, as `Engine.run` describes. The model's mode is restored."""
-        was_training = self.model.training
-        self.model.eval()
-        try:
-            with (
-                torch.no_grad(),
-                whole_weights(self.model),
-                sampling_kernels(self.model),
-                ThreadPoolExecutor(self.settings.batch_size) as workers,
-            ):
-                self._run(programs, seeds, on_done, workers)
-        finally:
-            self.model.train(was_training)
-
-    def _run(
-        self,
-        programs: Sequence[Program],
-        seeds: Sequence[int],
-        on_done: Callable[[int], object],
-        workers: ThreadPoolExecutor,
-    ) -> None:
-        size, packed = min(self.settings.batch_size, len(programs)), is_packed(self.model)
-        static = packed and self.settings.static_cache
-        fast_decoder = StaticDecoder if static else PackedDecoder
+        size, packed = max(1, min(self._most_in_play(), len(programs))), is_packed(self.model)
         # Keys and values depend on the adapter, so each has a cache of its own.
         decoders: dict[str, Decoder] = defaultdict(
-            lambda: fast_decoder(self.model, size) if packed else PlainDecoder(self.model)
+            lambda: PackedDecoder(self.model, size) if packed else PlainDecoder(self.model)
         )
-        drafter = Drafter(self.settings.draft_tokens if packed and not static else 0, self.stop_tokens)
-        waiting, adapter = deque(range(len(programs))), ""
+        drafter = Drafter(self.settings.draft_tokens if packed else 0, self.stop_tokens)
+        generators, adapter = list(map(random.Random, seeds)), ""
         writing: dict[int, _Turn] = {}
-        ended: list[int] = []  # in lockstep, these keep their places and their caches until all have ended
-        stepping: dict[Future[Segment | None], tuple[int, random.Random]] = {}
-
-        def resume(index: int, generator: random.Random, segment: Segment | None) -> None:
-            if segment is None:
-                on_done(index)
-            else:
-                writing[index] = _Turn(segment, list(segment.context), generator)
-                decoders[segment.adapter].begin_turn(index)
-
-        while waiting or writing or stepping:
-            while waiting and len(writing) + len(stepping) < size:
-                index = waiting.popleft()
-                resume(index, random.Random(seeds[index]), next(programs[index], None))
-            if writing:
-                wanted = Counter(turn.segment.adapter for turn in writing.values() if not turn.has_ended)
+        with (
+            sampling(self.model),
+            sampling_kernels(self.model),
+            Programs(programs, size, on_done, patient=True) as playing,
+        ):
+            while playing.unfinished:
+                for index, segment in playing.ready(0 if writing else None).items():
+                    writing[index] = _Turn(segment, list(segment.context), generators[index])
+                    decoders[segment.adapter].begin_turn(index)
+                if not writing:
+                    continue
+                wanted = Counter(turn.segment.adapter for turn in writing.values())
                 if adapter not in wanted:
                     adapter = wanted.most_common(1)[0][0]
                     switch_adapter(self.model, adapter)
-                ended += self._write(writing, adapter, decoders[adapter], drafter)
-                if self.settings.lockstep and len(ended) < len(writing):
-                    continue
-                acted = {
-                    workers.submit(advance, programs[index]): (index, writing.pop(index).generator)
-                    for index in ended
-                }
-                ended.clear()
-                wait(acted, None if self.settings.lockstep else TOOL_WAIT_SECONDS)
-                stepping.update(acted)
-            else:
-                wait(stepping, return_when=FIRST_COMPLETED)
-            for future in [future for future in stepping if future.done()]:
-                resume(*stepping.pop(future), future.result())
+                turns = {index: turn for index, turn in writing.items() if turn.segment.adapter == adapter}
+                resting = {*writing, *playing.stepping} - turns.keys()
+                playing.resume(ended := self._write(turns, resting, decoders[adapter], drafter))
+                writing = {index: turn for index, turn in writing.items() if index not in ended}
+
+    def _most_in_play(self) -> int:
+        """The cache is dense, so a GPU must have room for every episode to reach its limit."""
+        if self.model.device.type != "cuda":
+            return self.settings.batch_size
+        caches = max(1, len(adapter_names(self.model)))
+        return min(self.settings.batch_size, cache_room(self.model) // (caches * self.max_tokens))
 
     def _write(
-        self, writing: dict[int, _Turn], adapter: str, decoder: Decoder, drafter: Drafter
+        self, turns: dict[int, _Turn], resting: set[int], decoder: Decoder, drafter: Drafter
     ) -> list[int]:
-        """Run one pass for the adapter's turns, and return the indices of those that ended.
+        """Run one pass for these turns, and return the indices of those that ended.
 
         Each turn gains a token, and one more for every token of its draft that was right.
         """
-        turns = {index: turn for index, turn in writing.items() if not turn.has_ended}
-        turns = {index: turn for index, turn in turns.items() if turn.segment.adapter == adapter}
-        if isinstance(decoder, StaticDecoder):
-            # Reading an observation breaks the fixed shape, so new turns wait and then start together.
-            turns = {index: turn for index, turn in turns.items() if turn.segment.sampled} or turns
         drafts = {index: drafter.draft(turn.ids, self._room(turn) - 1) for index, turn in turns.items()}
         sequences = {index: turn.ids for index, turn in turns.items()}
-        logits, rows = _first_rows(decoder, sequences, drafts, resting=writing.keys() - turns.keys())
+        logits, rows = _first_rows(decoder, sequences, drafts, resting)
         complete = []
         while rows:
             samples = self._sample(logits[list(rows.values())], [turns[index].generator for index in rows])
@@ -188,7 +151,6 @@ class BuiltinEngine(Engine):
                 drafter.record(turn.ids)
                 if token in self.stop_tokens or not self._room(turn):
                     turn.segment.cut = token not in self.stop_tokens
-                    turn.has_ended = True
                     complete.append(index)
                 elif drafts[index] and drafts[index].pop(0) == token:
                     going_on[index] = row + 1

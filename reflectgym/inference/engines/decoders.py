@@ -1,8 +1,8 @@
-"""The built-in engine's key-value caches: a plain one, a packed one, and a packed one of a fixed shape."""
+"""The built-in engine's key-value caches: a plain one and a packed one."""
 
 import math
 import mmap
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,13 +13,11 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import Cache
 
-from reflectgym.errors import ReflectGymError
 from reflectgym.inference.adapters import Model
 from reflectgym.inference.attention import attend_to_prefix, run_packed
 
 GROWTH = 128  # how many tokens a cache grows by
 CPU_RESERVE = 2048  # how many tokens a cache can grow by before it has to be copied
-WARM_UP_PASSES = 2  # how often a step runs before its CUDA graph is recorded
 
 
 class Decoder(Protocol):
@@ -138,7 +136,7 @@ class PackedDecoder:
             for key, slot in staying.items()
             if key in sequences and len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
         ]
-        if not self._can_decode_jointly(len(decoding), count):
+        if 2 * len(decoding) < count:  # joint attention reads every slot, which pays only when most take part
             decoding = []
         ids = [sequences[key][-1] for key in decoding]
         positions = [len(sequences[key]) - 1 for key in decoding]
@@ -161,14 +159,7 @@ class PackedDecoder:
             self._lengths[self._slot_of[key]] = len(sequence)
         lengths = torch.tensor(self._lengths[:count], device=device)
         self._visible = (torch.arange(longest, device=device) < lengths[:, None])[:, None, None]
-        return self._forward(ids, positions, [row for key in sequences for row in rows[key]])
-
-    def _can_decode_jointly(self, decoding: int, live: int) -> bool:
-        """Joint attention reads every slot, which pays only when most take part."""
-        return 2 * decoding >= live
-
-    def _forward(self, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int]) -> Tensor:
-        return run_packed(self.model, ids, positions, keep, self)
+        return run_packed(self.model, ids, positions, [row for key in sequences for row in rows[key]], self)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Write one layer's new keys and values to the cache, and attend to it."""
@@ -237,61 +228,3 @@ def _lazy_zeros(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         with suppress(OSError):  # a kernel without huge pages refuses the advice
             pages.madvise(mmap.MADV_NOHUGEPAGE)
     return torch.frombuffer(pages, dtype=dtype).view(shape)
-
-
-class StaticDecoder(PackedDecoder):
-    """Decodes in steps of one shape, which a GPU replays as a CUDA graph.
-
-    In a pass that reads no new context, every slot takes part. Idle slots write to a spare column.
-    """
-
-    shares_twins = False  # copying a twin's cache would break the fixed shape
-
-    def __init__(self, model: Model, slots: int) -> None:
-        super().__init__(model, slots)
-        self._inputs = torch.zeros(2, slots, dtype=torch.long, device=model.device)  # ids and positions
-        self._capacity = 0  # the size of the cache that the step was recorded on
-        self._replay: Callable[[], Tensor] = self._step
-
-    def _can_decode_jointly(self, decoding: int, live: int) -> bool:
-        return True
-
-    def _forward(self, ids: Sequence[int], positions: Sequence[int], keep: Sequence[int]) -> Tensor:
-        capacity = self._tokens.shape[1]
-        if self._prefills or self._layers[0][0].shape[2] < capacity:
-            return super()._forward(ids, positions, keep)
-        slots = self._decoding[0]
-        self._inputs[1] = capacity - 1
-        self._inputs[:, slots] = self._inputs.new_tensor([ids, positions])
-        if capacity != self._capacity:
-            self._capacity = capacity
-            self._replay = _recorded(self._step) if self._inputs.is_cuda else self._step
-        return self._replay()[slots[list(keep)]]
-
-    def _step(self) -> Tensor:
-        """It reads only `_inputs` and the cache, and never waits for the device."""
-        ids, positions = self._inputs
-        slots = torch.arange(len(ids), device=ids.device)
-        visible = torch.arange(self._capacity, device=ids.device) <= positions[:, None]
-        self._decoding, self._visible = torch.stack([slots, positions]), visible[:, None, None]
-        return run_packed(self.model, ids, positions, slots, self)
-
-
-def _recorded(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
-    """Record a step as a CUDA graph. Warming up does no harm, since it writes the same keys and values."""
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(WARM_UP_PASSES):
-            expected = step()
-    torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-        logits = step()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return logits
-
-    if not torch.allclose(replay(), expected, rtol=0.02, atol=0.02):
-        raise ReflectGymError("This model's CUDA graph gives other logits. Set policy.static_cache=false.")
-    return replay

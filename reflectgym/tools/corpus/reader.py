@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
-from functools import cached_property, partial
+from functools import cached_property
 from html import unescape
 from typing import Any
 
@@ -69,10 +69,6 @@ class Pages(ABC):
         """The best k passages. Those whose title is the query come first."""
         return list(dict.fromkeys(self.titled(query) + self.ranked(query, k)))[:k]
 
-    def search_later(self, query: str, k: int) -> Callable[[], list[Passage]]:
-        """A search that is about to be made. A server answers all that it was told of in one request."""
-        return partial(self.search, query, k)
-
     def has_title(self, title: str) -> bool:
         """Whether `titled` would find a passage."""
         return bool(self.titled(title))
@@ -128,7 +124,6 @@ class Reader:
     ) -> None:
         """`budget` is in characters, which the passages of a result share. `cut` keeps the start of that."""
         self.corpus, self.question, self.hits, self.budget, self.cut = corpus, question, hits, budget, cut
-        self._expected: dict[str, Callable[[], list[Passage]]] = {}
         self.opened: dict[Passage, str] = {}  # each page shown, and all that was shown of it
 
     def tools(self) -> list[Tool]:
@@ -139,14 +134,9 @@ class Reader:
             Tool(_spec("lookup", "keyword", "Find sentences in the pages opened so far."), self.lookup),
         ]
 
-    def expect(self, queries: Iterable[str]) -> None:
-        """Tell the corpus of the searches that the next step will make."""
-        self._expected = {query: self.corpus.search_later(query, self.hits) for query in queries}
-
     def search(self, query: str) -> ToolResult:
         """Show the passages that best fit the query."""
-        found = self._expected.pop(query, None) or self.corpus.search_later(query, self.hits)
-        return self._show(found(), query)
+        return self._show(self.corpus.search(query, self.hits), query)
 
     def retrieve(self, title: str) -> ToolResult:
         """Open the page with this title, or offer near titles."""

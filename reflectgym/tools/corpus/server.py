@@ -2,9 +2,9 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import cache, partial
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -134,13 +134,10 @@ class ServedCorpus(Pages):
         return self.ranked(query, k)
 
     def ranked(self, query: str, k: int) -> Hits:
-        return self.search_later(query, k)()
-
-    def search_later(self, query: str, k: int) -> Callable[[], Hits]:
         if not query.strip():
-            return list
+            return []
         client = _client(self.url, self.seconds)
-        return partial(client.hits, client.queue(query, k))
+        return client.hits(client.queue(query, k))
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -17,9 +17,8 @@ from reflectgym.algorithms.history import Schedule
 from reflectgym.envs import ToolEnv
 from reflectgym.evaluation.statistics import to_columns
 from reflectgym.inference import ranks
-from reflectgym.inference.adapters import Model, switch_adapter, unfreeze
+from reflectgym.inference.adapters import Model, unfreeze
 from reflectgym.inference.engines.vllm import VllmEngine
-from reflectgym.inference.tokens import DEFAULT_ADAPTER
 from reflectgym.policies import Policy, Rollout
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.trainers.arguments import trainer_arguments
@@ -112,9 +111,8 @@ class EpisodeTrainer(GRPOTrainer):
             self.passes.keep_reference()
         unfreeze(self.model)
         sampler = policy.at_temperature(self.temperature)
-        if self.use_vllm:
-            engine = VllmEngine(self.vllm_generation, policy.chat.stop_tokens, policy.max_tokens)
-            sampler = sampler.with_engine(engine)
+        # TRL was told of no vLLM, since the engine is ours. From here on, its loss corrects for the gap.
+        self.use_vllm = isinstance(sampler.engine, VllmEngine)
         self.sampler = player(sampler) if player else sampler
         self.batches = Batches(env, schedule, settings, self.hooks, self.passes, seed)
         self.settings, self.algo, self.report = settings, self.hooks.algo, report
@@ -133,9 +131,6 @@ class EpisodeTrainer(GRPOTrainer):
         return {"micro_batch": self._micro_batches[position]}
 
     def _begin_step(self) -> None:
-        if self.use_vllm:
-            switch_adapter(self.model, DEFAULT_ADAPTER)
-            self.vllm_generation.sync_weights()
         self._drawn = self.batches.draw(self.sampler)
         # An algorithm may change these as it goes.
         self.beta, self.epsilon_low, self.epsilon_high = self.algo.beta, *_clip_range(self.algo)
@@ -295,27 +290,8 @@ def _grpo_config(
         max_completion_length=policy.settings.max_action_tokens * most_steps,  # token_sum's divisor
         importance_sampling_level="token",  # the trainer gives each token its episode's ratio, where due
         beta=0,  # otherwise TRL would make its own reference, of one adapter only
-        **(_vllm_arguments(policy, settings, algo) if settings.vllm else {}),
+        vllm_importance_sampling_correction=algo.ratio != "none",
     )
-
-
-def _vllm_arguments(policy: LocalPolicy, settings: TrainSettings, algo: GRPO) -> dict[str, Any]:
-    return {
-        "use_vllm": True,
-        "vllm_mode": settings.vllm,
-        "vllm_server_base_url": settings.vllm_url,
-        "vllm_gpu_memory_utilization": settings.vllm_memory,
-        "vllm_tensor_parallel_size": settings.vllm_tensor_parallel,
-        "vllm_max_model_length": policy.max_tokens,
-        "vllm_importance_sampling_correction": algo.ratio != "none",
-        "trust_remote_code": policy.settings.trust_remote_code,
-        # A turn ends just where the built-in engine would end it.
-        "generation_kwargs": {
-            "stop_token_ids": sorted(policy.chat.stop_tokens),
-            "ignore_eos": True,
-            "max_tokens": policy.settings.max_action_tokens,
-        },
-    }
 
 
 def _cut(rows: Sequence[int | None], size: int) -> list[list[int | None]]:

@@ -1,0 +1,98 @@
+"""Running programs in threads, so that a slow tool holds up only its own episode."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Self
+
+from reflectgym.inference.engines.base import Program
+from reflectgym.inference.tokens import Segment
+
+Step = Future[Segment | None]
+
+IDLE_SECONDS = 0.3  # how long a run may stand idle before it stops waiting for tools
+LONGEST_WAIT_SECONDS = 1.0  # even for tools that compute
+SLOWDOWN = 5  # on a crowded machine, a second of computing may take so many
+
+
+class Patience:
+    """Waits for tools that compute briefly, and gives up on the first that is slow or stands idle.
+
+    Such waiting costs little, since those tools need the same cores. It keeps the batches, and so the
+    rounding, the same in every run.
+    """
+
+    def __init__(self) -> None:
+        self._left = IDLE_SECONDS
+
+    def wait_for(self, steps: Collection[Step]) -> None:
+        """Return when the steps are done, or when patience has run out for good."""
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while self._left > 0 and not all(step.done() for step in steps):
+            start, computed = time.monotonic(), time.process_time()
+            wait(steps, self._left)
+            idle = time.monotonic() - start - SLOWDOWN * (time.process_time() - computed)
+            self._left = min(IDLE_SECONDS, self._left - idle) if time.monotonic() < deadline else 0
+
+
+class Programs:
+    """Keeps some programs in play, and hands out their turns as they come.
+
+    Args:
+        programs: The programs, none of which has started.
+        size: The most programs in play at once.
+        on_done: Called with a program's index when it has ended.
+        patient: Whether to wait for quick tools, so that turns come in the same order in every run.
+    """
+
+    def __init__(
+        self, programs: Sequence[Program], size: int, on_done: Callable[[int], object], patient: bool
+    ) -> None:
+        self._programs, self._size, self._on_done = programs, size, on_done
+        self._patience = Patience() if patient else None
+        self._workers = ThreadPoolExecutor(size)
+        self._waiting, self._in_play = deque(range(len(programs))), 0
+        self._steps: dict[Step, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._workers.shutdown(cancel_futures=True)
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether any program has yet to end."""
+        return bool(self._waiting or self._in_play)
+
+    @property
+    def stepping(self) -> Collection[int]:
+        """The programs that are busy with their tools."""
+        return self._steps.values()
+
+    def resume(self, indices: Iterable[int]) -> None:
+        """Let these programs go on, now that their turns are written."""
+        for index in indices:
+            self._steps[self._workers.submit(next, self._programs[index], None)] = index
+
+    def ready(self, timeout: float | None = 0) -> dict[int, Segment]:
+        """The new turns, by program. If every program is busy, wait so long for the first."""
+        turns: dict[int, Segment] = {}
+        while True:
+            while self._waiting and self._in_play < self._size:
+                self._in_play += 1
+                self.resume([self._waiting.popleft()])
+            if timeout != 0 and not turns:
+                wait(self._steps, timeout, FIRST_COMPLETED)
+            if self._patience:
+                self._patience.wait_for(self._steps)
+            for step in [step for step in self._steps if step.done()]:
+                index = self._steps.pop(step)
+                if segment := step.result():
+                    turns[index] = segment
+                else:
+                    self._in_play -= 1
+                    self._on_done(index)
+            if not (self._waiting and self._in_play < self._size):
+                return turns

@@ -1,0 +1,25 @@
+"""How much memory a key-value cache takes, and how large a one a device has room for."""
+
+import torch
+
+from reflectgym.inference.adapters import Model
+
+CACHE_SHARE = 0.5  # of a GPU's free memory. The rest is for activations, and for tools that use the GPU
+HOST_CACHE_BYTES = 2 << 30
+
+
+def cache_bytes_per_token(model: Model) -> int:
+    """The size of one token's keys and values, if every layer kept them."""
+    config = model.config.get_text_config()
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return 2 * config.num_hidden_layers * heads * size * model.dtype.itemsize
+
+
+def cache_room(model: Model) -> int:
+    """How many tokens a cache may hold now."""
+    room = HOST_CACHE_BYTES
+    if model.device.type == "cuda":
+        torch.cuda.empty_cache()
+        room = int(CACHE_SHARE * torch.cuda.mem_get_info(model.device)[0])
+    return room // cache_bytes_per_token(model)

@@ -1,0 +1,70 @@
+"""Models that have more than a text decoder, and the weights that other libraries are sent."""
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from reflectgym.envs import make_env
+from reflectgym.inference.merging import checkpoint_tensors, merged_copy
+from reflectgym.inference.models import add_lora, load_model
+from reflectgym.inference.scoring import score_tokens
+from reflectgym.inference.settings import InferenceSettings, LoraSettings
+from reflectgym.inference.tokens import TokenSequence
+from reflectgym.policies.local import load_policy
+from reflectgym.policies.settings import PolicySettings
+from tests.models import save_random_model, save_vision_model, with_random_lora
+
+CPU = InferenceSettings(device="cpu")
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "experts", "llama"])
+def test_weights_are_sent_under_the_names_of_the_models_files(tmp_path, family):
+    save = save_random_model if family in ("experts", "llama") else save_vision_model
+    files = load_file(save(tmp_path, family) / "model.safetensors")
+    model = with_random_lora(load_model(str(tmp_path), CPU)[0])
+    sent = dict(checkpoint_tensors(model))
+    assert sent.keys() <= files.keys()
+    assert all("visual" in name for name in files.keys() - sent.keys())
+    changed = {name for name, tensor in sent.items() if not torch.equal(tensor, files[name])}
+    assert any("q_proj" in name for name in changed) and not any("norm" in name for name in changed)
+
+    ids = torch.tensor([[5, 6, 7, 8]])
+    assert torch.allclose(merged_copy(model)(ids).logits, model(ids).logits, atol=1e-4)
+
+
+def test_a_lora_on_tied_embeddings_leaves_the_head_of_the_copy_alone(tmp_path):
+    model = load_model(str(save_vision_model(tmp_path, "gemma3")), CPU)[0]
+    assert model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    head = model.get_output_embeddings().weight.clone()
+    plain = merged_copy(with_random_lora(model, targets=["embed_tokens"]))
+    assert torch.equal(plain.get_output_embeddings().weight, head)
+    assert not torch.equal(plain.get_input_embeddings().weight, head)
+
+
+@pytest.mark.parametrize("settings", [{}, {"targets": ["q_proj"]}, {"depth": 0.5}])
+def test_every_weight_of_a_lora_gets_a_gradient_in_a_model_with_a_vision_tower(tmp_path, settings):
+    model = load_model(str(save_vision_model(tmp_path, "gemma3")), CPU)[0]
+    assert any("vision" in name and "q_proj" in name for name, _ in model.named_modules())
+    model = add_lora(model, LoraSettings(rank=2, **settings), seed=0)
+    score_tokens(model, [TokenSequence([5, 6, 7], [1, 2])]).sum().backward()
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    assert trained and all(weight.grad is not None for weight in trained)
+
+
+def test_both_engines_play_alike_with_such_a_model(tmp_path):
+    env, folder = (
+        make_env("toolworld", tools=5, train_tasks=2, max_steps=2),
+        save_vision_model(tmp_path, "gemma3"),
+    )
+    own, library = (
+        load_policy(str(folder), PolicySettings(device="cpu", max_action_tokens=6, engine=name)).play(
+            env, env.tasks
+        )
+        for name in ("builtin", "transformers")
+    )
+    assert [one.sequence() for one in own] == [one.sequence() for one in library]
+
+
+def test_hub_kernels_are_never_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert not load_model(str(save_random_model(tmp_path)), InferenceSettings())[0].use_kernels
