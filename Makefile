@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DEVICE ?= cuda
 BIN := .venv/bin
 
-.PHONY: install train test test-slow test-integrations lint docs wheel
+.PHONY: install train test test-slow test-integrations test-gpu lint docs wheel
 
 install: .venv/installed
 
@@ -23,6 +24,11 @@ test-integrations: install
 	.ci/integration $(BIN)/python skyrl skyrl_gym
 	.ci/integration $(BIN)/python gem gem
 	.ci/integration $(BIN)/python openenv openenv
+	$(BIN)/uv pip compile --quiet -p $(BIN)/python -c constraints.txt --extra vllm setup.cfg | grep '^vllm=='
+
+# DEVICE=cpu rehearses these tests.
+test-gpu: install
+	REFLECTGYM_TEST_DEVICE=$(DEVICE) $(BIN)/pytest -q tests/gpu
 
 docs: install
 	$(BIN)/python docs/scripts/generate.py

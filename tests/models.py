@@ -20,10 +20,13 @@ ARCHITECTURES = {
     "gemma": ("GemmaConfig", {"head_dim": 8}),
     "sliding": ("Gemma3TextConfig", {"head_dim": 8, "sliding_window": 6}),
 }
-EXPERTS = (
-    "Qwen3MoeConfig",
-    {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
-)
+OTHERS = {
+    "experts": (
+        "Qwen3MoeConfig",
+        {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
+    "wide": ("LlamaConfig", {"head_dim": 64}),  # vLLM's kernels take no narrower heads
+}
 
 
 def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_tokens=()):
@@ -44,7 +47,7 @@ def byte_tokenizer(template=TEMPLATE, controls=CONTROLS, eos="<|end|>", plain_to
 def random_policy(architecture="llama", dropout=0.0, **settings):
     """Its LoRA is not zero, and it ends a turn every few tokens, so its episodes are of uneven length."""
     tokenizer = byte_tokenizer()
-    name, extra = EXPERTS if architecture == "experts" else ARCHITECTURES[architecture]
+    name, extra = (ARCHITECTURES | OTHERS)[architecture]
     config = getattr(transformers, name)(
         vocab_size=len(tokenizer),
         hidden_size=32,

@@ -20,6 +20,7 @@ COMMANDS = (
     "ask",
     "export",
     "config",
+    "doctor",
     "play",
     "serve",
     "tools",
@@ -42,6 +43,7 @@ USAGE = f"""Usage: reflectgym COMMAND [key=value ...]
   ask       RUN "question" [eval.checkpoint=best]
   export    RUN [out=DIR]
   config    [train|evaluate] [key=value ...]
+  doctor    [the settings of train]
   play      env=NAME | run=DIR [task_id=ID] [seed=0]
   serve     env=NAME [serve.port=8000] [serve.split=train] [serve.max_sessions=256]
   tools     FILE [format=jsonl] [query="..."]

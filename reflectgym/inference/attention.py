@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -76,19 +77,29 @@ def run_packed(model: Model, ids: Numbers, positions: Numbers, keep: Numbers, la
 def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """Causal attention where the queries are the last tokens of the keys' sequence."""
     (heads, queries, size), (key_heads, keys, _) = query.shape, key.shape
-    if queries == keys:
+    if queries == keys and query.is_cpu:
         return scaled_dot_product_attention(
             query[None], key[None], value[None], is_causal=True, scale=scale, enable_gqa=True
         )[0]
+    if queries > 1 and not query.is_cpu:
+        return attend_without_mask(query, key, value, scale)
     # Heads that share keys act as several queries of one head, so the keys are read once.
     mask, shape = None, (heads // key_heads, queries)
-    if 1 < queries <= MOST_KEPT_QUERIES and query.is_cpu:
+    if 1 < queries <= MOST_KEPT_QUERIES:
         mask = _kept_future(*shape, 1 << keys.bit_length(), query.dtype, query.device)[:, -keys:]
     elif queries > 1:
         mask = _future(*shape, keys, query.dtype, query.device)
     grouped = query.reshape(1, key_heads, -1, size)
     output = scaled_dot_product_attention(grouped, key[None], value[None], mask, scale=scale)
     return output.reshape(heads, queries, -1)
+
+
+def attend_without_mask(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """The same on a GPU, where a mask would rule out flash attention and be kept for each layer."""
+    # In float32, the fused kernel needs a key for every head.
+    keys, values = (one.repeat_interleave(len(query) // len(key), 0)[None] for one in (key, value))
+    causal = causal_lower_right(query.shape[1], key.shape[1])
+    return scaled_dot_product_attention(query[None], keys, values, causal, scale=scale)[0]
 
 
 def _future(copies: int, queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -99,7 +99,7 @@ def load_model(name: str, settings: InferenceSettings) -> tuple[Model, ChatForma
 
 def prepare_model(model: Model, settings: InferenceSettings, adapter: Path | None = None) -> Model:
     """Move a model to its device, switch it to packed attention if it can be, and load any adapter."""
-    model = model.to(_device(settings.device))
+    model = model.to(find_device(settings.device))
     if model.device.type == "cuda":
         # cuDNN builds a plan for each shape, and a step has hundreds. Checkpointing runs attention again
         # in the backward pass, so this holds for the whole process.
@@ -168,7 +168,8 @@ def restore_weights(model: Model, folder: Path) -> None:
         model.load_state_dict(type(model).from_pretrained(folder, dtype=model.dtype).state_dict())
 
 
-def _device(name: str) -> torch.device:
+def find_device(name: str) -> torch.device:
+    """The device that `policy.device` names."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

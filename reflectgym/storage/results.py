@@ -84,6 +84,8 @@ class Protocol(TypedDict, total=False):
     """Whether the gold answer told the policy when to try again."""
     worked_examples: int
     decoding: dict[str, Any]
+    engine: str
+    """What sampled a local model's tokens. It is absent for the built-in engine."""
     model: str
     profile: str
     inputs: dict[str, str]

@@ -37,6 +37,14 @@ from reflectgym.trainers.sft.demonstrations import Demonstration, demonstrations
 from reflectgym.trainers.sft.warm_start import warm_start
 
 
+def trainable(model: Model, lora: LoraSettings, seed: int) -> Model:
+    """Give a model the LoRA that the settings ask for, or none, and unfreeze what is trained."""
+    if lora.enabled != has_adapters(model):
+        model = add_lora(model, lora, seed) if lora.enabled else merge_adapter(model)
+    unfreeze(model)
+    return model.eval()
+
+
 @dataclass
 class PolicyTrainer:
     """Warm-starts and corrects a policy, and trains it with RL: a LoRA, or all its weights."""
@@ -60,7 +68,7 @@ class PolicyTrainer:
 
     def __post_init__(self) -> None:
         self.data_fingerprint = self.env.protocol(self.env.tasks)["data_fingerprint"]
-        self.policy.model = self._trainable_model()
+        self.policy.model = trainable(self.policy.model, self.lora, self.seed)
         if self.settings.steps:
             rehearse(self.algo, self.policy, self.env, self.settings, self.seed, self.loader)
         keys = {key for _, key in self.inherited}
@@ -128,13 +136,6 @@ class PolicyTrainer:
             with replacing(tracker.run.rl_state) as draft:
                 shutil.copyfile(snapshot, draft)
         return done
-
-    def _trainable_model(self) -> Model:
-        model = self.policy.model
-        if self.lora.enabled != has_adapters(model):
-            model = add_lora(model, self.lora, self.seed) if self.lora.enabled else merge_adapter(model)
-        unfreeze(model)
-        return model.eval()
 
     def _validation(self, inherited: set[str]) -> Evaluator | None:
         """The tasks that choose the best checkpoint. None of them is trained on or reported on."""

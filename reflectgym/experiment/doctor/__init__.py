@@ -1,0 +1,1 @@
+"""Checking that a machine can run a training, before hours are spent on it."""
