@@ -98,7 +98,12 @@ def _start(**options: Any) -> Any:
 
     torch.cuda.empty_cache()  # vLLM measures the free memory
     launcher = "external_launcher" if ranks.count() > 1 else "uni"
-    return LLM(**options, distributed_executor_backend=launcher, logprobs_mode="processed_logprobs")
+    return LLM(
+        **options,
+        distributed_executor_backend=launcher,
+        logprobs_mode="processed_logprobs",
+        language_model_only=True,
+    )
 
 
 @cache
