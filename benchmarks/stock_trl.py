@@ -1,15 +1,18 @@
-"""The peer of train_step.py: TRL's `GRPOTrainer` as it comes, with a `rollout_func` that calls `generate`."""
+"""The peer of train_step.py: TRL's `GRPOTrainer` as it comes, with each of its ways to generate."""
 
 import tempfile
+from functools import partial
 
 import torch
 from datasets import Dataset
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 from trl import GRPOConfig, GRPOTrainer
 
+from reflectgym.cli.memory import keep_freed_memory
 from reflectgym.experiment.builders import build_env
 from reflectgym.inference.chat import ChatFormat
+from reflectgym.inference.engines.continuous import flash_package
 
 
 class Follow:
@@ -25,8 +28,9 @@ class Follow:
         return scores
 
 
-def write_turn(model, chat, contexts, actions, config):
+def with_generate(trainer, chat, config, contexts, actions):
     """One batched call for the episodes that are still open."""
+    model = trainer.model
     inputs = chat.tokenizer.pad({"input_ids": contexts}, padding_side="left", return_tensors="pt")
     start = inputs["input_ids"].shape[1]
     written = model.generate(
@@ -41,10 +45,41 @@ def write_turn(model, chat, contexts, actions, config):
         use_cache=True,
         logits_processor=[Follow(actions, start, chat.end_of_turn)],
     )
-    return [row[start : start + len(action)] for row, action in zip(written.tolist(), actions, strict=True)]
+    assert [
+        row[start : start + len(one)] for row, one in zip(written.tolist(), actions, strict=True)
+    ] == actions
 
 
-def roll_out(model, chat, env, script, config, generate):
+def with_continuous_batching(trainer, chat, config, contexts, actions):
+    """This is `generate_batch`, with a length for each request. It writes as many tokens as the script."""
+    sampling = GenerationConfig(do_sample=True, temperature=config.train.temperature, eos_token_id=-1)
+    with trainer.model.continuous_batching_context_manager(
+        sampling, continuous_batching_config=trainer.continuous_batching_config, warmup=False
+    ) as manager:
+        for context, action in zip(contexts, actions, strict=True):
+            manager.add_request(context, max_new_tokens=len(action))
+        lengths = [len(manager.get_result(timeout=600).generated_tokens) for _ in actions]
+    trainer.model.train()
+    assert sorted(lengths) == sorted(map(len, actions))
+
+
+def with_vllm(trainer, chat, config, contexts, actions):
+    """It writes as many tokens as the script. They are other tokens, so the next turn reads them again."""
+    from vllm import SamplingParams
+
+    options = {"temperature": config.train.temperature, "ignore_eos": True, "logprobs": 0}
+    written = trainer.vllm_generation.llm.generate(
+        [{"prompt_token_ids": context} for context in contexts],
+        [SamplingParams(**options, max_tokens=len(action)) for action in actions],
+        use_tqdm=False,
+    )
+    assert [len(one.outputs[0].token_ids) for one in written] == list(map(len, actions))
+
+
+GENERATIONS = {"generate": with_generate, "continuous": with_continuous_batching, "vllm": with_vllm}
+
+
+def roll_out(write, chat, env, script):
     tasks = {task.id: task for task in env.tasks}
     sessions = [env.begin(tasks[task_id]) for task_id, _ in script]
     prompts = [chat.opening(session.episode.prompt) for session in sessions]
@@ -52,8 +87,8 @@ def roll_out(model, chat, env, script, config, generate):
     for turn in range(max(len(actions) for _, actions in script)):
         playing = [index for index, (_, actions) in enumerate(script) if turn < len(actions)]
         written = [script[index][1][turn] for index in playing]
-        if generate:
-            written = write_turn(model, chat, [prompts[i] + completions[i] for i in playing], written, config)
+        if write:
+            write([prompts[index] + completions[index] for index in playing], written)
         for index, action in zip(playing, written, strict=True):
             observation, *_ = sessions[index].step(chat.text(action))
             goes_on = turn + 1 < len(script[index][1])
@@ -69,16 +104,21 @@ def roll_out(model, chat, env, script, config, generate):
     }
 
 
-def peer_step(config, adapter, script, micro_batch, generate, clock):
-    """Without `generate`, only the update is real, which is enough to choose a micro-batch."""
+def peer_step(config, adapter, script, micro_batch, generation, clock):
+    """Time the last step. With no `generation`, only the update is real, to choose a micro-batch by."""
+    keep_freed_memory()
     env, chat = build_env(config, "train"), ChatFormat(AutoTokenizer.from_pretrained(config.model))
-    base = AutoModelForCausalLM.from_pretrained(config.model, dtype=getattr(torch, config.policy.dtype))
+    # Hub kernels need a network, and neither side has them.
+    dtype = getattr(torch, config.policy.dtype)
+    base = AutoModelForCausalLM.from_pretrained(config.model, dtype=dtype, use_kernels=False)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # a short run would mostly time cuDNN's plans
     model = PeftModel.from_pretrained(base.to(config.policy.device), adapter, is_trainable=True)
     marks, played = [], {}
 
     def rollout_func(prompts, trainer):
         marks.append(clock())
-        played.update(roll_out(model, chat, env, script, config, generate))
+        write = generation and partial(GENERATIONS[generation], trainer, chat, config)
+        played.update(roll_out(write, chat, env, script))
         marks.append(clock())
         return dict(played)
 
@@ -89,7 +129,7 @@ def peer_step(config, adapter, script, micro_batch, generate, clock):
             bf16=False,
             activation_checkpointing=False,
             optim="adamw_torch_fused",
-            max_steps=1,
+            max_steps=config.train.steps,
             num_generations=config.train.group_size,
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=len(script) // micro_batch,
@@ -102,23 +142,31 @@ def peer_step(config, adapter, script, micro_batch, generate, clock):
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
+            use_transformers_continuous_batching=generation == "continuous",
+            transformers_continuous_batching_config={"auto_switch_to_flash": flash_package() is not None},
+            use_vllm=generation == "vllm",
+            vllm_mode="colocate",
+            vllm_max_model_length=config.policy.max_tokens,
+            vllm_importance_sampling_correction=False,
         )
         trainer = GRPOTrainer(
             model=model,
             reward_funcs=lambda returns, **_: returns,
             args=arguments,
-            train_dataset=Dataset.from_dict({"prompt": [""] * config.train.tasks_per_step}),
+            train_dataset=Dataset.from_dict(
+                {"prompt": [""] * config.train.tasks_per_step * config.train.steps}
+            ),
             processing_class=chat.tokenizer,
             rollout_func=rollout_func,
         )
         trainer.train()
         marks.append(clock())
     return {
-        "rollout_seconds": marks[1] - marks[0],
-        "update_seconds": marks[2] - marks[1],
+        "rollout_seconds": marks[-2] - marks[-3],
+        "update_seconds": marks[-1] - marks[-2],
         "micro_batch": micro_batch,
         "tokens": sum(map(len, played["prompt_ids"] + played["completion_ids"])),
         "sampled_tokens": sum(map(sum, played["env_mask"])),
         "mean_return": sum(played["returns"]) / len(script),
-        "grad_norm": trainer.state.log_history[0]["grad_norm"],
+        "grad_norm": trainer.state.log_history[config.train.steps - 1]["grad_norm"],
     }

@@ -1,7 +1,8 @@
 """Time one whole RL step on HotpotQA, here and on TRL's unmodified `GRPOTrainer`.
 
 reflectgym samples the episodes. TRL is then made to write the same tokens, with all the work that they cost.
-Each measurement has a process of its own, so that its peak memory is its own.
+Each measurement has a process of its own, so that its peak memory is its own. Both sides have the same
+allocator. With train.steps=2 the first step warms up, as a GPU needs.
 """
 
 import argparse
@@ -10,11 +11,10 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from processes import apart, peak_gb
-from stock_trl import peer_step
+from stock_trl import GENERATIONS, peer_step
 
 from reflectgym.algorithms.history import Schedule
 from reflectgym.cli.main import QUIET
@@ -41,6 +41,8 @@ SETTINGS = {
     "train.tasks_per_step": "2",
     "train.group_size": "8",
     "train.updates_per_step": "1",  # with more, TRL would make a pass for the old log-probabilities
+    "train.micro_batch": "8",
+    "train.learning_rate": "0",  # so that both sides have the same weights in any step
     "train.gradient_checkpointing": "false",
     "warmup.episodes": "64",
     "warmup.batch_size": "2",
@@ -89,11 +91,11 @@ def own_step(config, adapter):
         trainer.batches.draw = timed_draw
         train_quietly(trainer)
         marks.append(clock())
-    (report,) = reports
+    report = reports[-1]
     sequences = [rollout.sequence() for rollout in report.rollouts]
     return {
-        "rollout_seconds": marks[1] - marks[0],
-        "update_seconds": marks[2] - marks[1],
+        "rollout_seconds": marks[-2] - marks[-3],
+        "update_seconds": marks[-1] - marks[-2],
         "peak_gb": peak_gb(),
         "micro_batch": trainer.args.per_device_train_batch_size,
         "tokens": sum(len(sequence.ids) for sequence in sequences),
@@ -106,8 +108,8 @@ def own_step(config, adapter):
     }
 
 
-def stock_step(config, adapter, script, micro_batch, generate):
-    return {**peer_step(config, adapter, script, micro_batch, generate, clock), "peak_gb": peak_gb()}
+def stock_step(config, adapter, script, micro_batch, generation):
+    return {**peer_step(config, adapter, script, micro_batch, generation, clock), "peak_gb": peak_gb()}
 
 
 def needed_gflop(model, sequences):
@@ -130,7 +132,8 @@ def matrix_rate(config):
     size = 1536 if config.policy.device == "cpu" else 8192
     matrix = torch.randn(size, size, device=config.policy.device, dtype=getattr(torch, config.policy.dtype))
     times = []
-    while sum(times) < 10:  # a shorter trial can fall within a slow spell of a shared machine
+    # A shorter trial can fall within a slow spell of a shared CPU.
+    while sum(times) < (10 if matrix.is_cpu else 1):
         for multiply in [torch.mm, *([product] if suits_onednn(matrix) else [])]:
             start = clock()
             multiply(matrix, matrix)
@@ -155,7 +158,7 @@ def best_micro_batch(given, adapter, script):
     size, seconds = 1, {}
     while group_size % size == 0:
         try:
-            trial = apart(configured, stock_step, group, adapter, script[:group_size], size, False)
+            trial = apart(configured, stock_step, group, adapter, script[:group_size], size, None)
         except torch.OutOfMemoryError:
             break
         seconds[size] = trial["update_seconds"]
@@ -166,14 +169,16 @@ def best_micro_batch(given, adapter, script):
     return min(seconds, key=seconds.get)
 
 
-def measure(given, with_peer, peer_micro_batch):
-    with patch.dict(os.environ, {**HUGE_PAGES, **os.environ}):  # as train.py does before it imports torch
-        config, adapter = load_config(given), apart(configured, warm_adapter, given)
-        sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
-        script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
-    if with_peer:
-        size = peer_micro_batch or best_micro_batch(given, adapter, script)
-        sides["trl"] = peer = apart(configured, stock_step, given, adapter, script, size, True)
+def measure(given, generations, peer_micro_batch):
+    os.environ.update({**HUGE_PAGES, **os.environ})  # torch reads it as each process starts
+    config, adapter = load_config(given), apart(configured, warm_adapter, given)
+    sides = {"reflectgym": (own := apart(configured, own_step, given, adapter))}
+    script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
+    size = generations and (peer_micro_batch or best_micro_batch(given, adapter, script))
+    for generation in generations:
+        sides[f"trl_{generation}"] = peer = apart(
+            configured, stock_step, given, adapter, script, size, generation
+        )
         for name in ("tokens", "sampled_tokens", "mean_return"):
             if abs(peer[name] - own[name]) > 1e-6:
                 raise SystemExit(f"The sides did other work: {name} is {own[name]} and {peer[name]}.")
@@ -181,7 +186,8 @@ def measure(given, with_peer, peer_micro_batch):
         side["seconds"] = side["rollout_seconds"] + side["update_seconds"]
         side["episodes_per_second"] = len(script) / side["seconds"]
         side["share_of_matrix_rate"] = gflop / side["seconds"] / rate
-    ratio = {"speedup": sides["trl"]["seconds"] / own["seconds"]} if with_peer else {}
+    peers = [side["seconds"] for side in sides.values() if side is not own]
+    ratio = {"speedup": min(peers) / own["seconds"]} if peers else {}
     setup = {"model": config.model, "device": config.policy.device, "dtype": config.policy.dtype}
     return {**setup, "episodes": len(script), "matrix_gflops": rate, **ratio, **sides}
 
@@ -192,17 +198,24 @@ def main():
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--no-peer", action="store_true", help="time reflectgym alone")
     parser.add_argument("--peer-micro-batch", type=int, help="skip the search for TRL's best")
+    parser.add_argument(
+        "--peer-generation",
+        action="append",
+        choices=GENERATIONS,
+        help="how TRL samples. Of several, the fastest counts. The default is generate",
+    )
     options = parser.parse_args()
     os.environ.update({**QUIET, "TRL_EXPERIMENTAL_SILENCE": "1", **os.environ})
     given = {**SETTINGS, **parse_arguments(options.settings)}
-    results = measure(given, not options.no_peer, options.peer_micro_batch)
+    generations = [] if options.no_peer else options.peer_generation or ["generate"]
+    results = measure(given, generations, options.peer_micro_batch)
     if options.json:
         print(json.dumps(results, indent=2))
         return
     sides = {name: value for name, value in results.items() if isinstance(value, dict)}
-    print(f"{'':24}" + "".join(f"{name:>12}" for name in sides))
+    print(f"{'':24}" + "".join(f"{name:>16}" for name in sides))
     for row in sides["reflectgym"]:
-        print(f"{row:24}" + "".join(f"{side[row]:12.5g}" for side in sides.values() if row in side))
+        print(f"{row:24}" + "".join(f"{side[row]:16.5g}" for side in sides.values() if row in side))
     print(*(f"{name}: {value}" for name, value in results.items() if name not in sides), sep="\n")
 
 

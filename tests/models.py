@@ -121,7 +121,7 @@ def save_vision_model(folder, family):
         config = transformers.Gemma3Config(text_config=text, vision_config=vision, mm_tokens_per_image=4)
     else:
         text |= {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
-        text |= {"linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32}
+        text |= {"linear_num_value_heads": 2, "linear_key_head_dim": 64, "linear_value_head_dim": 64}
         vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 64, "num_position_embeddings": 16}
         config = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
     torch.manual_seed(0)
