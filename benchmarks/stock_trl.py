@@ -105,7 +105,7 @@ def roll_out(write, chat, env, script):
 
 
 def peer_step(config, adapter, script, micro_batch, generation, clock):
-    """Time the last step. With no `generation`, only the update is real, to choose a micro-batch by."""
+    """Time a step twice. With no `generation`, only the update is real, to choose a micro-batch by."""
     keep_freed_memory()
     env, chat = build_env(config, "train"), ChatFormat(AutoTokenizer.from_pretrained(config.model))
     # Hub kernels need a network, and neither side has them.
@@ -129,7 +129,7 @@ def peer_step(config, adapter, script, micro_batch, generation, clock):
             bf16=False,
             activation_checkpointing=False,
             optim="adamw_torch_fused",
-            max_steps=config.train.steps,
+            max_steps=(steps := 2 if generation else 1),
             num_generations=config.train.group_size,
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=len(script) // micro_batch,
@@ -153,20 +153,19 @@ def peer_step(config, adapter, script, micro_batch, generation, clock):
             model=model,
             reward_funcs=lambda returns, **_: returns,
             args=arguments,
-            train_dataset=Dataset.from_dict(
-                {"prompt": [""] * config.train.tasks_per_step * config.train.steps}
-            ),
+            train_dataset=Dataset.from_dict({"prompt": [""] * config.train.tasks_per_step * steps}),
             processing_class=chat.tokenizer,
             rollout_func=rollout_func,
         )
         trainer.train()
         marks.append(clock())
     return {
+        "first_step_seconds": marks[2] - marks[0],
         "rollout_seconds": marks[-2] - marks[-3],
         "update_seconds": marks[-1] - marks[-2],
         "micro_batch": micro_batch,
         "tokens": sum(map(len, played["prompt_ids"] + played["completion_ids"])),
         "sampled_tokens": sum(map(sum, played["env_mask"])),
         "mean_return": sum(played["returns"]) / len(script),
-        "grad_norm": trainer.state.log_history[config.train.steps - 1]["grad_norm"],
+        "grad_norm": trainer.state.log_history[steps - 1]["grad_norm"],
     }

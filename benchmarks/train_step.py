@@ -2,7 +2,7 @@
 
 reflectgym samples the episodes. TRL is then made to write the same tokens, with all the work that they cost.
 Each measurement has a process of its own, so that its peak memory is its own. Both sides have the same
-allocator. With train.steps=2 the first step warms up, as a GPU needs.
+allocator. Each makes the step twice, since a process's first step also pays for what happens once in a run.
 """
 
 import argparse
@@ -69,13 +69,9 @@ def warm_adapter(config) -> Path:
     return cached("benchmark", key, write, lambda folder: RunFolder(folder).adapter)
 
 
-def own_step(config, adapter):
-    keep_freed_memory()
-    env = build_env(config, "train")
-    policy = build_local_model(config, env)
-    policy.model = load_adapters(policy.model, adapter)
-    unfreeze(policy.model)
-    tasks, reports, marks = Schedule(env.tasks, config.seed), [], []
+def timed_step(policy, env, config, marks):
+    """Note the time at its start, after its rollout and at its end."""
+    tasks, reports = Schedule(env.tasks, config.seed), []
     with tempfile.TemporaryDirectory() as scratch:
         trainer = EpisodeTrainer(
             policy, env, tasks, config.train, config.algo, config.seed, scratch, reports.append
@@ -91,13 +87,25 @@ def own_step(config, adapter):
         trainer.batches.draw = timed_draw
         train_quietly(trainer)
         marks.append(clock())
-    report = reports[-1]
+    return reports[0]
+
+
+def own_step(config, adapter):
+    keep_freed_memory()
+    env = build_env(config, "train")
+    policy = build_local_model(config, env)
+    policy.model = load_adapters(policy.model, adapter)
+    unfreeze(policy.model)
+    marks = []
+    for _ in range(2):
+        report = timed_step(policy, env, config, marks)
     sequences = [rollout.sequence() for rollout in report.rollouts]
     return {
+        "first_step_seconds": marks[2] - marks[0],
         "rollout_seconds": marks[-2] - marks[-3],
         "update_seconds": marks[-1] - marks[-2],
         "peak_gb": peak_gb(),
-        "micro_batch": trainer.args.per_device_train_batch_size,
+        "micro_batch": config.train.pass_size(1),
         "tokens": sum(len(sequence.ids) for sequence in sequences),
         "sampled_tokens": sum(len(sequence.trained) for sequence in sequences),
         "mean_return": sum(rollout.episode.total_reward for rollout in report.rollouts) / len(sequences),
@@ -186,8 +194,12 @@ def measure(given, generations, peer_micro_batch):
         side["seconds"] = side["rollout_seconds"] + side["update_seconds"]
         side["episodes_per_second"] = len(script) / side["seconds"]
         side["share_of_matrix_rate"] = gflop / side["seconds"] / rate
-    peers = [side["seconds"] for side in sides.values() if side is not own]
-    ratio = {"speedup": min(peers) / own["seconds"]} if peers else {}
+    peers = [side for side in sides.values() if side is not own]
+    ratio = {
+        f"{step}speedup": min(peer[f"{step}seconds"] for peer in peers) / own[f"{step}seconds"]
+        for step in ("first_step_", "")
+        if peers
+    }
     setup = {"model": config.model, "device": config.policy.device, "dtype": config.policy.dtype}
     return {**setup, "episodes": len(script), "matrix_gflops": rate, **ratio, **sides}
 

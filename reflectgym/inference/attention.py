@@ -5,7 +5,6 @@ A `Layout` tells it. Called without one, the model behaves as it always did.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Protocol
 
 import torch
@@ -19,7 +18,6 @@ from transformers.masking_utils import sdpa_mask
 from reflectgym.inference.adapters import Model
 
 IMPLEMENTATION = "reflectgym_sdpa"
-MOST_KEPT_QUERIES = 96  # a mask for more queries is too large to cache, and cheap beside its attention
 
 Numbers = Sequence[int] | Tensor
 
@@ -84,11 +82,10 @@ def attend_to_prefix(query: Tensor, key: Tensor, value: Tensor, scale: float | N
     if queries > 1 and not query.is_cpu:
         return attend_without_mask(query, key, value, scale)
     # Heads that share keys act as several queries of one head, so the keys are read once.
-    mask, shape = None, (heads // key_heads, queries)
-    if 1 < queries <= MOST_KEPT_QUERIES:
-        mask = _kept_future(*shape, 1 << keys.bit_length(), query.dtype, query.device)[:, -keys:]
-    elif queries > 1:
-        mask = _future(*shape, keys, query.dtype, query.device)
+    mask = None
+    if queries > 1:
+        future = query.new_full((heads // key_heads, queries, keys), -torch.inf)
+        mask = future.triu_(keys - queries + 1).flatten(0, 1)
     grouped = query.reshape(1, key_heads, -1, size)
     output = scaled_dot_product_attention(grouped, key[None], value[None], mask, scale=scale)
     return output.reshape(heads, queries, -1)
@@ -100,14 +97,6 @@ def attend_without_mask(query: Tensor, key: Tensor, value: Tensor, scale: float 
     keys, values = (one.repeat_interleave(len(query) // len(key), 0)[None] for one in (key, value))
     causal = causal_lower_right(query.shape[1], key.shape[1])
     return scaled_dot_product_attention(query[None], keys, values, causal, scale=scale)[0]
-
-
-def _future(copies: int, queries: int, keys: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    mask = torch.full((copies, queries, keys), -torch.inf, dtype=dtype, device=device)
-    return mask.triu_(keys - queries + 1).flatten(0, 1)
-
-
-_kept_future = lru_cache(maxsize=128)(_future)
 
 
 class _Probe:

@@ -11,7 +11,7 @@ from reflectgym.inference import scoring
 from reflectgym.inference.attention import is_packed
 from reflectgym.inference.cpu import linear, patching
 from reflectgym.inference.cpu.attention import BLOCK
-from reflectgym.inference.cpu.blocks import PIECE_ROWS
+from reflectgym.inference.cpu.halves import halves_product, packed_halves
 from reflectgym.inference.cpu.patching import training_kernels
 from reflectgym.inference.engines import decoders
 from reflectgym.inference.models import add_lora
@@ -51,6 +51,11 @@ def tokens_read(policy):
     return counts
 
 
+def published_in_16_bits(policy):
+    for name, weight in policy.model.named_parameters():
+        weight.data = weight.data if "lora_" in name else weight.data.bfloat16().float()
+
+
 @pytest.fixture
 def fresh_memory_holds_nan():
     torch.use_deterministic_algorithms(True)
@@ -60,10 +65,10 @@ def fresh_memory_holds_nan():
 
 @pytest.mark.usefixtures("fresh_memory_holds_nan")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("machine", ["mkl", "onednn", "gpu"])
+@pytest.mark.parametrize("machine", ["mkl", "onednn", "halves", "gpu"])
 def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architecture, machine):
     monkeypatch.setattr(linear, "MKL_LEADS", machine == "mkl")
-    if machine == "onednn":
+    if machine in ("onednn", "halves"):
         monkeypatch.setattr(linear, "LEAST_PACKED_SIZE", 0)
     if machine == "gpu":
         monkeypatch.setattr(patching, "suits_onednn", lambda _: False)
@@ -73,11 +78,13 @@ def test_sampling_and_scoring_agree_with_a_plain_pass(env, monkeypatch, architec
     for weight in policy.model.parameters():
         if weight.dim() == 1:  # norms and biases start at values that would hide their misuse
             weight.data += 0.2 * torch.randn_like(weight)
+    if machine == "halves":
+        published_in_16_bits(policy)
     assert is_packed(policy.model) == (architecture != "sliding")
     rollouts = policy.play(env, groups(env, 2))
     sequences = [rollout.sequence() for rollout in rollouts]
     assert len({len(sequence.ids) for sequence in sequences}) > 2
-    assert min(len(sequence.ids) for sequence in sequences) > max(BLOCK, PIECE_ROWS)
+    assert min(len(sequence.ids) for sequence in sequences) > 2 * BLOCK
     plain = torch.cat([plain_logprobs(policy.model, sequence, 0.8) for sequence in sequences])
     with training_kernels(policy.model):
         fast = score_tokens(policy.model, sequences, 0.8)
@@ -127,7 +134,7 @@ def test_a_loaded_model_keeps_its_faster_passes_when_its_mode_changes(tmp_path):
     model = load_policy(str(save_random_model(tmp_path)), PolicySettings(device="cpu")).model
     with training_kernels(model):
         forwards = [block.forward for block in model.modules()]
-        assert "forward" in vars(model.model.norm)
+        assert "forward" in vars(model.lm_head)
         assert [block.forward for block in model.train().eval().modules()] == forwards
 
 
@@ -139,14 +146,17 @@ def test_episodes_that_stay_alike_cost_as_much_as_one(env):
     assert sum(counts) == 2 * cost
 
 
-def test_a_gated_block_keeps_two_of_its_four_wide_tensors_for_the_backward_pass():
-    model = random_policy().model
-    block = model.get_base_model().model.layers[0].mlp
-    inputs, kept = torch.randn(1, 7, block.hidden_size, requires_grad=True), []
-    with training_kernels(model), torch.autograd.graph.saved_tensors_hooks(kept.append, lambda _: None):
-        block(inputs)
-    by_token = [tensor for tensor in kept if tensor is not inputs and 7 in tensor.shape]
-    assert len(by_token) == 2
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="only x86 has the kernel")
+def test_weights_are_packed_once_and_never_used_after_they_change_or_where_they_would_round():
+    layer, rows = torch.nn.Linear(64, 32).requires_grad_(False), torch.randn(3, 64)
+    assert packed_halves([layer]) is None
+    layer.weight.data = layer.weight.bfloat16().float()
+    assert (first := packed_halves([layer])) is packed_halves([layer]) is not None
+    layer.weight.data[5] *= 2  # torch does not count this change
+    assert packed_halves([layer]) is not first
+    assert torch.allclose(halves_product(rows, packed_halves([layer])), rows @ layer.weight.T, atol=1e-5)
+    layer.weight.data[0, 0] = 2.0**20
+    assert packed_halves([layer]) is None
 
 
 def test_a_model_that_takes_the_plain_path_says_so(capsys):

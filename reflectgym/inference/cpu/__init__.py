@@ -1,4 +1,4 @@
 """Kernels that make a model faster on a CPU.
 
-`linear`, `blocks` and `attention` hold the arithmetic, and `patching` puts the first two into a model.
+`patching` puts `linear` and `layer` into a model. benchmarks/cpu_kernels.py measures what each gains.
 """

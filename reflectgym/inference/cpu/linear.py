@@ -1,7 +1,7 @@
-"""Linear layers on a CPU, with the weight and its LoRA merged into one matrix."""
+"""Linear layers with a LoRA on a CPU, in fewer and faster products than PEFT's."""
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import torch
@@ -9,6 +9,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from reflectgym.inference.adapters import Model
+from reflectgym.inference.cpu.halves import halves_product, packed_halves
 
 TYPICAL_ROWS = 32  # the batch size that oneDNN lays a weight out for
 LEAST_PACKED_SIZE = 100_000  # for a smaller weight, calling oneDNN costs more than the product
@@ -39,20 +40,52 @@ def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 def sampling_forward(*layers: Linear) -> Forward:
     """Make one forward pass of layers that read the same inputs. Their outputs lie side by side."""
     is_small = sum(layer.weight.numel() for layer in layers) < LEAST_PACKED_SIZE
-    multiply, bias = nn.functional.linear if is_small else product, None
+    bias = None
     if any(layer.bias is not None for layer in layers):
         bias = torch.cat([x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers])
 
     @cache
-    def joined(*adapters: tuple[str, ...]) -> Tensor:
+    def prepared(*adapters: tuple[str, ...]) -> Forward:
+        loras = [
+            [_factors(layer, name) for name in names] for layer, names in zip(layers, adapters, strict=True)
+        ]
+        packed = None if is_small else packed_halves([getattr(x, "base_layer", x) for x in layers])
+        if packed is not None:
+            return _beside_halves(packed, bias, layers, loras)
         weight = torch.cat([layer.weight for layer in layers])
-        parts = weight.split([len(layer.weight) for layer in layers])
-        for layer, part, names in zip(layers, parts, adapters, strict=True):
-            for down, up in (_factors(layer, name) for name in names):
+        for part, own in zip(weight.split([len(layer.weight) for layer in layers]), loras, strict=True):
+            for down, up in own:
                 part.addmm_(up, down)
-        return weight if is_small else torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
+        if is_small:
+            return partial(nn.functional.linear, weight=weight, bias=bias)
+        return partial(
+            product, weight=torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS), bias=bias
+        )
 
-    return lambda inputs: multiply(inputs, joined(*map(_active, layers)), bias)
+    return lambda inputs: prepared(*map(_active, layers))(inputs)
+
+
+def _beside_halves(
+    packed: Any, bias: Tensor | None, layers: Sequence[Linear], loras: Sequence[list[tuple[Tensor, Tensor]]]
+) -> Forward:
+    """A merged weight would round in 16 bits, so the layers' LoRAs are two thin products beside it."""
+    downs = [down for own in loras for down, _ in own]
+    ups = (
+        torch.cat([layer.weight[:, :0], *(up for _, up in own)], 1)
+        for layer, own in zip(layers, loras, strict=True)
+    )
+    down, up = torch.cat(downs).T.contiguous() if downs else None, torch.block_diag(*ups).T.contiguous()
+
+    def forward(inputs: Tensor) -> Tensor:
+        rows = inputs.flatten(0, -2)
+        outputs = halves_product(rows, packed)
+        if down is not None:
+            outputs.addmm_(rows @ down, up)
+        if bias is not None:
+            outputs += bias
+        return outputs if rows is inputs else outputs.unflatten(0, inputs.shape[:-1])
+
+    return forward
 
 
 def training_forward(layer: Linear) -> Forward:
@@ -60,13 +93,13 @@ def training_forward(layer: Linear) -> Forward:
     plain = layer.forward
 
     def forward(inputs: Tensor) -> Tensor:
-        weights = mergeable(layer)
+        weights = _mergeable(layer)
         return _MergedLinear.apply(inputs, *weights) if weights else plain(inputs)
 
     return forward
 
 
-def mergeable(layer: Linear) -> tuple[Any, ...]:
+def _mergeable(layer: Linear) -> tuple[Any, ...]:
     """The layer's weight, its bias and its LoRA's two factors, or nothing where they can't be merged."""
     if not (layer.training or torch.is_grad_enabled()):
         return ()  # sampling runs within training, and its passes are too short to pay for a merge each
@@ -96,22 +129,22 @@ class _MergedLinear(torch.autograd.Function):
     ) -> Tensor:
         context.weight = weight
         context.save_for_backward(None if down is None else inputs, down, up)
-        return product(inputs, merged(weight, down, up), bias)
+        return product(inputs, _merged(weight, down, up), bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, down, up = context.saved_tensors
         is_needed = context.needs_input_grad[0]
-        of_inputs = product(gradient, merged(context.weight, down, up).T) if is_needed else None
-        return of_inputs, None, None, *lora_gradients(gradient, inputs, down, up)
+        of_inputs = product(gradient, _merged(context.weight, down, up).T) if is_needed else None
+        return of_inputs, None, None, *_lora_gradients(gradient, inputs, down, up)
 
 
-def merged(weight: Tensor, down: Tensor | None, up: Tensor) -> Tensor:
+def _merged(weight: Tensor, down: Tensor | None, up: Tensor) -> Tensor:
     """Add a LoRA's update to a weight. `down` is None for a layer with no LoRA."""
     return weight if down is None else weight.addmm(up, down)
 
 
-def lora_gradients(
+def _lora_gradients(
     gradient: Tensor, inputs: Tensor, down: Tensor | None, up: Tensor
 ) -> tuple[Tensor | None, ...]:
     """Compute the gradients of a LoRA's two factors from that of the layer's output."""

@@ -5,22 +5,13 @@ Only that model's `forward` attributes are replaced. Its weights and its classes
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from peft.tuners import lora
 from torch import nn
 
 from reflectgym.inference.adapters import Model
-from reflectgym.inference.cpu.blocks import (
-    GATED_BLOCKS,
-    NORMS,
-    ROTARY_BLOCKS,
-    gated_sampling_forward,
-    gated_training_forward,
-    norm_forward,
-    rotary_forward,
-)
+from reflectgym.inference.cpu.layer import LAYERS, layer_forward
 from reflectgym.inference.cpu.linear import sampling_forward, suits_onednn, training_forward
 
 MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
@@ -28,14 +19,9 @@ MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much m
 
 @contextmanager
 def sampling_kernels(model: Model) -> Iterator[None]:
-    """Use the kernels for weights that don't change. Each is merged once, and kept in oneDNN's layout."""
+    """Use the kernels for weights that don't change. Each is laid out once for the whole block."""
     linears = _fast_linears(model) if model.num_parameters() <= MAX_COPIED_PARAMETERS else set()
-    with (
-        _replaced(linears, sampling_forward),
-        _replaced(_blocks(model, GATED_BLOCKS, linears), gated_sampling_forward),
-        _replaced(_blocks(model, ROTARY_BLOCKS, linears), partial(rotary_forward, joined=True)),
-        _replaced(_blocks(model, NORMS, linears), norm_forward),
-    ):
+    with _replaced(linears, sampling_forward), _replaced(_known_layers(model, linears), layer_forward):
         yield
 
 
@@ -45,13 +31,7 @@ def training_kernels(model: Model) -> Iterator[None]:
 
     Keep this open over the backward pass, where checkpointing runs the layers again.
     """
-    linears = _fast_linears(model)
-    with (
-        _replaced(linears, training_forward),
-        _replaced(_blocks(model, GATED_BLOCKS, linears), gated_training_forward),
-        _replaced(_blocks(model, ROTARY_BLOCKS, linears), rotary_forward),
-        _replaced(_blocks(model, NORMS, linears), norm_forward),
-    ):
+    with _replaced(_fast_linears(model), training_forward):
         yield
 
 
@@ -69,13 +49,15 @@ def _replaced(layers: Iterable[nn.Module], make: Callable[[nn.Module], Callable[
                 layer.forward = forward
 
 
-def _blocks(model: Model, names: set[str], linears: set[nn.Module]) -> Iterator[nn.Module]:
-    """Yield the blocks with these class names whose projections are all among `linears`."""
-    for block in model.modules() if linears else ():
+def _known_layers(model: Model, linears: set[nn.Module]) -> Iterator[nn.Module]:
+    """Yield the decoder layers of a known kind whose projections are all among `linears`."""
+    for layer in model.modules() if linears else ():
         # A model's own code may use the same class name for other arithmetic.
-        is_known = type(block).__name__ in names and type(block).__module__.startswith("transformers.")
-        if is_known and all(child in linears for name, child in block.named_children() if "_proj" in name):
-            yield block
+        is_known = type(layer).__name__ in LAYERS and type(layer).__module__.startswith("transformers.")
+        if is_known and all(
+            part in linears for name, part in layer.named_modules() if name.endswith("_proj")
+        ):
+            yield layer
 
 
 def _fast_linears(model: Model) -> set[nn.Module]:
