@@ -20,10 +20,9 @@ from reflectgym.inference.footprint import cache_room
 from reflectgym.inference.settings import InferenceSettings
 from reflectgym.inference.tokens import Segment
 
-# How many tokens a guess is made from, and the doubt, in sightings, that so long a context leaves.
-DRAFT_CONTEXTS = {8: 0.1, 2: 0.7}
-COPY_CHANCE = 0.8  # the chance that a passage which is being copied goes on
-LEAST_CHANCE = 0.55  # a guess that is less likely than this costs more than it saves
+DRAFT_CONTEXT = 4  # how many tokens a guess is made from
+COPY_CHANCE = 0.85  # the chance that a passage which is being copied goes on
+LEAST_CHANCE = 0.45  # a guess that is less likely than this costs more than it saves
 
 
 @dataclass
@@ -46,8 +45,8 @@ class Drafter:
 
     def record(self, ids: Sequence[int]) -> None:
         """Note that the last of `ids` was just sampled."""
-        for length in DRAFT_CONTEXTS if self.most_tokens else ():
-            self._followers[tuple(ids[-length - 1 : -1])][ids[-1]] += 1
+        if self.most_tokens:
+            self._followers[tuple(ids[-DRAFT_CONTEXT - 1 : -1])][ids[-1]] += 1
 
     def draft(self, ids: list[int], room: int) -> list[int]:
         """Guess at most `room` tokens that follow `ids`."""
@@ -63,19 +62,14 @@ class Drafter:
         return guessed
 
     def _guess(self, ids: list[int]) -> tuple[int, float]:
-        guess = -1, 0.0
-        for length, doubt in DRAFT_CONTEXTS.items():
-            if seen := self._followers.get(tuple(ids[-length:])):
-                ((token, count),) = seen.most_common(1)
-                guess = token, count / (seen.total() + doubt)
-                break
-        if guess[1] >= COPY_CHANCE:
-            return guess
+        if seen := self._followers.get(tuple(ids[-DRAFT_CONTEXT:])):
+            ((token, count),) = seen.most_common(1)
+            return token, count / (seen.total() + 0.1)
         first, second, third = ([-1, -1, *ids[-3:]])[-3:]
         for end in range(len(ids) - 2, 1, -1):
             if ids[end] == third and ids[end - 1] == second and ids[end - 2] == first:
                 return ids[end + 1], COPY_CHANCE
-        return guess
+        return -1, 0.0
 
 
 class BuiltinEngine(Engine):

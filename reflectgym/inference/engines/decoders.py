@@ -17,6 +17,7 @@ from reflectgym.inference.adapters import Model
 from reflectgym.inference.attention import attend_to_prefix, run_packed
 
 GROWTH = 128  # how many tokens a cache grows by
+JOINT_COST, CALL_COST = 0.7, 200  # of a key in joint attention, and of a call, in keys attended to apart
 CPU_RESERVE = 2048  # how many tokens a cache can grow by before it has to be copied
 
 
@@ -82,9 +83,25 @@ class PlainDecoder:
         return torch.stack(logits)
 
 
+class _Growth:
+    """A slot that takes its next token and any draft, so that it holds `end` tokens."""
+
+    def __init__(self, slot: int, new: int, end: int) -> None:
+        self.new, self.end = new, end
+        self.held = slice(slot, slot + 1), slice(None), slice(end)
+        self._mask: Tensor | None = None
+
+    def mask(self, query: Tensor) -> Tensor | None:
+        """What hides a draft's later tokens. It is made once for all layers."""
+        if self._mask is None and self.new > 1:
+            future = query.new_full((self.new, self.end), -torch.inf).triu_(self.end - self.new + 1)
+            self._mask = future.repeat_interleave(query.shape[2] // self.new, 0)
+        return self._mask
+
+
 @dataclass(frozen=True)
 class _Prefill:
-    """A slot that takes more than its next token: `[held, start)` is copied, and `[start, end)` computed."""
+    """A slot that takes a new context: `[held, start)` is copied, and `[start, end)` computed."""
 
     slot: int
     donor: int
@@ -131,22 +148,30 @@ class PackedDecoder:
         free = iter(sorted(set(range(count)) - set(staying.values())))
         self._slot_of = staying | {key: next(free) for key in sequences if key not in staying}
 
-        decoding = [
-            key
-            for key, slot in staying.items()
-            if key in sequences and len(sequences[key]) == self._lengths[slot] + 1 and not drafts[key]
-        ]
-        if 2 * len(decoding) < count:  # joint attention reads every slot, which pays only when most take part
-            decoding = []
-        ids = [sequences[key][-1] for key in decoding]
-        positions = [len(sequences[key]) - 1 for key in decoding]
-        slots = [staying[key] for key in decoding]
-        self._tokens[slots, positions] = ids
-        for slot, position in zip(slots, positions, strict=True):
-            self._tokens[slot, position + 1 :] = -1  # what is left of a wrong draft
-        device = self.model.device
-        self._decoding = torch.tensor([slots, positions], dtype=torch.long, device=device)
-        rows = {key: range(index, index + 1) for index, key in enumerate(decoding)}
+        growing = [key for key in staying if key in sequences and self._has_grown(key, sequences[key])]
+        single = [key for key in growing if not drafts[key]]
+        # Joint attention reads every slot to the longest's end, but saves a call for each sequence.
+        pays = JOINT_COST * count * longest + CALL_COST < sum(len(sequences[k]) + CALL_COST for k in single)
+        joint = single if pays else []
+        ids: list[int] = []
+        positions: list[int] = []
+        slots: list[int] = []
+        rows, device = {}, self.model.device
+        self._apart = []
+        for key in dict.fromkeys(joint + growing):
+            new, slot, start = sequences[key][-1:] + drafts[key], staying[key], len(sequences[key]) - 1
+            self._tokens[slot, start:] = -1  # what is left of a wrong draft
+            self._tokens[slot, start : start + len(new)] = new
+            if len(rows) >= len(joint):
+                self._apart.append(_Growth(slot, len(new), start + len(new)))
+            rows[key] = range(len(ids), len(ids) + len(new))
+            ids += new
+            positions += range(start, start + len(new))
+            slots += [slot] * len(new)
+        self._joint, self._places = (
+            len(joint),
+            torch.tensor([slots, positions], dtype=torch.long, device=device),
+        )
         self._prefills = []
         for key, sequence in sequences.items():
             if key not in rows:
@@ -164,12 +189,14 @@ class PackedDecoder:
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Write one layer's new keys and values to the cache, and attend to it."""
         stores = self._stores(layer, key, value)
-        slots, positions = self._decoding
+        slots, positions = self._places
+        for store, new in zip(stores, (key, value), strict=True):
+            store[slots, :, positions] = new[:, : len(slots)].transpose(0, 1)
         outputs = []
-        if len(slots):
-            for store, new in zip(stores, (key, value), strict=True):
-                store[slots, :, positions] = new[:, : len(slots)].transpose(0, 1)
-            outputs.append(self._attend_one_token(query[:, : len(slots)], stores, scale))
+        if self._joint:
+            outputs.append(self._attend_jointly(query[:, : self._joint], stores, scale))
+        if self._apart:
+            outputs.append(self._attend_apart(query[:, self._joint : len(slots)], stores, scale))
         for fill in self._prefills:
             own = slice(fill.offset, fill.offset + fill.end - fill.start)
             keys, values = (store[fill.slot, :, : fill.end] for store in stores)
@@ -178,14 +205,31 @@ class PackedDecoder:
                     held[:, fill.held : fill.start] = store[fill.donor, :, fill.held : fill.start]
                 held[:, fill.start :] = new[:, own]
             outputs.append(attend_to_prefix(query[:, own], keys, values, scale))
-        return torch.cat(outputs, 1)
+        return torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0]
 
-    def _attend_one_token(self, query: Tensor, stores: list[Tensor], scale: float | None) -> Tensor:
-        slots, (count, *_, longest) = self._decoding[0], self._visible.shape
+    def _has_grown(self, key: int, sequence: list[int]) -> bool:
+        """Whether the key's slot holds all of its sequence but the last token, through any right guesses."""
+        slot = self._slot_of[key]
+        known, held = self._lengths[slot], self._tokens[slot]
+        return 0 < known < len(sequence) and held[known : len(sequence) - 1].tolist() == sequence[known:-1]
+
+    def _attend_apart(self, query: Tensor, stores: list[Tensor], scale: float | None) -> Tensor:
+        (heads, _, size), (keys, values) = query.shape, stores
+        copies = heads // keys.shape[1]
+        # Heads that share keys act as several queries of one head, so the cache is read once.
+        grouped = query.unflatten(0, (-1, copies)).transpose(1, 2).reshape(1, keys.shape[1], -1, size)
+        pieces = grouped.split([copies * one.new for one in self._apart], 2)
+        outputs = [
+            scaled_dot_product_attention(own, keys[one.held], values[one.held], one.mask(own), scale=scale)
+            for one, own in zip(self._apart, pieces, strict=True)
+        ]
+        return torch.cat(outputs, 2)[0].unflatten(1, (-1, copies)).transpose(1, 2).flatten(0, 1)
+
+    def _attend_jointly(self, query: Tensor, stores: list[Tensor], scale: float | None) -> Tensor:
+        slots, (count, *_, longest) = self._places[0, : self._joint], self._visible.shape
         keys, values = (store[:count, :, :longest] for store in stores)
         queries = query.new_zeros(count, query.shape[0], query.shape[2])
         queries[slots] = query.transpose(0, 1)
-        # Heads that share keys act as several queries of one head, so the cache is read once.
         grouped = queries.unflatten(1, (keys.shape[1], -1))
         output = scaled_dot_product_attention(grouped, keys, values, self._visible, scale=scale)
         return output.flatten(1, 2)[slots].transpose(0, 1)
