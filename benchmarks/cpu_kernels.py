@@ -9,7 +9,7 @@ import os
 import time
 from collections import Counter
 from contextlib import ExitStack
-from itertools import islice
+from itertools import count, islice
 from unittest.mock import patch
 
 from processes import apart
@@ -24,6 +24,7 @@ from reflectgym.inference import scoring
 from reflectgym.inference.adapters import load_adapters, unfreeze
 from reflectgym.inference.cpu import linear, patching
 from reflectgym.inference.engines import decoders
+from reflectgym.io.cache import stable_number
 
 ALL_ON = "all on"
 OFF = {
@@ -38,7 +39,7 @@ SAMPLING, UPDATING = list(OFF)[:-1], [ALL_ON, *list(OFF)[-2:]]  # the ways that 
 
 def turned_off(kernel):
     patches = ExitStack()
-    for change in OFF[kernel]:
+    for change in OFF.get(kernel, ()):
         patches.enter_context(patch.object(*change))
     return patches
 
@@ -49,24 +50,23 @@ def in_turn(turn, kernels):
 
 def time_rollout(policy, env, tasks, seed):
     """(the seconds of each way, the rollouts)."""
-    forwards, seconds, run_packed, passes = {}, Counter(), decoders.run_packed, []
-    for kernel in SAMPLING:
+    forwards, seconds, run_packed, passes = {}, Counter(), decoders.run_packed, count()
+    for kernel in [None, *SAMPLING]:
         with turned_off(kernel), patching.sampling_kernels(policy.model):
             forwards[kernel] = {layer: layer.forward for layer in policy.model.modules()}
 
+    def run(kernel, arguments):
+        with turned_off(kernel), patching._replaced(forwards[kernel], forwards[kernel].get):
+            start = time.perf_counter()
+            logits = run_packed(*arguments)
+            seconds[kernel] += time.perf_counter() - start
+        return logits
+
     def every_way(*arguments):
-        # The first run of a pass pays for the cache's new pages, so it is not compared.
-        for kernel in [None, *in_turn(len(passes), SAMPLING)]:
-            way = kernel or ALL_ON
-            with turned_off(way), patching._replaced(forwards[way], forwards[way].get):
-                start = time.perf_counter()
-                logits = run_packed(*arguments)
-                seconds[kernel] += time.perf_counter() - start
-            if kernel is None:
-                passes.append(logits)
-        if len(passes) == 1:  # it merged each way's weights
-            seconds.clear()
-        logits, passes[-1] = passes[-1], None
+        # This one is not compared. It pays for the cache's new pages, and for what happens once in a run.
+        logits = run(None, arguments)
+        for kernel in in_turn(next(passes), SAMPLING):
+            run(kernel, arguments)
         return logits
 
     with patch.object(decoders, "run_packed", every_way):
@@ -93,9 +93,10 @@ def measure(config, adapter):
     policy.model = load_adapters(policy.model, adapter)
     unfreeze(policy.model)
     chosen = islice(Schedule(env.tasks, config.seed), config.train.tasks_per_step)
+    tasks = [task for task in chosen for _ in range(size)]
     sampling, rollouts = time_rollout(
-        policy, env, [task for task in chosen for _ in range(size)], config.seed
-    )
+        policy, env, tasks, stable_number(config.seed, 0)
+    )  # a first step's seed
     sequences = [rollout.sequence() for rollout in rollouts]
     updating = time_update(policy.model, [sequences[at : at + size] for at in range(0, len(sequences), size)])
     return {kernel: [phase.get(kernel, phase[ALL_ON]) for phase in (sampling, updating)] for kernel in OFF}
