@@ -136,10 +136,9 @@ def test_a_pages_commands_run(page, desk, model, server, capsys):  # noqa: F811
         stand_ins = {"NAME": str(model), "STRONGER": "endpoint", "http://localhost:8000/v1": url}
         stand_ins["http://localhost:8000/retrieve"] = server[0]
         for words in commands(page):
-            if any(word.startswith("train.vllm=") for word in words):
-                assert load_config(
-                    parse_arguments(words[1:])
-                ).train.vllm  # tests/trainers/test_vllm.py runs it
+            if {"train.vllm=server", "policy.engine=vllm"} & set(words):
+                # tests/trainers/test_vllm.py runs these.
+                assert load_config(parse_arguments(words[1:])).policy.engine == "vllm"
                 continue
             if words[0] == "serve":
                 config, settings = serve.read_arguments(words[1:])  # tests/integrations/ starts the server

@@ -46,6 +46,15 @@ def test_its_adapter_gives_the_same_episodes(run, tmp_path):
     )
 
 
+def test_it_opens_although_it_used_the_static_cache_and_vllm(run, tmp_path):
+    text = (run.path / "config.yaml").read_text()
+    changed = text.replace("static_cache: false", "static_cache: true").replace("vllm: null", "vllm: server")
+    assert changed.count("static_cache: true") == changed.count("vllm: server") == 1
+    (run.path / "config.yaml").write_text(changed)
+    results = command("evaluate", tmp_path / "again", f"run={run.path}")
+    assert results["metrics"] == current_results(run)["metrics"]
+
+
 def test_it_can_be_compared_with_a_new_run(run, tmp_path):
     new = train(tmp_path / "new", "algo=sft", "eval.limit=6", "policy.max_action_tokens=64")["protocol"]
     assert new["rewards_version"] == new["training"]["rewards_version"] == REWARDS_VERSION

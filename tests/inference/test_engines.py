@@ -9,6 +9,7 @@ import pytest
 
 from reflectgym import Stop
 from reflectgym.envs import make_env
+from reflectgym.envs.loop import catalog
 from reflectgym.inference.engines import Engine, programs
 from reflectgym.inference.engines.builtin import BuiltinEngine
 from reflectgym.inference.settings import InferenceSettings, VllmSettings
@@ -57,24 +58,19 @@ def test_a_policys_settings_start_with_its_name_and_hold_those_of_inference():
     assert own[: 1 + len(shared)] == ["name", *shared]
 
 
-@pytest.mark.parametrize("held", ["begin", "step"])
 @pytest.mark.parametrize("engine", ["builtin", "transformers", "vllm", "vllm server"])
-def test_other_episodes_finish_while_one_waits_for_a_tool(tmp_path, monkeypatch, engine, held):
+def test_other_episodes_finish_while_one_waits_for_a_tool(tmp_path, monkeypatch, engine):
     env, folder = make_env("toolworld", tools=5, train_tasks=4, max_steps=3), save_random_model(tmp_path)
     vllm_stand_in.install(monkeypatch, folder)
     monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
     settings = PolicySettings(max_action_tokens=3, batch_size=2, device="cpu")
-    policy, others_done, method = (
-        load_policy(str(folder), settings),
-        threading.Event(),
-        getattr(type(env), held),
-    )
+    policy, others_done, step = load_policy(str(folder), settings), threading.Event(), type(env).step
     expected = [one.sequence() for one in policy.play(env, env.tasks)]
 
-    def slow(self, given):
-        if (given if held == "begin" else self.episode.task) is env.tasks[0]:
+    def slow(self, action):
+        if self.episode.task is env.tasks[0]:
             assert others_done.wait(60)
-        return method(self, given)
+        return step(self, action)
 
     class Watched(RolloutStore):
         def add(self, *finished):
@@ -82,7 +78,7 @@ def test_other_episodes_finish_while_one_waits_for_a_tool(tmp_path, monkeypatch,
             if len(self.done) == 3:
                 others_done.set()
 
-    monkeypatch.setattr(type(env), held, slow)
+    monkeypatch.setattr(type(env), "step", slow)
     policy.settings = replace(settings, engine=engine.split()[0])
     policy.vllm = VllmSettings("http://127.0.0.1:8000" if "server" in engine else None)
     rollouts = policy.play(env, env.tasks, 0, Watched())
@@ -100,3 +96,16 @@ def test_the_built_in_engine_waits_for_quick_tools_until_it_has_met_a_slow_one(m
         monkeypatch.setattr(programs, "wait", None)  # it would fail if it waited again
         patience.wait_for([threads.submit(time.sleep, 0.01)])
         released.set()
+
+
+def test_episodes_begin_in_order_and_share_one_index_of_tools(monkeypatch):
+    env, built, build = (
+        make_env("toolworld", tools=30, train_tasks=4, max_steps=1),
+        [],
+        catalog.build_retriever,
+    )
+    monkeypatch.setattr(
+        catalog, "build_retriever", lambda *given: built.append(time.sleep(0.05)) or build(*given)
+    )
+    random_policy().play(env, env.tasks)
+    assert len(built) == 1

@@ -11,29 +11,32 @@ from reflectgym.inference.tokens import Segment
 
 Step = Future[Segment | None]
 
-IDLE_SECONDS = 0.3  # how long a run may stand idle before it stops waiting for tools
-LONGEST_WAIT_SECONDS = 1.0  # even for tools that compute
+IDLE_SECONDS, IDLE_SHARE = 0.3, 0.1  # a run may stand idle so long, and for this share of the time it works
+LONGEST_WAIT_SECONDS = 2.0  # even for tools that compute
 SLOWDOWN = 5  # on a crowded machine, a second of computing may take so many
 
 
 class Patience:
-    """Waits for tools that compute briefly, and gives up on the first that is slow or stands idle.
+    """Waits for tools while that costs little, and gives up for good at the first that is slow.
 
-    Such waiting costs little, since those tools need the same cores. It keeps the batches, and so the
-    rounding, the same in every run.
+    Waiting keeps the batches, and so the rounding, the same in every run. A tool that computes needs the
+    same cores as the model, so only idle time counts against it.
     """
 
     def __init__(self) -> None:
-        self._left = IDLE_SECONDS
+        self._left, self._since = IDLE_SECONDS, time.monotonic()
 
     def wait_for(self, steps: Collection[Step]) -> None:
-        """Return when the steps are done, or when patience has run out for good."""
+        """Return when the steps are done, or when patience has run out."""
+        if self._left > 0:
+            self._left += IDLE_SHARE * (time.monotonic() - self._since)
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while self._left > 0 and not all(step.done() for step in steps):
             start, computed = time.monotonic(), time.process_time()
-            wait(steps, self._left)
+            wait(steps, min(self._left, IDLE_SECONDS))
             idle = time.monotonic() - start - SLOWDOWN * (time.process_time() - computed)
-            self._left = min(IDLE_SECONDS, self._left - idle) if time.monotonic() < deadline else 0
+            self._left = self._left - max(0, idle) if time.monotonic() < deadline else 0
+        self._since = time.monotonic()
 
 
 class Programs:
@@ -79,20 +82,22 @@ class Programs:
     def ready(self, timeout: float | None = 0) -> dict[int, Segment]:
         """The new turns, by program. If every program is busy, wait so long for the first."""
         turns: dict[int, Segment] = {}
-        while True:
-            while self._waiting and self._in_play < self._size:
-                self._in_play += 1
-                self.resume([self._waiting.popleft()])
-            if timeout != 0 and not turns:
-                wait(self._steps, timeout, FIRST_COMPLETED)
-            if self._patience:
-                self._patience.wait_for(self._steps)
-            for step in [step for step in self._steps if step.done()]:
-                index = self._steps.pop(step)
-                if segment := step.result():
-                    turns[index] = segment
-                else:
-                    self._in_play -= 1
-                    self._on_done(index)
-            if not (self._waiting and self._in_play < self._size):
-                return turns
+
+        def take(index: int, segment: Segment | None) -> None:
+            if segment:
+                turns[index] = segment
+            else:
+                self._in_play -= 1
+                self._on_done(index)
+
+        if timeout != 0 and not (self._waiting and self._in_play < self._size):
+            wait(self._steps, timeout, FIRST_COMPLETED)
+        if self._patience:
+            self._patience.wait_for(self._steps)
+        for step in [step for step in self._steps if step.done()]:
+            take(self._steps.pop(step), step.result())
+        # Episodes begin one at a time and in order, since the first may build an index for the rest.
+        while self._waiting and self._in_play < self._size:
+            self._in_play += 1
+            take(index := self._waiting.popleft(), next(self._programs[index], None))
+        return turns
