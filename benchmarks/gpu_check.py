@@ -57,7 +57,7 @@ def commands(out, rehearses, given):
     # TRL is given its fastest way that is installed. Without flash attention, that is plain generate.
     has_flash = find_spec("flash_attn") or find_spec("flash_attn_interface")
     ways = ["vllm"] if find_spec("vllm") else ["generate", *["continuous"] * bool(has_flash or rehearses)]
-    peers = [f"--peer-micro-batch={2 if rehearses else 8}", *(f"--peer-generation={way}" for way in ways)]
+    peers = [f"--peer-micro-batch={2 if rehearses else 4}", *(f"--peer-generation={way}" for way in ways)]
     return {
         "doctor": ["-m", "reflectgym.cli", "doctor", *settings("doctor")],
         # Each of vLLM's own tests takes a minute to start it. make test-gpu runs them too.

@@ -177,6 +177,16 @@ def best_micro_batch(given, adapter, script):
     return min(seconds, key=seconds.get)
 
 
+def fitting_step(given, adapter, script, size, generation):
+    """TRL's step, at half the micro-batch wherever the whole runs out of memory."""
+    try:
+        return apart(configured, stock_step, given, adapter, script, size, generation)
+    except torch.OutOfMemoryError:
+        if size == 1:
+            raise
+        return fitting_step(given, adapter, script, size // 2, generation)
+
+
 def measure(given, generations, peer_micro_batch):
     os.environ.update({**HUGE_PAGES, **os.environ})  # torch reads it as each process starts
     config, adapter = load_config(given), apart(configured, warm_adapter, given)
@@ -184,9 +194,7 @@ def measure(given, generations, peer_micro_batch):
     script, gflop, rate = own.pop("script"), own.pop("gflop"), apart(configured, matrix_rate, given)
     size = generations and (peer_micro_batch or best_micro_batch(given, adapter, script))
     for generation in generations:
-        sides[f"trl_{generation}"] = peer = apart(
-            configured, stock_step, given, adapter, script, size, generation
-        )
+        sides[f"trl_{generation}"] = peer = fitting_step(given, adapter, script, size, generation)
         for name in ("tokens", "sampled_tokens", "mean_return"):
             if abs(peer[name] - own[name]) > 1e-6:
                 raise SystemExit(f"The sides did other work: {name} is {own[name]} and {peer[name]}.")

@@ -20,10 +20,26 @@ ARCHITECTURES = {
     "gemma": ("GemmaConfig", {"head_dim": 8}),
     "sliding": ("Gemma3TextConfig", {"head_dim": 8, "sliding_window": 6}),
 }
+_PER_LAYER = {"vocab_size_per_layer_input": 260, "hidden_size_per_layer_input": 8}
 OTHERS = {
     "experts": (
         "Qwen3MoeConfig",
         {"head_dim": 8, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    ),
+    "neox": ("GPTNeoXConfig", {}),
+    "gemma4": (
+        "Gemma4TextConfig",
+        {"head_dim": 8, "layer_types": ["sliding_attention", "full_attention"], **_PER_LAYER},
+    ),
+    "shared": (
+        "Gemma3nTextConfig",
+        {
+            "head_dim": 8,
+            "layer_types": ["full_attention"] * 2,
+            "num_kv_shared_layers": 1,
+            "activation_sparsity_pattern": [0.95, 0.0],
+            **_PER_LAYER,
+        },
     ),
     "wide": ("LlamaConfig", {"head_dim": 64}),  # vLLM's kernels take no narrower heads
 }

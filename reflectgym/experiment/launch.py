@@ -87,7 +87,7 @@ def check_engine(config: Config, has_roles: bool) -> None:
         return
     if config.model == TINY and not config.run:
         raise InputError(f"vLLM loads a model by its name, and model=tiny has none. {remedy}")
-    if train.vllm != "server" and processes() % train.vllm_tensor_parallel:
+    if train.vllm == "colocate" and processes() % train.vllm_tensor_parallel:
         raise InputError(
             f"train.vllm_tensor_parallel={train.vllm_tensor_parallel} needs a process for each GPU, and "
             f"there are {processes()}. Start a multiple of it with torchrun."

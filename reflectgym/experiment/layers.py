@@ -156,6 +156,9 @@ def _layers(
     if {**run, **given}.get("train.vllm"):
         yield "train.vllm", {"policy.engine": "vllm"}
     yield GIVEN, given
+    if {**run, **given}.get("policy.engine") == "vllm" and not {**run, **given}.get("train.vllm"):
+        # vLLM changes RL's loss, and this setting is the one that tells such runs from the others.
+        yield "policy.engine", {"train.vllm": "colocate"}
     if (given.get("profile") or run.get("profile", "auto")) == "auto":
         yield "this machine", {"profile": profile}
     if algo == SFT.name:

@@ -106,8 +106,10 @@ class Lineage:
                 model, weights = from_run(run.config(), run)["model"], run.weights()
                 check_base_model(run, model)
                 model = str(run.base_model) if model == TINY else model
-            # vLLM holds the policy in training, and no other.
-            self._loaded[name] = load_policy(model, replace(self._config.policy, engine="auto"), weights)
+            settings = self._config.policy
+            if settings.engine == "vllm":  # it holds the policy in training, and no other
+                settings = replace(settings, engine="auto")
+            self._loaded[name] = load_policy(model, settings, weights)
         return self._loaded[name]
 
     def _add(self, tasks: list[tuple[str, str]]) -> None:

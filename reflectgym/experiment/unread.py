@@ -107,7 +107,7 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
         unread.update(_unread_by_pipeline(config))
     if config.train.vllm != "server":
         unread["train.vllm_url",] = "Add train.vllm=server."
-    if config.policy.engine != "vllm" or config.train.vllm == "server":
+    if config.train.vllm != "colocate":
         unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
     if config.policy.engine in ("transformers", "vllm"):
         unread["policy.draft_tokens",] = "Only policy.engine=builtin guesses ahead."

@@ -10,10 +10,13 @@ HOST_CACHE_BYTES = 2 << 30
 
 def cache_bytes_per_token(model: Model) -> int:
     """The size of one token's keys and values, if every layer kept them."""
-    config = model.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return 2 * config.num_hidden_layers * heads * size * model.dtype.itemsize
+    total = 0
+    for layer in model.config.get_text_config().per_layer_config:
+        heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+        total += (
+            2 * heads * (getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads)
+        )
+    return total * model.dtype.itemsize
 
 
 def cache_room(model: Model) -> int:

@@ -37,8 +37,17 @@ def merged_tensors(model: Model) -> Iterator[tuple[str, Tensor]]:
             module.named_parameters(recurse=False), module.named_buffers(recurse=False)
         ):
             if lora := loras.get((module, name)):
-                tensor = (tensor.float() + lora.get_delta_weight(*adapters)).to(tensor.dtype)
+                tensor = _rounded(tensor.float() + lora.get_delta_weight(*adapters), tensor.dtype)
             yield _WRAPPERS.sub("", f"{path}.{name}".lstrip(".")), tensor.detach()
+
+
+def _rounded(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    """Round up or down by chance, the same way each time. Rounding to the nearest would undo a young LoRA."""
+    if dtype != torch.bfloat16:
+        return weight.to(dtype)
+    generator = torch.Generator(weight.device).manual_seed(0)
+    noise = torch.randint(1 << 16, weight.shape, generator=generator, device=weight.device, dtype=torch.int32)
+    return (weight.view(torch.int32) + noise).bitwise_and_(-1 << 16).view(torch.float32).to(dtype)
 
 
 def merged_copy(model: Model) -> PreTrainedModel:

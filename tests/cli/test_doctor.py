@@ -88,3 +88,9 @@ def test_the_estimate_follows_the_micro_batch():
 
 def test_other_methods_are_refused(capsys):
     assert "algo=retriever is not" in refusal(capsys, "doctor", "algo=retriever")
+
+
+def test_a_share_that_is_too_small_for_vllm_is_found():
+    policy = random_policy(engine="vllm")
+    assert memory.check_vllms_share(policy, total=4 * 10**9) is None
+    assert "train.vllm_memory=0.51 or more" in memory.check_vllms_share(policy, total=2 * 10**9).remedy

@@ -93,6 +93,7 @@ def test_sampling_scoring_and_the_gradient(device, env, architecture, engine, dt
 
 def test_both_engines_write_the_same_greedy_episodes(device, env):
     policy = on_device(device, engine="builtin")
+    policy.model.get_output_embeddings().bias.data.zero_()
     expected = [one.sequence() for one in policy.play(env, env.tasks)]
     policy.settings = replace(policy.settings, engine="transformers")
     assert [one.sequence() for one in policy.play(env, env.tasks)] == expected

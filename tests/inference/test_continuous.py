@@ -1,14 +1,17 @@
 """The `transformers` engine, against the built-in one and against plain passes of the model."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from reflectgym import InputError
 from reflectgym.envs import make_env
 from reflectgym.errors import ReflectGymError
 from reflectgym.inference.engines import continuous, varlen
+from reflectgym.inference.footprint import cache_bytes_per_token
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers.test_grpo import by_step, train
 
@@ -115,3 +118,38 @@ def test_auto_takes_it_where_flash_attention_and_the_model_allow(monkeypatch):
     team = random_policy()
     team.model.add_adapter("plan", team.model.peft_config["default"])
     assert team.engine.name == "builtin"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes"), [("neox", [16, 16]), ("gemma4", [16, 1024]), ("shared", [16, 16])]
+)
+def test_auto_passes_over_models_whose_cache_it_cannot_page(monkeypatch, architecture, sizes):
+    monkeypatch.setattr(varlen, "has_flash_kernel", lambda _: True)
+    policy = random_policy(architecture)
+    assert policy.engine.name == "builtin"
+    assert cache_bytes_per_token(policy.model) == 2 * 4 * sum(sizes)
+
+
+def varlen_by_its_documentation(
+    query, key, value, queries, keys, most, _, scale, window_size=(-1, -1), **options
+):
+    """A declared stand-in for the GPU's kernel. Rows that no sequence has hold NaN."""
+    assert options.get("enable_gqa") or query.shape[1] == key.shape[1]
+    assert queries.dtype == keys.dtype == torch.int32 and queries.diff().max() <= most
+    output, (left, right) = torch.full_like(query, torch.nan), window_size
+    for own, seen in zip(pairwise(queries.tolist()), pairwise(keys.tolist()), strict=True):
+        back = torch.arange(seen[1] - own[1] + own[0], seen[1])[:, None] - torch.arange(*seen)
+        visible = ((back >= 0) | (right < 0)) & ((back <= left) | (left < 0))
+        tensors = (x[slice(*at)].transpose(0, 1) for x, at in ((query, own), (key, seen), (value, seen)))
+        found = scaled_dot_product_attention(*tensors, visible, scale=scale, enable_gqa=True)
+        output[slice(*own)] = found.transpose(0, 1)
+    return output
+
+
+@pytest.mark.parametrize("architecture", ["qwen3", "sliding"])
+def test_what_a_gpu_asks_of_flash_attention_gives_the_models_probabilities(env, monkeypatch, architecture):
+    monkeypatch.setattr(varlen, "has_flash_kernel", lambda _: True)
+    monkeypatch.setattr(varlen, "varlen_attn", varlen_by_its_documentation)
+    policy = random_policy(architecture, temperature=1)
+    assert policy.engine.name == "transformers"
+    assert_sampled_from(policy, policy.play(env, env.tasks), 1)

@@ -12,7 +12,7 @@ from reflectgym.inference.settings import InferenceSettings, LoraSettings
 from reflectgym.inference.tokens import TokenSequence
 from reflectgym.policies.local import load_policy
 from reflectgym.policies.settings import PolicySettings
-from tests.models import save_random_model, save_vision_model, with_random_lora
+from tests.models import random_policy, save_random_model, save_vision_model, with_random_lora
 
 CPU = InferenceSettings(device="cpu")
 
@@ -68,3 +68,24 @@ def test_both_engines_play_alike_with_such_a_model(tmp_path):
 def test_hub_kernels_are_never_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert not load_model(str(save_random_model(tmp_path)), InferenceSettings())[0].use_kernels
+
+
+def test_an_update_far_below_bfloat16s_step_survives_the_merge_on_average():
+    model = with_random_lora(random_policy().model.unload().bfloat16())
+    layers = {name: one for name, one in model.get_base_model().named_modules() if hasattr(one, "lora_B")}
+    for layer in layers.values():
+        layer.lora_B["default"].weight.data *= 0.01
+    plain, again = merged_copy(model), merged_copy(model)
+    wanted = torch.cat([one.get_delta_weight("default").flatten() for one in layers.values()])
+    found = torch.cat(
+        [(plain.get_submodule(n).weight.float() - one.weight).flatten() for n, one in layers.items()]
+    )
+    nearest = torch.cat(
+        [
+            ((w := one.weight) + one.get_delta_weight("default")).bfloat16().float().sub(w).flatten()
+            for one in layers.values()
+        ]
+    )
+    assert (nearest @ wanted) / (wanted @ wanted) < 0.85
+    assert (found @ wanted / (wanted @ wanted)).item() == pytest.approx(1, abs=0.05)
+    assert all(map(torch.equal, plain.parameters(), again.parameters()))

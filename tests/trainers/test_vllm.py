@@ -8,8 +8,10 @@ import pytest
 import torch
 
 from reflectgym.errors import ReflectGymError
+from reflectgym.evaluation.compare.groups import method_digest
 from reflectgym.evaluation.episodes import read_episodes
 from reflectgym.experiment import launch
+from reflectgym.experiment.layers import load_config
 from reflectgym.inference.models import add_lora
 from reflectgym.inference.settings import LoraSettings, VllmSettings
 from reflectgym.policies.local import load_policy
@@ -97,3 +99,11 @@ def test_what_vllm_cannot_do_is_refused_before_any_training(monkeypatch, capsys)
         closed.bind(("127.0.0.1", 0))
         url = f"train.vllm_url=http://127.0.0.1:{closed.getsockname()[1]}"
         assert "No vLLM server answers" in refusal(capsys, "train", "train.vllm=server", url)
+
+
+def test_both_ways_to_ask_for_vllm_are_one_method_and_not_the_default_one():
+    asked = [{}, {"policy.engine": "vllm"}, {"train.vllm": "colocate"}]
+    default, first, second = (
+        method_digest(load_config({"profile": "cpu", **one}).portable()) for one in asked
+    )
+    assert default != first == second

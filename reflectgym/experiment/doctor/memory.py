@@ -103,6 +103,20 @@ def check_memory(policy: LocalPolicy, config: Config, needed: Estimate, prompt: 
     )
 
 
+def check_vllms_share(policy: LocalPolicy, total: int) -> Finding | None:
+    """Say if a colocated vLLM's share is too small for its weights and one episode."""
+    if policy.engine.name != "vllm" or policy.vllm.url:
+        return None
+    whole = _bytes(policy.model.parameters()) + cache_bytes_per_token(policy.model) * policy.max_tokens
+    needed = LIBRARIES_BYTES + SLACK * whole / policy.vllm.tensor_parallel
+    if needed <= policy.vllm.memory * total:
+        return None
+    text = (
+        f"vLLM needs about {needed / 1e9:.1f} GB, and its share is {policy.vllm.memory * total / 1e9:.1f} GB"
+    )
+    return Finding("Memory", text, "problem", f"Set train.vllm_memory={needed / total + 0.005:.2f} or more.")
+
+
 def _taken_by_others(device: torch.device, total: int) -> int:
     if device.type == "cuda":
         return total - torch.cuda.mem_get_info(device)[0] - torch.cuda.memory_reserved(device)

@@ -41,7 +41,7 @@ def examine(config: Config) -> Iterator[Finding]:
 
 
 def _with_the_model(config: Config) -> Iterator[Finding]:
-    from reflectgym.experiment.doctor.memory import check_memory, estimate
+    from reflectgym.experiment.doctor.memory import check_memory, check_vllms_share, estimate
     from reflectgym.experiment.doctor.trial import check_steps
     from reflectgym.trainers.policy import trainable
 
@@ -55,6 +55,9 @@ def _with_the_model(config: Config) -> Iterator[Finding]:
     prompt = len(policy.chat.opening(session.episode.prompt))
     session.close()
     yield check_memory(policy, config, estimate(policy, config, env.most_steps, total), prompt, total)
+    if too_small := check_vllms_share(policy, total):
+        yield too_small
+        return
     short = replace(config, env=replace(config.env, max_steps=TRIAL_ACTIONS))
     yield from check_steps(policy, build_env(short, "train"), config)
 
@@ -73,7 +76,7 @@ def _engine(policy: LocalPolicy) -> Finding:
     if not varlen.has_flash_kernel(model):
         text = "transformers, with no flash attention and no CUDA graphs"
         return Finding("Engine", text, "warning", "policy.engine=builtin is faster here.")
-    if package := continuous.flash_package():
-        return Finding("Engine", f"transformers, with {package} and CUDA graphs")
-    remedy = "The flash-attn package would read the cache in place."
-    return Finding("Engine", "transformers, with torch's flash attention and CUDA graphs", remedy=remedy)
+    package, graphs = continuous.flash_package(), "and" if continuous.has_graphs(model) else "but no"
+    text = f"transformers, with {package or 'the flash attention of torch'} {graphs} CUDA graphs"
+    remedy = "Each pass copies the cache. The flash-attn package, or vLLM, would read it in place."
+    return Finding("Engine", text) if package else Finding("Engine", text, "warning", remedy)

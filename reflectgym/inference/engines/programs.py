@@ -16,6 +16,11 @@ LONGEST_WAIT_SECONDS = 2.0  # even for tools that compute
 SLOWDOWN = 5  # on a crowded machine, a second of computing may take so many
 
 
+def _idle_clock() -> float:
+    """A clock that goes forward only while this process is all but idle."""
+    return time.monotonic() - SLOWDOWN * time.process_time()
+
+
 class Patience:
     """Waits for tools while that costs little, and gives up for good at the first that is slow.
 
@@ -32,10 +37,9 @@ class Patience:
             self._left += IDLE_SHARE * (time.monotonic() - self._since)
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while self._left > 0 and not all(step.done() for step in steps):
-            start, computed = time.monotonic(), time.process_time()
+            idle = _idle_clock()
             wait(steps, min(self._left, IDLE_SECONDS))
-            idle = time.monotonic() - start - SLOWDOWN * (time.process_time() - computed)
-            self._left = self._left - max(0, idle) if time.monotonic() < deadline else 0
+            self._left = self._left - max(0, _idle_clock() - idle) if time.monotonic() < deadline else 0
         self._since = time.monotonic()
 
 
@@ -57,6 +61,7 @@ class Programs:
         self._workers = ThreadPoolExecutor(size)
         self._waiting, self._in_play = deque(range(len(programs))), 0
         self._steps: dict[Step, int] = {}
+        self._begins_slowly = False
 
     def __enter__(self) -> Self:
         return self
@@ -96,8 +101,14 @@ class Programs:
             self._patience.wait_for(self._steps)
         for step in [step for step in self._steps if step.done()]:
             take(self._steps.pop(step), step.result())
-        # Episodes begin one at a time and in order, since the first may build an index for the rest.
         while self._waiting and self._in_play < self._size:
             self._in_play += 1
-            take(index := self._waiting.popleft(), next(self._programs[index], None))
+            index = self._waiting.popleft()
+            if self._begins_slowly:
+                self.resume([index])
+                continue
+            # They begin one at a time unless that stands idle, since one may build an index for the rest.
+            idle = _idle_clock()
+            take(index, next(self._programs[index], None))
+            self._begins_slowly = index > 0 and _idle_clock() - idle > IDLE_SECONDS / 3
         return turns

@@ -32,22 +32,39 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, _: None, 
         return _attend(query[0], key[0], value[0], scale, window).transpose(0, 1)[None], None
     bounds = options["cu_seq_lens_q"], options["cu_seq_lens_k"]
     if has_flash_kernel(query):
-        output = varlen_attn(
-            *(heads[0].transpose(0, 1) for heads in (query, key, value)),
-            *bounds,
-            options["max_length_q"],
-            options["max_length_k"],
-            scale=scale,
-            window_size=(window - 1 if window else -1, 0),
-            enable_gqa=True,
-        )
-        return output[None], None
+        query, key, value = (heads[0].transpose(0, 1) for heads in (query, key, value))
+        lengths = options["max_length_q"], options["max_length_k"]
+        return _flash(query, key, value, bounds, lengths, scale, window)[None], None
     pieces = [
         _attend(query[0, :, slice(*own)], key[0, :, slice(*seen)], value[0, :, slice(*seen)], scale, window)
         for own, seen in zip(*(pairwise(ends.tolist()) for ends in bounds), strict=True)
         if own[0] < own[1]
     ]
     return torch.cat(pieces, 1).transpose(0, 1)[None], None
+
+
+def _flash(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bounds: tuple[Tensor, Tensor],
+    longest: tuple[int, int],
+    scale: float | None,
+    window: int | None,
+) -> Any:
+    """Each tensor, and the result, is [tokens, heads, head size]. The pairs are of queries and of keys."""
+    if longest[0] > 1 or window:
+        reach = (window - 1 if window else -1, 0)
+        return varlen_attn(
+            query, key, value, *bounds, *longest, scale=scale, window_size=reach, enable_gqa=True
+        )
+    # In decoding, heads that share keys act as several queries of one head, so the cache is read once.
+    copies = query.shape[1] // key.shape[1]
+    grouped = query.unflatten(1, (-1, copies)).transpose(1, 2).flatten(0, 1)
+    output: Any = varlen_attn(
+        grouped, key, value, bounds[0] * copies, bounds[1], copies, longest[1], scale=scale
+    )
+    return output.unflatten(0, (-1, copies)).transpose(1, 2).flatten(1, 2)
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None) -> Tensor:
