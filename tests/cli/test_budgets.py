@@ -13,7 +13,14 @@ from reflectgym.storage.run_folder import RunFolder, flattened
 from tests.cli.commands import command, refusal, train
 from tests.envs.test_wikipedia import LINES
 
-SPEED = {"profile", "policy.device", "policy.dtype", "policy.draft_tokens", "train.gradient_checkpointing"}
+SPEED = {
+    "profile",
+    "policy.batch_size",
+    "policy.device",
+    "policy.dtype",
+    "policy.draft_tokens",
+    "train.gradient_checkpointing",
+}
 SERVED = ["endpoint.url=http://127.0.0.1:1/v1", "endpoint.model=large"]
 
 

@@ -68,7 +68,9 @@ class VllmEngine(QueuedEngine):
         )
         llm.collective_rpc("reload_weights", kwargs={"weights_iterator": checkpoint_tensors(self.model)})
         llm.reset_prefix_cache()
-        queue = _Colocated(llm.llm_engine, sampling, self.vllm.tensor_parallel)
+        queue = _Colocated(
+            llm.llm_engine, sampling, self.vllm.tensor_parallel, self.model.device.type == "cpu"
+        )
         try:
             yield queue
         finally:
@@ -147,8 +149,8 @@ class _Served(Queue):
 class _Colocated(Queue):
     """The ranks that share one copy of vLLM must give it the same requests, and step it together."""
 
-    def __init__(self, engine: Any, sampling: dict[str, Any], sharers: int) -> None:
-        self._engine, self._sampling, self._sharers = engine, sampling, sharers
+    def __init__(self, engine: Any, sampling: dict[str, Any], sharers: int, on_cpu: bool) -> None:
+        self._engine, self._sampling, self._sharers, self._on_cpu = engine, sampling, sharers, on_cpu
         self._new: list[Request] = []
         self._open: dict[str, tuple[int, int]] = {}  # the rank and the program of each request
 
@@ -169,7 +171,8 @@ class _Colocated(Queue):
                 sampling = SamplingParams(
                     **self._sampling,
                     max_tokens=request.most_tokens,
-                    seed=request.seed,
+                    # On a CPU, vLLM fails on a request with a seed whose prompt it reads in pieces.
+                    seed=None if self._on_cpu else request.seed,
                     logprobs=0,
                     detokenize=False,
                     output_kind=RequestOutputKind.FINAL_ONLY,
