@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-SECONDS = {"doctor": 60, "tests": 90, "benchmark": 240, "train": 200}
+SECONDS = {"doctor": 60, "tests": 70, "benchmark": 290, "train": 170}
 REHEARSAL_SLOWDOWN = 4
 ON_A_GPU = {
     "all": [f"model={MODEL}", "profile=gpu", "env=hotpotqa"],
@@ -62,7 +62,12 @@ def commands(out, rehearses, given):
         "doctor": ["-m", "reflectgym.cli", "doctor", *settings("doctor")],
         # Each of vLLM's own tests takes a minute to start it. make test-gpu runs them too.
         "tests": ["-m", "pytest", "-q", str(ROOT / "tests/gpu/test_device.py")],
-        "benchmark": [str(ROOT / "benchmarks/train_step.py"), "--json", *peers, *settings("benchmark")],
+        "benchmark": [
+            str(ROOT / "benchmarks/train_step.py"),
+            f"--save={out / 'benchmark.json'}",
+            *peers,
+            *settings("benchmark"),
+        ],
         "train": [str(ROOT / "train.py"), *settings("train"), "wandb.mode=disabled", f"out={out / 'run'}"],
     }
 
@@ -112,7 +117,7 @@ def main():
             flush=True,
         )
         if done["status"] == "passed" and name == "benchmark":
-            done["figures"] = json.loads((out / "benchmark.out").read_text())
+            done["figures"] = json.loads((out / "benchmark.json").read_text())
         if done["status"] == "passed" and name == "train":
             stages = json.loads((out / "run/results.json").read_text())["stages"]
             done["figures"] = {stage: results["metrics"] for stage, results in stages.items()}

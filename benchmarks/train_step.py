@@ -216,6 +216,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", help="key=value, as for train.py")
     parser.add_argument("--json", action="store_true")
+    parser.add_argument("--save", type=Path, help="a file for the JSON, since libraries print too")
     parser.add_argument("--no-peer", action="store_true", help="time reflectgym alone")
     parser.add_argument("--peer-micro-batch", type=int, help="skip the search for TRL's best")
     parser.add_argument(
@@ -229,6 +230,8 @@ def main():
     given = {**SETTINGS, **parse_arguments(options.settings)}
     generations = [] if options.no_peer else options.peer_generation or ["generate"]
     results = measure(given, generations, options.peer_micro_batch)
+    if options.save:
+        options.save.write_text(json.dumps(results, indent=2))
     if options.json:
         print(json.dumps(results, indent=2))
         return
