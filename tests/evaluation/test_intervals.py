@@ -72,7 +72,7 @@ def test_a_stored_run_is_shown_with_intervals_from_its_episodes(tmp_path, capsys
 
 @pytest.mark.parametrize("kind", [*OF_ONE_RUN, *OVER_SEEDS, "improvement", "curve"])
 def test_coverage_in_simulation(kind):
-    simulation = runpy.run_path(str(ROOT / "benchmarks/coverage.py"))
+    simulation = runpy.run_path(str(ROOT / "benchmarks/interval_coverage.py"))
     cells = [(0.01, 20, 1.5, 3, 0.2), (0.9, 5, 0, 10, 0), (0.05, 200, 0, 5, 0.6), (0.5, 100, 1.5, 3, 0.2)]
     for cell in cells:
         world = simulation["World"](*(cell[:3] if kind in OF_ONE_RUN else cell))

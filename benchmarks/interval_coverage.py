@@ -1,6 +1,6 @@
 """How often each 95% interval covers the truth, in simulation. See docs/results/intervals.md.
 
-python benchmarks/coverage.py [--trials N] [--only KIND ...]
+python benchmarks/interval_coverage.py [--trials N] [--only KIND ...]
 
 A run solves a task where level + task's effect + seed's effect + noise is above 0, all of them normal.
 So each true mean is known exactly. Cells that come out lowest are simulated again with ten times the trials,
