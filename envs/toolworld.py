@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Annotated, Any
@@ -13,6 +13,7 @@ from reflectgym.actions import Call
 from reflectgym.envs.loop.context import write_plan
 from reflectgym.envs.loop.env import ToolEnv
 from reflectgym.envs.loop.settings import EnvSettings
+from reflectgym.envs.toolworld_synonyms import paraphrase
 from reflectgym.episode import CallResult, Need, Task, ToolSpec
 from reflectgym.errors import InputError, ToolError, check_choice, did_you_mean
 from reflectgym.io.cache import stable_number
@@ -130,6 +131,8 @@ class ToolWorldSettings(EnvSettings):
     """The lengths of the chains of calls. Tasks take these lengths in turn."""
     train_tasks: Annotated[int, Field(ge=1, le=1_000_000)] = 4000
     """The number of tasks in the train split."""
+    paraphrase: bool = False
+    """Whether questions describe each tool in other words than its name, so that matching words fails."""
     max_steps: int = 0
     """The most steps in an episode. 0 allows the longest chain, the answer and two steps to spare.
     Where tools are retrieved, it also allows a search for each call."""
@@ -139,8 +142,19 @@ class ToolWorldSettings(EnvSettings):
             raise InputError("env.hops is empty. Give lengths of chains, such as env.hops=[1,2].")
         super().__post_init__()
 
+    @property
+    def retrieves(self) -> bool:
+        """Whether there are too many tools to offer them all."""
+        return self.tools > self.k
+
     def step_limit(self) -> int:
-        return self.max_steps or max(self.hops) * (2 if self.tools > self.k else 1) + 3
+        return self.max_steps or max(self.hops) * (2 if self.retrieves else 1) + 3
+
+    def for_protocol(self) -> dict[str, Any]:
+        described = super().for_protocol()
+        if not self.paraphrase:
+            del described["paraphrase"]  # a protocol that lacks it has the plain questions
+        return described
 
 
 class ToolWorld(ToolEnv):
@@ -170,7 +184,7 @@ class ToolWorld(ToolEnv):
             else:
                 break  # a small world has no new question left, and repeats would narrow an interval falsely
             asked.add(task.question)
-            tasks.append(task)
+            tasks.append(self._paraphrased(task) if settings.paraphrase else task)
         return tasks
 
     def with_question(self, question: str) -> ToolEnv:
@@ -215,7 +229,14 @@ class ToolWorld(ToolEnv):
         return name if result.met else subject.replace("The", "the", 1)
 
     def sought_by(self, call: Call) -> str:
-        return f"the {self._relation_of[call.name].phrase}" if call.name in self._relation_of else "a tool"
+        if call.name not in self._relation_of:
+            return "a tool"
+        task = self.episode.task
+        # In the question's words, since a policy may not have been shown the tool yet.
+        for need, phrase in zip(task.needs or (), _read(task.question)[0], strict=False):
+            if need.allows(call.name) and need.call.arguments == call.arguments:
+                return f"the {phrase}"
+        return f"the {self._relation_of[call.name].phrase}"
 
     def thought(self, call: Call) -> str:
         if call.name not in self._relation_of:
@@ -225,12 +246,15 @@ class ToolWorld(ToolEnv):
         return f"I need {', then '.join(map(self.sought_by, [call, *later]))}."
 
     def plan(self, question: str) -> str:
-        *phrases, name = (
-            question.removeprefix("Name the ").removesuffix(".").replace(" of the ", " of ").split(" of ")
-        )
-        return write_plan(
-            f"name the {phrases[0]}", [name], "a name", [f"find the {p}" for p in reversed(phrases)]
-        )
+        phrases, name = _read(question)
+        return write_plan(f"name the {phrases[-1]}", [name], "a name", [f"find the {p}" for p in phrases])
+
+    def _paraphrased(self, task: Task) -> Task:
+        """The same chain of calls, asked for in other words."""
+        generator = random.Random(stable_number(self.settings.seed, "paraphrase", task.id))
+        phrases = [paraphrase(phrase, generator) for phrase in _read(task.question)[0]]
+        names = [name for need in task.needs or () for name in need.call.arguments.values()]
+        return replace(task, question=_ask(phrases, names[0]), extra=_subquestions(phrases, names))
 
     def _draw(self, task_id: str, hops: int, generator: random.Random) -> Task:
         while True:
@@ -245,18 +269,34 @@ class ToolWorld(ToolEnv):
             # A name that came twice would let the answer be copied, or a call be skipped.
             if len(set(names)) == hops + 1:
                 break
-        steps = list(zip(chain, names, strict=False))
+        steps, phrases = list(zip(chain, names, strict=False)), [link.phrase for link in chain]
         return Task(
             id=task_id,
-            question="Name " + "".join(f"the {link.phrase} of " for link in reversed(chain)) + f"{names[0]}.",
+            question=_ask(phrases, names[0]),
             answers=(names[-1],),
             needs=tuple(
                 Need(Call(link.tools[0], {link.source: name}), link.tools[1:], f"{link.phrase}:{name}")
                 for link, name in steps
             ),
             tags={"hops": str(hops)},
-            extra={"subquestions": [f"the {link.phrase} of {name}" for link, name in steps]},
+            extra=_subquestions(phrases, names[:-1]),
         )
+
+
+def _ask(phrases: Sequence[str], name: str) -> str:
+    """The question that follows these relations in turn, from the named entity."""
+    return "Name " + "".join(f"the {phrase} of " for phrase in reversed(phrases)) + f"{name}."
+
+
+def _read(question: str) -> tuple[list[str], str]:
+    """The inverse of `_ask`."""
+    text = question.removeprefix("Name the ").removesuffix(".")
+    *phrases, name = text.replace(" of the ", " of ").split(" of ")
+    return phrases[::-1], name
+
+
+def _subquestions(phrases: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+    return {"subquestions": [f"the {phrase} of {name}" for phrase, name in zip(phrases, names, strict=True)]}
 
 
 def _look_up(worlds: Sequence[World], relation: Relation, /, **arguments: str) -> ToolResult:

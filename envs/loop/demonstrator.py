@@ -47,9 +47,7 @@ class Demonstrator:
             calls = [need.call for need in env.episode.task.needs or ()] if env.single_turn else []
             return calls if all(env.toolbox.can_call(call.name) for call in calls) else None
         wanted = env.demonstration_call(needs, seen)
-        call = wanted and self.reachable_call(wanted)
-        if call and call.name == FIND_TOOLS.name and not words_of(call.arguments["query"]) <= words_of(seen):
-            return None
+        call = wanted and self.reachable_call(wanted, seen)
         return [call] if call else None
 
     def must_stop(self) -> bool:
@@ -66,15 +64,25 @@ class Demonstrator:
         """This turn's needs that are not met yet, and can be."""
         return [need for need in self.env.episode.open_needs if self.env.can_be_met(need)]
 
-    def reachable_call(self, call: Call) -> Call | None:
-        """The call, or one that does its job, or a search for its tool. None once all were tried in vain."""
+    def reachable_call(self, call: Call, seen: str | None = None) -> Call | None:
+        """The call, or one that does its job, or a search for its tool. None once all were tried in vain.
+
+        If `seen` is given, a search has only words of that text.
+        """
         env = self.env
         tried, needed = self._tries(call)
         ways = [way for way in (call, *env.alternatives(call)) if env.toolbox.can_call(way.name)]
         if not ways and env.toolbox.index is not None and not env.single_turn:
-            queries = (call.name.replace("_", " "), env.toolbox.pool[call.name].spec.description)
+            queries = [one for one in self._queries(call) if seen is None or words_of(one) <= words_of(seen)]
             ways = [Call(FIND_TOOLS.name, {"query": query}) for query in queries]
         return next((way for way in ways if tried.count(way) < max(1, needed)), None)
+
+    def _queries(self, call: Call) -> list[str]:
+        """What to search for a call's tool by: its name, its description, and the task's own words for it."""
+        task, spec = self.env.episode.task, self.env.toolbox.pool[call.name].spec
+        parts = zip(task.needs or (), task.extra.get("subquestions") or (), strict=False)
+        own_words = [text for need, text in parts if need.call == call]
+        return [call.name.replace("_", " "), spec.description, *own_words]
 
     def _tries(self, call: Call) -> tuple[list[Call], int]:
         """The calls that count as tried, and how often this one may be among them."""

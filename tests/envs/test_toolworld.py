@@ -5,7 +5,11 @@ import pytest
 
 from reflectgym import Status
 from reflectgym.envs import make_env
+from reflectgym.envs.toolworld import TYPES, WORDS
+from reflectgym.envs.toolworld_synonyms import SYNONYMS
 from reflectgym.policies import OraclePolicy, RandomPolicy
+from reflectgym.retrievers.text import terms
+from reflectgym.trainers.sft.demonstrations import demonstrations
 from tests.helpers import answer, call, play
 
 
@@ -118,3 +122,39 @@ class TestRetrievalInTheLoop:
     def test_the_oracle_finds_what_it_lacks(self, missed):
         env, _ = missed
         assert {round(r.episode.total_reward, 9) for r in OraclePolicy().play(env, env.tasks)} == {1.5}
+
+
+class TestParaphrase:
+    def test_each_word_has_a_synonym_of_its_own_that_matches_no_tool(self):
+        assert SYNONYMS.keys() == set(WORDS) - set(TYPES)
+        stems = [stem for synonym in SYNONYMS.values() for stem in terms(synonym)]
+        assert len(set(stems)) == len(SYNONYMS)
+        assert set(stems).isdisjoint(terms(" ".join([*WORDS, "name backup"])))
+
+    @pytest.mark.parametrize("split", ["test", "unseen_tools"])
+    def test_the_same_chains_are_asked_for_without_any_tools_name(self, split):
+        plain, other = (world(split=split, tools=500, paraphrase=flag) for flag in (False, True))
+        assert [(t.needs, t.answers) for t in other.tasks] == [(t.needs, t.answers) for t in plain.tasks]
+        nouns = {relation.phrase.split()[-1] for relation in other.world.relations}
+        for task in other.tasks:
+            assert nouns.isdisjoint(" ".join([task.question, *task.extra["subquestions"]]).split())
+        assert len({task.question for task in other.tasks}) == len(other.tasks)
+        assert other.protocol(other.tasks)["paraphrase"] and "paraphrase" not in plain.protocol(plain.tasks)
+
+    def test_the_oracle_still_earns_everything(self):
+        env = world(tools=500, paraphrase=True, train_tasks=30)
+        episodes = [rollout.episode for rollout in OraclePolicy().play(env, env.tasks)]
+        assert {round(episode.total_reward, 9) for episode in episodes} == {1.5}
+
+    def test_a_demonstration_names_no_tool_before_it_is_shown(self):
+        env = world(tools=500, paraphrase=True, train_tasks=60)
+        episodes = [shown.episode for shown in demonstrations(env, 60, seed=0, mistakes=0, noise=0)]
+        searches = [r.call for one in episodes for r in one.results if r.call.name == "find_tools"]
+        assert searches
+        for episode in episodes:
+            read = episode.prompt
+            for step in episode.steps:
+                written = set(re.findall("[a-z]+", step.action.text)) & SYNONYMS.keys()
+                assert written <= set(re.findall("[a-z]+", read))
+                read += step.observation
+        assert all(set(search.arguments["query"].split()) & set(SYNONYMS.values()) for search in searches)
