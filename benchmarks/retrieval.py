@@ -13,6 +13,7 @@ import re
 import statistics
 import time
 from dataclasses import asdict, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -21,35 +22,41 @@ import torch
 
 from reflectgym.envs.toolworld import ToolWorld
 from reflectgym.evaluation.results import Origin, with_origin
-from reflectgym.evaluation.retrieval.data import RetrievalData, from_tasks
+from reflectgym.evaluation.retrieval.data import Query, RetrievalData, from_tasks
 from reflectgym.evaluation.retrieval.layouts import load_retrieval_data, toolbench_id
 from reflectgym.evaluation.retrieval.scoring import evaluate_retrieval
+from reflectgym.io.files import write_atomically
 from reflectgym.retrievers import RetrieverSettings
 from reflectgym.retrievers.base import DEFAULT_ENCODER
 from reflectgym.retrievers.dense import DenseRetriever, VectorIndex
+from reflectgym.retrievers.encoder import Encoder
 from reflectgym.retrievers.trained import load_encoder
 from reflectgym.storage.run_folder import RunFolder
 from reflectgym.storage.tracking import Tracker
-from reflectgym.trainers.retriever.examples import EncodedQueries, encode_examples, hold_out
+from reflectgym.trainers.retriever.end_to_end import tune_transformer
+from reflectgym.trainers.retriever.examples import EncodedQueries, Examples, encode_examples, hold_out
 from reflectgym.trainers.retriever.loop import fit, score_encoded
+from reflectgym.trainers.retriever.model import JointModel
 from reflectgym.trainers.retriever.run import RetrieverTrainer
 from reflectgym.trainers.retriever.settings import RetrieverTraining
+from reflectgym.trainers.retriever.top_layers import TopLayers
 
 POOL_SIZE = 50_000
 ABLATION_QUERIES = 6000
 SEEDS = (0, 1, 2)
+GENERATIVE_WEIGHTS = (0.0, 0.1, 1.0)
 
 
 def train(data: Path, out: Path) -> dict[str, Any]:
     """Train on ToolLens with the default recipe. The time includes scoring the test split."""
-    started, settings = time.monotonic(), RetrieverTraining()
+    started, settings = time.process_time(), RetrieverTraining()
     run = RunFolder.create(out / "run", {"algo": asdict(settings)})
     with Tracker(run, mode="disabled") as tracker:
         trainer = RetrieverTrainer(load_retrieval_data(data / "toollens"), settings, DEFAULT_ENCODER)
         trained = trainer.train(tracker)
     results = with_origin(trained.results, Origin({}, training=trained.record))
     run.write_results(results)
-    return {"minutes": (time.monotonic() - started) / 60, **headline(results)}
+    return {"minutes of CPU": (time.process_time() - started) / 60, **headline(results)}
 
 
 def quality(data: Path, out: Path) -> dict[str, Any]:
@@ -87,36 +94,71 @@ def headline(results: dict[str, Any]) -> dict[str, Any]:
 
 
 def ablation(data: Path, out: Path) -> dict[str, Any]:
-    """Joint against dense-only training, on a slice of ToolLens's train split that holds out tools too."""
-    toollens, encoder = load_retrieval_data(data / "toollens"), load_encoder(DEFAULT_ENCODER)
+    """Each generative weight, with the transformer frozen and then with a LoRA. No test query is read.
+
+    Each run's scores are kept in OUT/ablation/, so a stopped study goes on from there.
+    """
+    toollens, seal = load_retrieval_data(data / "toollens"), load_retrieval_data(data / "seal_tools")
     splits = hold_out("train", random.Random(0).sample(toollens.split("train"), ABLATION_QUERIES), 0.15, 0.1)
-    examples = encode_examples(
-        encoder, toollens.tools, splits.train, splits.hidden_tools, len(toollens.tools)
-    )
-    tools = encoder.pooled(list(toollens.tools.values()), "document", examples.general)
-    rows = {name: row for row, name in enumerate(toollens.tools)}
-    texts = [query.text for query in splits.test]
-    held_out = EncodedQueries(
-        encoder.pooled(texts, "query", examples.general),
-        encoder.tokens(texts, "query"),
-        [torch.tensor([rows[name] for name in query.gold]) for query in splits.test],
-    )
-    unseen = np.array([bool(query.needed & splits.hidden_tools) for query in splits.test])
-    figures: dict[str, Any] = {
-        "queries": {"train": len(splits.train), "seen": int((~unseen).sum()), "unseen": int(unseen.sum())}
+    other_pool = {name: seal.tools[name] for query in seal.split("dev") for name in query.gold}
+    validation = {
+        "seen tools": (toollens.tools, [q for q in splits.test if not q.needed & splits.hidden_tools]),
+        "an unseen tool": (toollens.tools, [q for q in splits.test if q.needed & splits.hidden_tools]),
+        "another pool": (other_pool, seal.split("dev")),
     }
-    for weight in (0.0, 0.1, 1.0):
-        runs = []
-        for seed in SEEDS:
-            model = fit(
-                examples, RetrieverTraining(generative_weight=weight), seed, lambda step, metrics: None
-            )
-            ndcg = np.array([row["ndcg@5"] for row in score_encoded(model.dense, held_out, tools)])
-            runs.append((ndcg[~unseen].mean(), ndcg[unseen].mean()))
-        for name, values in zip(("seen", "unseen"), zip(*runs, strict=True), strict=True):
-            spread = {"mean": statistics.fmean(values), "sd": statistics.stdev(values), "seeds": values}
-            figures[f"generative_weight={weight}: ndcg@5 {name}"] = spread
+    files = {
+        (weight, seed): out / "ablation" / f"weight-{weight}-seed-{seed}.json"
+        for seed, weight in product(SEEDS, GENERATIVE_WEIGHTS)
+    }
+    if left := {run: file for run, file in files.items() if not file.exists()}:
+        (out / "ablation").mkdir(exist_ok=True)
+        start = TopLayers(DEFAULT_ENCODER, RetrieverTraining.lora_layers)
+        examples = encode_examples(
+            start, toollens.tools, splits.train, splits.hidden_tools, len(toollens.tools)
+        )
+        untuned = encode_validation(start, examples, validation)
+        for (weight, seed), file in left.items():
+            settings = RetrieverTraining(generative_weight=weight, lora_epochs=1)
+            model = fit(examples, settings, seed, lambda step, metrics: None)
+            scores = {"frozen": validation_scores(model, untuned)}
+            encoder = TopLayers(DEFAULT_ENCODER, settings.lora_layers, start.kept)
+            tuned = tune_transformer(encoder, model, examples, settings, seed, lambda step, metrics: None)
+            scores["lora"] = validation_scores(model, encode_validation(encoder, tuned, validation))
+            write_atomically(file, json.dumps(scores))
+    figures: dict[str, Any] = {
+        "queries": {"train": len(splits.train), **{name: len(each) for name, (_, each) in validation.items()}}
+    }
+    for transformer, weight, name in product(("frozen", "lora"), GENERATIVE_WEIGHTS, [*validation, "mean"]):
+        values = [json.loads(files[weight, seed].read_text())[transformer][name] for seed in SEEDS]
+        spread = {"mean": statistics.fmean(values), "sd": statistics.stdev(values), "seeds": values}
+        figures[f"{transformer}, generative_weight={weight}: ndcg@5 {name}"] = spread
     return figures
+
+
+def encode_validation(
+    encoder: Encoder, examples: Examples, sets: dict[str, tuple[dict[str, str], list[Query]]]
+) -> dict[str, tuple[EncodedQueries, torch.Tensor]]:
+    """Each set's queries and pool. The tools of `examples` are encoded already."""
+    vectors, encoded = dict(zip(examples.tool_texts, examples.tools, strict=True)), {}
+    for name, (pool, queries) in sets.items():
+        if new := [text for text in pool.values() if text not in vectors]:
+            vectors.update(zip(new, encoder.pooled(new, "document", examples.general), strict=True))
+        rows, texts = {tool: row for row, tool in enumerate(pool)}, [query.text for query in queries]
+        gold = [torch.tensor([rows[tool] for tool in query.gold]) for query in queries]
+        own = encoder.pooled(texts, "query", examples.general)
+        tools = torch.stack([vectors[text] for text in pool.values()])
+        encoded[name] = EncodedQueries(texts, own, encoder.tokens(texts, "query"), gold), tools
+    return encoded
+
+
+def validation_scores(
+    model: JointModel, sets: dict[str, tuple[EncodedQueries, torch.Tensor]]
+) -> dict[str, float]:
+    scores = {
+        name: statistics.fmean(row["ndcg@5"] for row in score_encoded(model.dense, *encoded))
+        for name, encoded in sets.items()
+    }
+    return {**scores, "mean": statistics.fmean(scores.values())}
 
 
 def toolworld(size: int) -> RetrievalData:

@@ -18,6 +18,7 @@ from reflectgym.io.hub import must_stay_offline, without_bars
 from reflectgym.progress import progress
 
 Side = Literal["query", "document"]
+Pooling = Callable[[dict[str, Tensor], Side], Tensor]
 TOKENS_A_BATCH = 2048
 QUIET_TEXTS = 1000  # fewer are encoded with no progress bar
 
@@ -33,15 +34,7 @@ class Encoder:
                 f"{name} has no transformer. Choose another encoder, or plug in your own retriever."
             )
         _check_whole(name, self.model)
-        self.fingerprint = fingerprint(
-            [
-                weights_digest(self.model),
-                self.model.tokenizer.get_vocab(),
-                self.model.prompts,
-                self.model.max_seq_length,
-                [module.get_config_dict() for module in list(self.model)[1:]],
-            ]
-        )
+        self.fingerprint = model_fingerprint(self.model)
         self._lock = threading.Lock()  # a fast tokenizer can't be used by two threads at once
 
     def encode(self, texts: Sequence[str], side: Side) -> np.ndarray:
@@ -49,8 +42,11 @@ class Encoder:
         return self.pooled(texts, side, _sentence_vectors).numpy()
 
     @torch.no_grad()
-    def pooled(self, texts: Sequence[str], side: Side, pool: Callable[[dict[str, Tensor]], Tensor]) -> Tensor:
+    def pooled(self, texts: Sequence[str], side: Side, pool: Pooling) -> Tensor:
         """A vector for each text, which `pool` makes of the model's outputs."""
+        return self._pooled(texts, side, pool, TOKENS_A_BATCH)
+
+    def _pooled(self, texts: Sequence[str], side: Side, pool: Pooling, tokens_a_batch: int) -> Tensor:
         # Equal texts are encoded once, so they tie exactly. Sorting by length saves padding.
         distinct = list(dict.fromkeys(texts))
         lengths = [len(tokens) for tokens in self.tokens(distinct, side)] if len(distinct) > 1 else [1]
@@ -58,19 +54,21 @@ class Encoder:
         vectors = []
         quiet = len(distinct) < QUIET_TEXTS
         with nullcontext() if quiet else progress("Encoding", len(distinct)) as advance:
-            for batch in _batches(by_length):
-                vectors.append(pool(self.run(batch, side)).cpu())
+            for batch in _batches(by_length, tokens_a_batch):
+                vectors.append(pool(self.run(batch, side), side).cpu())
                 if advance:
                     advance(len(batch))
         rows = {text: row for row, (_, text) in enumerate(by_length)}
         return torch.cat(vectors)[[rows[text] for text in texts]]
 
-    @torch.no_grad()
     def run(self, texts: Sequence[str], side: Side) -> dict[str, Tensor]:
         """The model's outputs for one batch."""
         features = self._tokenize(texts, side)
         device = self.model.device
-        return self.model({k: v.to(device) if isinstance(v, Tensor) else v for k, v in features.items()})
+        return self._forward({k: v.to(device) if isinstance(v, Tensor) else v for k, v in features.items()})
+
+    def _forward(self, features: dict[str, Any]) -> dict[str, Tensor]:
+        return self.model(features)
 
     def tokens(self, texts: Sequence[str], side: Side) -> list[Tensor]:
         """The token ids of each text."""
@@ -85,7 +83,7 @@ class Encoder:
             return dict(self.model.preprocess(valid, prompt=prompt or None))
 
 
-def _sentence_vectors(features: dict[str, Tensor]) -> Tensor:
+def _sentence_vectors(features: dict[str, Tensor], _: Side) -> Tensor:
     return torch.nn.functional.normalize(features["sentence_embedding"].float(), dim=-1)
 
 
@@ -95,10 +93,10 @@ def token_ids(features: dict[str, Tensor]) -> list[Tensor]:
     return [tokens[present] for tokens, present in rows]
 
 
-def _batches(longest_first: list[tuple[int, str]]) -> Iterator[list[str]]:
+def _batches(longest_first: list[tuple[int, str]], tokens_a_batch: int) -> Iterator[list[str]]:
     start = 0
     while start < len(longest_first):
-        size = max(1, TOKENS_A_BATCH // max(longest_first[start][0], 1))
+        size = max(1, tokens_a_batch // max(longest_first[start][0], 1))
         yield [text for _, text in longest_first[start : start + size]]
         start += size
 
@@ -141,6 +139,19 @@ def _check_whole(name: str, model: SentenceTransformer) -> None:
         )
     if set(model.tokenizer.get_vocab()) <= set(model.tokenizer.all_special_tokens):
         raise InputError(f"The tokenizer of the encoder {name} has no vocabulary. Copy its files again.")
+
+
+def model_fingerprint(model: SentenceTransformer) -> str:
+    """A digest of all that decides a model's vectors."""
+    return fingerprint(
+        [
+            weights_digest(model),
+            model.tokenizer.get_vocab(),
+            model.prompts,
+            model.max_seq_length,
+            [module.get_config_dict() for module in list(model)[1:]],
+        ]
+    )
 
 
 def weights_digest(module: torch.nn.Module) -> str:

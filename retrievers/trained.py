@@ -1,6 +1,7 @@
 """A trained encoder, and its place in a run folder. Only the dense branch is read."""
 
 import json
+import math
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
@@ -19,25 +20,28 @@ from reflectgym.io.files import read_records, write_atomically
 from reflectgym.retrievers.encoder import Encoder, Side, token_ids, weights_digest
 
 RAREST = 1 / 500  # tokens rarer than this weigh about the same
+LEAD = 16  # a tool's token this far in weighs half, since a name and a purpose come before the details
 PROBE = "Find tomorrow's weather for a city."
 
 
 class GeneralPooling(nn.Module):
     """Two halves: the encoder's token states, for meaning, and its whitened word embeddings, for exact words.
 
-    Each is a sum in which a token weighs more the rarer it was in training.
+    Each is a sum in which a token weighs more the rarer it was in training. A tool's later tokens weigh less.
     """
 
     rarity: Tensor
     words: Tensor
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, lead: float = LEAD) -> None:
         super().__init__()
+        self.lead = lead
         self.register_buffer(
             "words", encoder.model.transformers_model.get_input_embeddings().weight.detach().float().cpu()
         )
         self.register_buffer("rarity", torch.ones(len(self.words)))
-        probe = encoder.run([PROBE], "query")
+        with torch.no_grad():
+            probe = encoder.run([PROBE], "query")
         mean, sentence = probe["token_embeddings"].mean(1), probe["sentence_embedding"]
         # Only an encoder that was trained to average its tokens can have them weighed anew.
         self.averages = mean.shape == sentence.shape and cosine_similarity(mean, sentence).item() > 0.999
@@ -55,10 +59,12 @@ class GeneralPooling(nn.Module):
         distinct = torch.cat([tokens.unique() for tokens in texts])
         return torch.bincount(distinct, minlength=len(self.words)) / len(texts)
 
-    def forward(self, features: dict[str, Tensor]) -> Tensor:
+    def forward(self, features: dict[str, Tensor], side: Side) -> Tensor:
         tokens, present = features["input_ids"].cpu(), features["attention_mask"].cpu().bool()
         repeats = ((tokens[:, :, None] == tokens[:, None]) & present[:, None]).sum(-1).clamp(min=1)
         weights = (self.rarity[tokens] * present / repeats.sqrt())[:, None]
+        if side == "document":
+            weights = weights / (1 + (present.cumsum(1) - 1).clamp(min=0) / self.lead)[:, None]
         if self.averages:
             meaning = (weights @ features["token_embeddings"].float().cpu())[:, 0]
         else:
@@ -149,7 +155,8 @@ def _fade(vectors: Tensor, known: Tensor, span: Sequence[float]) -> Tensor:
     return ((nearest - span[0]) / (span[1] - span[0])).clamp(0, 1)
 
 
-FORMAT = 1  # raise it, and go on reading the old one, when a constant above changes
+FORMAT = 2  # raise it, and go on reading the old one, when a constant above changes
+LEAD_OF_FORMAT = {1: math.inf, 2: LEAD}
 FOLDER = "retriever"
 MANIFEST, WEIGHTS, BASE = "retriever.json", "dense.safetensors", "encoder"
 
@@ -160,11 +167,11 @@ class TrainedEncoder(Encoder):
     """The encoder that a run of `algo=retriever` saved."""
 
     def __init__(self, folder: Path) -> None:
-        if read_records(folder / MANIFEST)[0].get("format") != FORMAT:
+        if (stored := read_records(folder / MANIFEST)[0].get("format")) not in tuple(LEAD_OF_FORMAT):
             raise InputError(f"{folder} was written by a newer reflectgym. Upgrade to open it.")
         super().__init__(str(folder.resolve() / BASE))
         self.name = str(folder.parent if folder.name == FOLDER else folder)
-        self.general = GeneralPooling(self)
+        self.general = GeneralPooling(self, LEAD_OF_FORMAT[stored])
         try:
             weights = load_file(folder / WEIGHTS)
             # Loading must not disturb the random numbers of a policy's training.
@@ -177,14 +184,14 @@ class TrainedEncoder(Encoder):
             raise InputError(
                 f"Can't read {folder / WEIGHTS}: {error}. Copy it again or train again."
             ) from error
-        self.fingerprint = fingerprint([FORMAT, self.fingerprint, weights_digest(parts)])
+        self.fingerprint = fingerprint([stored, self.fingerprint, weights_digest(parts)])
 
     @torch.no_grad()
     def encode(self, texts: Sequence[str], side: Side) -> np.ndarray:
-        def vectors(features: dict[str, Tensor]) -> Tensor:
+        def vectors(features: dict[str, Tensor], side: Side) -> Tensor:
             if side == "document":
-                return self.dense.tool_vectors(self.general(features))
-            return self.dense.query_vectors(self.general(features), token_ids(features))
+                return self.dense.tool_vectors(self.general(features, side))
+            return self.dense.query_vectors(self.general(features, side), token_ids(features))
 
         return self.pooled(texts, side, vectors).numpy()
 
@@ -194,7 +201,7 @@ def _parts(general: GeneralPooling, dense: DenseBranch) -> nn.Module:
 
 
 def save_encoder(run: Path, base: Encoder, general: GeneralPooling, dense: DenseBranch) -> Path:
-    """The starting encoder is copied in, so that the run still opens when its source is gone or changed."""
+    """The transformer is copied in, so that the run still opens when its source is gone or changed."""
     folder = run / FOLDER
     base.model.save(str(folder / BASE), create_model_card=False)
     save_file(_parts(general, dense).state_dict(), folder / WEIGHTS)

@@ -28,7 +28,8 @@ def losses_and_parts(weight):
         "rqvae": model.rqvae,
         "generator": model.generator,
     }
-    return model(Batch(queries, list(torch.randint(20, (12, 3))), tools, torch.eye(12).bool())), parts
+    tokens = list(torch.randint(20, (12, 3)))
+    return model(Batch(queries, tokens, tools, torch.eye(12).bool(), torch.arange(12))), parts
 
 
 def reached(loss, parts):

@@ -25,7 +25,7 @@ FILLERS = ["please", "now", "today", "soon", "quickly", "again", "kindly", "late
 NEW_TOOLS = {"translate": "translate french", "timer": "set alarm"}
 
 
-def save_tiny_encoder(folder, seed=0):
+def save_tiny_encoder(folder, seed=0, layers=1):
     texts = [*TOOLS.values(), *HINTS.values(), *FILLERS, *NEW_TOOLS.values()]
     words = ["[PAD]", "[UNK]", "[CLS]", *sorted(set(" ".join(texts).split()))]
     tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
@@ -38,7 +38,7 @@ def save_tiny_encoder(folder, seed=0):
     config = BertConfig(
         vocab_size=len(words),
         hidden_size=32,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         intermediate_size=32,
         max_position_embeddings=32,

@@ -155,3 +155,12 @@ def test_tuning_queries_come_from_the_train_split_when_it_can_spare_them():
     assert len(spare) == 30
     assert set(fitted) == set(queries) - set(spare)
     assert set_aside(queries[:50]) == (queries[:50], [])
+
+
+def test_the_start_of_a_tool_counts_for_more_than_its_end_but_not_of_a_query(encoder, examples):
+    texts = [" ".join(["rain", *FILLERS * 3, "song"]), " ".join(["song", *FILLERS * 3, "rain"]), "rain"]
+    tools, queries = (
+        load_encoder(encoder).pooled(texts, side, examples.general)[:, 32:] for side in ("document", "query")
+    )
+    assert tools[0] @ queries[2] > tools[1] @ queries[2] + 0.01
+    assert torch.allclose(queries[0], queries[1], atol=1e-6)

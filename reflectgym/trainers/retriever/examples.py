@@ -1,4 +1,4 @@
-"""Training examples. The starting encoder is frozen, so each text goes through it once."""
+"""Training examples. Each text goes through the transformer once, and is kept with its vector."""
 
 import random
 from collections import Counter, defaultdict
@@ -86,8 +86,9 @@ def hold_out(name: str, queries: list[Query], query_share: float, tool_share: fl
 
 @dataclass(frozen=True)
 class EncodedQueries:
-    """Queries as the frozen encoder sees them, with their gold tools."""
+    """Queries as the transformer sees them, with their gold tools."""
 
+    texts: list[str]
     vectors: Tensor  # general vectors
     tokens: list[Tensor]
     gold: list[Tensor]  # for each query, rows of the tools
@@ -101,6 +102,7 @@ class Examples:
     train: EncodedQueries
     tuning: EncodedQueries | None
     tools: Tensor  # general vectors: first the tools that are gold in `train`, then distractors
+    tool_texts: list[str]
     known: int  # how many are gold
 
     def query_means(self) -> Tensor:
@@ -119,7 +121,7 @@ class Examples:
         owners = torch.repeat_interleave(torch.tensor([len(each) for each in gold]))
         is_gold[owners, torch.searchsorted(columns, torch.cat(gold))] = True
         tokens = [self.train.tokens[row] for row in rows.tolist()]
-        return Batch(self.train.vectors[rows], tokens, self.tools[columns], is_gold)
+        return Batch(self.train.vectors[rows], tokens, self.tools[columns], is_gold, columns)
 
 
 def encode_examples(
@@ -144,13 +146,14 @@ def encode_examples(
 
     def encode(gold: dict[str, set[str]]) -> EncodedQueries:
         return EncodedQueries(
+            list(gold),
             encoder.pooled(list(gold), "query", general),
             encoder.tokens(list(gold), "query"),
             [torch.tensor(sorted(rows[tool] for tool in needed)) for needed in gold.values()],
         )
 
     vectors = encoder.pooled(tools, "document", general)
-    return Examples(general, encode(train), encode(tuning) if tuning else None, vectors, len(known))
+    return Examples(general, encode(train), encode(tuning) if tuning else None, vectors, tools, len(known))
 
 
 def _gold_texts(queries: Iterable[Query], pool: Mapping[str, str]) -> dict[str, set[str]]:

@@ -87,6 +87,7 @@ class Batch(NamedTuple):
     tokens: Sequence[Tensor]  # of each query
     tools: Tensor  # general vectors of the batch's gold tools, and of other negatives
     gold: Tensor  # queries x tools, true or false
+    columns: Tensor  # the row of each tool among all of training's
 
 
 def contrastive_loss(logits: Tensor, gold: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 
+LORA_PHASE = "retriever_lora"
+
 
 @dataclass
 class RetrieverTrainer:
@@ -68,22 +70,29 @@ class RetrieverTrainer:
         Returns:
             The scores on the held-out queries, and a record of the training.
         """
-        from reflectgym.retrievers.trained import save_encoder
+        from reflectgym.retrievers.trained import FORMAT, save_encoder
+        from reflectgym.trainers.retriever.end_to_end import tune_transformer
         from reflectgym.trainers.retriever.examples import encode_examples, set_aside
         from reflectgym.trainers.retriever.loop import fit
+        from reflectgym.trainers.retriever.top_layers import TopLayers
         from reflectgym.trainers.snapshots import Snapshots
 
         data, settings, splits, base, run = self.data, self.settings, self.splits, self.base, tracker.run
         run.record_trained((query.id, query.key) for query in splits.train)
         tracker.saves.pin(
-            "training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint]
+            "training", [queries_fingerprint(splits.train), *data.tools.items(), base.fingerprint, FORMAT]
         )
+        # Retrievers share the starting encoder, so only a copy may learn.
+        encoder = TopLayers(self.encoder, settings.lora_layers) if settings.lora_epochs else base
         examples = encode_examples(
-            base, data.tools, splits.train, splits.hidden_tools, settings.max_distractors
+            encoder, data.tools, splits.train, splits.hidden_tools, settings.max_distractors
         )
         snapshots = Snapshots(tracker.saves, "retriever")
         model = fit(examples, settings, self.seed, partial(tracker.log, "retriever"), snapshots)
-        save_encoder(run.path, base, examples.general, model.dense)
+        if isinstance(encoder, TopLayers):
+            log, snapshots = partial(tracker.log, LORA_PHASE), Snapshots(tracker.saves, LORA_PHASE)
+            tune_transformer(encoder, model, examples, settings, self.seed, log, snapshots)
+        save_encoder(run.path, encoder, examples.general, model.dense)
 
         fitted, _ = set_aside(splits.train)
         results = evaluate_retrieval(

@@ -25,7 +25,7 @@ class RetrieverTraining(Section):
     temperature: Annotated[float, Field(ge=0.001)] = 0.1
     """The temperature of the contrastive loss."""
     epochs: Positive = 12
-    """How many passes to make over the queries."""
+    """How many passes to make over the queries, with the transformer fixed."""
     min_steps: Count = 200
     """The fewest updates. A small data set gets more epochs, to reach it."""
     batch_size: Positive = 256
@@ -38,6 +38,20 @@ class RetrieverTraining(Section):
     """How many tools are drawn as negatives for each update, beside the batch's gold tools."""
     max_distractors: Count = 5000
     """The most tools that are never gold and are encoded only to serve as negatives."""
+    lora_epochs: Count = 0
+    """How many further passes train the transformer too, through a LoRA. 0 leaves it frozen."""
+    lora_layers: Positive = 2
+    """How many of the transformer's last layers get that LoRA."""
+    lora_rank: Positive = 16
+    """The LoRA's rank."""
+    lora_learning_rate: Annotated[float, Field(ge=1e-8, le=1)] = 3e-3
+    """The LoRA's peak learning rate."""
+    lora_batch_size: Positive = 32
+    """How many queries go into one update of the LoRA."""
+    lora_tools: Annotated[int, Field(ge=2)] = 4
+    """How many tools go through the transformer in each such update. The rest keep their last vectors."""
+    anchor_weight: NonNegative = 3.0
+    """The weight of the loss that keeps the transformer's vectors close to the starting encoder's."""
     levels: Positive = 3
     """How many codewords describe a tool."""
     codes: Annotated[int, Field(ge=2)] = 32
