@@ -20,7 +20,7 @@ from reflectgym.trainers.retriever.run import RetrieverTrainer
 from reflectgym.trainers.retriever.settings import RetrieverTraining
 from tests.retrievers.tiny import FILLERS, NEW_TOOLS, TOOLS, hinted_data, save_tiny_encoder
 
-QUICK = RetrieverTraining(epochs=1, min_steps=60, codes=4)
+QUICK = RetrieverTraining(epochs=1, min_steps=60, codes=4, generative_weight=0.1)
 
 
 @pytest.fixture(scope="module")

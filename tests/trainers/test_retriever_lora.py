@@ -21,7 +21,9 @@ from reflectgym.trainers.retriever.settings import RetrieverTraining
 from reflectgym.trainers.retriever.top_layers import TopLayers
 from tests.retrievers.tiny import NEW_TOOLS, TOOLS, hinted_data, save_tiny_encoder
 
-QUICK = RetrieverTraining(epochs=1, min_steps=40, codes=4, lora_epochs=2, lora_layers=1)
+QUICK = RetrieverTraining(
+    epochs=1, min_steps=40, codes=4, generative_weight=0.1, lora_epochs=2, lora_layers=1
+)
 TEXTS = ["forecast rain", "please dance now and later", "boss"]
 
 

@@ -18,7 +18,7 @@ class RetrieverTraining(Section):
 
     name: str = "retriever"
     """What `algo=` calls it."""
-    generative_weight: NonNegative = 0.1
+    generative_weight: NonNegative = 0.0
     """The weight of the generative branch's loss. 0 trains the dense branch alone."""
     calibration_weight: NonNegative = 0.3
     """The weight of the loss that keeps the tools of training from outranking tools that are added later."""
