@@ -9,7 +9,8 @@ from torch.nn.functional import normalize
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.toolworld import HEADS, TAILS, WORDS
+from reflectgym.envs.toolworld import HEADS, TAILS, WORDS, ToolWorld
+from reflectgym.envs.toolworld_synonyms import SYNONYMS
 from reflectgym.trainers.sft.demonstrations import demonstrations
 
 USER, ASSISTANT, END = "<|user|>", "<|assistant|>", "<|end|>"
@@ -26,12 +27,14 @@ SAMPLE_CHARS = 300_000
 def build_tiny(env: ToolEnv) -> tuple[Any, Any]:
     """Build the model and its tokenizer. Every seed gets the same weights, as with a pretrained model."""
     tokenizer = _tokenizer(env)
+    # In a large pool, the smaller shape mixes up the words of a question's two tools.
+    layers, heads = (3, 4) if isinstance(env, ToolWorld) and env.settings.retrieves else (2, 2)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=WIDTH,
         intermediate_size=2 * WIDTH,
-        num_hidden_layers=2,
-        num_attention_heads=2,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
         max_position_embeddings=32768,
         initializer_range=0.05,
         tie_word_embeddings=False,
@@ -70,7 +73,8 @@ def _rotation() -> torch.Tensor:
 def _tokenizer(env: ToolEnv) -> Any:
     """Byte-level BPE: ToolWorld's words and syllables stand alone, and stock phrases are one token."""
     heads = "|".join(HEADS)
-    word = rf"(?<![A-Za-z])(?:{'|'.join(WORDS)})(?![a-z])"
+    words = [*WORDS, *SYNONYMS.values()] if isinstance(env, ToolWorld) and env.settings.paraphrase else WORDS
+    word = rf"(?<![A-Za-z])(?:{'|'.join(words)})(?![a-z])"
     name = rf"(?:{heads})(?=(?:{'|'.join(TAILS)})\b)|(?<={heads})(?:{'|'.join(TAILS)})\b"
     backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.Sequence(
@@ -89,7 +93,7 @@ def _tokenizer(env: ToolEnv) -> Any:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    every_piece = [*WORDS, *(head + TAILS[0] for head in HEADS), *(HEADS[0] + tail for tail in TAILS)]
+    every_piece = [*words, *(head + TAILS[0] for head in HEADS), *(HEADS[0] + tail for tail in TAILS)]
     backend.train_from_iterator([*every_piece * 3, *_sample_text(env)], trainer)
     return PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token=END, pad_token=END, chat_template=TEMPLATE
