@@ -10,6 +10,7 @@ import yaml
 from reflectgym.algorithms import ALGORITHMS, SFT
 from reflectgym.algorithms.registry import own_algorithm
 from reflectgym.envs import env_class
+from reflectgym.envs.toolworld import ToolWorldSettings
 from reflectgym.errors import InputError, check_choice
 from reflectgym.experiment.config import Config, NamedEnvSettings
 from reflectgym.experiment.keys import Given, Schema, is_null
@@ -120,7 +121,8 @@ def _layers(
     yield f"profile {profile}", {"model": model, **_file("profile", profile)}
     measured = model if "model" in run else _measured_model(given, model)
     budgeted: dict[str, Any] = {}
-    for budget in _budgets(measured, algo if algo in SYNTHESIS else env):
+    retrieves = env == "toolworld" and _retrieves({**run, **preset, **given})
+    for budget in _budgets(measured, algo if algo in SYNTHESIS else env, retrieves):
         budgeted |= (layer := _file("budget", budget))
         yield f"budget {budget}", layer
     if {**run, **given}.get("lora.enabled") is False:
@@ -213,10 +215,16 @@ def _counting_tokens(given: Given, run: Given, model: str) -> dict[str, Any]:
     return {"env.result_tokens": None}
 
 
-def _budgets(model: str, job: str) -> list[str]:
+def _retrieves(values: Given) -> bool:
+    """Whether a ToolWorld has too many tools to offer them all. A bad value is reported later."""
+    tools, k = values.get("env.tools", ToolWorldSettings.tools), values.get("env.k", ToolWorldSettings.k)
+    return isinstance(tools, int) and isinstance(k, int) and tools > k
+
+
+def _budgets(model: str, job: str, retrieves: bool) -> list[str]:
     """A budget for the model's size, and then its changes for an environment or a method."""
     if model == TINY:
-        return ["small", TINY]
+        return ["small", TINY, f"{TINY}_retrieval"] if retrieves else ["small", TINY]
     size = "small" if any(name in model.lower() for name in SMALL_MODELS) else "standard"
     jobs = ["fireact", "autoact"] if job == "autoact" else [job]
     return [size, *(name for one in jobs if (name := f"{size}_{one}") in _names_in("budget"))]

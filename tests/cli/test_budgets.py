@@ -123,3 +123,17 @@ def test_a_recipe_names_its_environment_and_stays_behind_with_it(tmp_path, capsy
     run = RunFolder.create(tmp_path / "run", asdict(config))
     moved = evaluation_config({"run": str(run.path), "env.name": "hotpotqa"})
     assert (moved.preset, moved.policy.max_action_tokens) == (None, 192)
+
+
+@pytest.mark.parametrize(
+    ("words", "epochs", "noise"),
+    [
+        ([], 2, 0.6),
+        (["env.tools=5000"], 5, 0.1),
+        (["env.k=4"], 5, 0.1),
+        (["env.tools=20", "env.k=20"], 2, 0.6),
+    ],
+)
+def test_tiny_has_a_longer_and_cleaner_warm_start_only_where_tools_are_retrieved(words, epochs, noise):
+    found = settings("env=toolworld", "model=tiny", "profile=cpu", *words)
+    assert (found["warmup.epochs"], found["warmup.noise"]) == (epochs, noise)

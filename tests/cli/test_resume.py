@@ -131,6 +131,7 @@ def test_a_killed_retriever_ends_as_one_that_never_was(tmp_path):
         "algo.min_steps=30",
         "algo.batch_size=16",
         "algo.codes=4",
+        "algo.generative_weight=0.1",
         "profile=cpu",
     ]
     command("train", tmp_path / "whole", *arguments)
