@@ -52,7 +52,8 @@ def estimate(policy: LocalPolicy, config: Config, most_steps: int, total: int) -
     text, on_cpu = model.config.get_text_config(), model.device.type == "cpu"
     weights, trained = _bytes(model.parameters()), _bytes(p for p in model.parameters() if p.requires_grad)
     has_reference = isinstance(config.algo, GRPO) and config.algo.uses_reference
-    lasting = LIBRARIES_BYTES + weights + trained * (3 + has_reference)  # a gradient, and AdamW's two moments
+    # Each trained weight has a gradient, and AdamW's two moments.
+    lasting: float = LIBRARIES_BYTES + weights + trained * (3 + has_reference)
     cache = cache_bytes_per_token(model)
     if engine == "vllm":
         lasting += 0 if policy.vllm.url else policy.vllm.memory * total

@@ -15,7 +15,7 @@ SMALLEST_STEP = 2.0**-24  # of float16. A weight that is nearly 0 may round by h
 _packed: WeakKeyDictionary[nn.Module, dict[int, tuple[Tensor, Any]]] = WeakKeyDictionary()
 
 
-def packed_halves(layers: Sequence[nn.Module]) -> Any:
+def packed_halves(layers: Sequence[nn.Linear]) -> Any:
     """These layers' weights, one above the other, for `halves_product`. It is None where they would round.
 
     Packing is slow, so the result lasts as long as the weights stay the same.

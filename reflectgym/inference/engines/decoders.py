@@ -156,7 +156,8 @@ class PackedDecoder:
         ids: list[int] = []
         positions: list[int] = []
         slots: list[int] = []
-        rows, device = {}, self.model.device
+        rows: dict[int, range] = {}
+        device = self.model.device
         self._apart = []
         for key in dict.fromkeys(joint + growing):
             new, slot, start = sequences[key][-1:] + drafts[key], staying[key], len(sequences[key]) - 1
