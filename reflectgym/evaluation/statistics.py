@@ -1,4 +1,4 @@
-"""Means over tasks and their intervals, as plain functions. `benchmarks/interval_coverage.py` checks the coverage."""
+"""Means over tasks and their intervals. `benchmarks/interval_coverage.py` checks the coverage."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
