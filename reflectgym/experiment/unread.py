@@ -109,8 +109,6 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
         unread["train.vllm_url",] = "Add train.vllm=server."
     if config.train.vllm != "colocate":
         unread["train.vllm_memory", "train.vllm_tensor_parallel"] = "Add train.vllm=colocate."
-    if config.policy.engine in ("transformers", "vllm"):
-        unread["policy.draft_tokens",] = "Only policy.engine=builtin guesses ahead."
     if not config.lora.enabled:
         unread["lora.rank", "lora.alpha", "lora.dropout", "lora.targets", "lora.depth"] = (
             "lora.enabled is false."
