@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 from trl.generation import vllm_client, vllm_generation
 from trl.generation.vllm_client import VLLMClient
 
+from reflectgym.inference import ranks
 from reflectgym.inference.engines import vllm
 
 
@@ -91,8 +92,11 @@ def install(patch, folder, sharpness=1.0):
 
         def update_named_params(self, metadata, weights):
             engine.load_weights(weights)
+            torch.save(engine.model.state_dict(), f"{folder}.served")
 
         def _post(self, url, json):
+            if ranks.index():  # a real server is one for all ranks, and only the first sends it weights
+                engine.load_weights(torch.load(f"{folder}.served").items())
             assert url.endswith("/v1/completions") and json["prompt"]
             choices = []
             for prompt in json["prompt"]:
