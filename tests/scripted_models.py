@@ -1,6 +1,7 @@
 """Stand-ins for a chat model: one in this process, and one behind a server on loopback."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -22,9 +23,12 @@ class ScriptedModel:
                 while True:
                     self.asks.append(ask)
                     written.append(Segment([], step=ask.step, adapter=ask.adapter))
-                    reply = self.replies.pop(0)
+                    reply = self.reply(ask)
                     ask = dialogue.throw(reply) if isinstance(reply, Exception) else dialogue.send(reply)
             on_done(index, written)
+
+    def reply(self, ask):
+        return self.replies.pop(0)
 
     def at_temperature(self, temperature):
         return self
@@ -35,6 +39,23 @@ class ScriptedModel:
     @property
     def prompts(self):
         return ["\n".join(ask.turns) for ask in self.asks]
+
+
+class RespondingModel(ScriptedModel):
+    """Replies with a function of the last turn."""
+
+    def __init__(self, respond):
+        super().__init__()
+        self.reply = lambda ask: respond(ask.turns[-1])
+
+
+def write_part(request):
+    """A part of a two-page question."""
+    if asked := re.search(r"\nSubject: (.+)\nAnswer: ", request):
+        return f"What is told of {asked[1]}?"
+    if linked := re.search(r"\nWhat is (.+) to (.+)\?$", request):
+        return f"{linked[1]} is the one in {linked[2]}."
+    return f"Kind: {re.search(r' is an? ([a-z]*)', request)[1]}"
 
 
 @contextmanager

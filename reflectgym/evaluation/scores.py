@@ -9,6 +9,7 @@ import numpy as np
 from reflectgym.envs.qa.sets import SET, in_order
 from reflectgym.episode import Due, Episode, Status
 from reflectgym.errors import ReflectGymError
+from reflectgym.evaluation.reviews import review_scores
 from reflectgym.evaluation.statistics import (
     average_interval,
     change_interval,
@@ -79,6 +80,8 @@ def score_episodes(episodes: Sequence[Episode], reward_names: Sequence[str], ste
             for tag, values in groups.items()
         },
     }
+    if review := review_scores(sound):
+        scores["review"] = review
     if len(sets := scores["by"].get(SET, {})) > 1:
         scores["average"] = _average(sets)
     return scores

@@ -34,6 +34,7 @@ _KEPT = (
     "verdicts_judged",
     "verdicts_by_position",
     "verdict_chance",
+    "review",
 )
 
 

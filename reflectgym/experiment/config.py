@@ -73,7 +73,7 @@ class Config(Section):
     profile: Literal["auto", "cpu", "gpu"] = "auto"
     """The device, the precision, speed and memory. `auto` is `gpu` where CUDA is available."""
     preset: str | None = None
-    """The published protocol `search_r1`, or the recipe `bfcl_rl`."""
+    """The published protocol `search_r1` or `autoact_paper`, or the recipe `bfcl_rl`."""
     seed: Annotated[int, Field(ge=0, le=2**32 - 1)] = 0
     """The seed of the LoRA, the demonstrations, the order of tasks and sampling, but not of the splits."""
     out: str | None = None

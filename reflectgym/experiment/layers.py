@@ -101,8 +101,10 @@ def preset_settings(preset: str) -> dict[str, Any]:
 
 
 def suits(preset: Given, env: str, settings: type) -> bool:
-    """Whether a preset is for this environment. One that names none is for those that search a corpus."""
-    return preset["env.name"] == env if "env.name" in preset else "search_url" in setting_types(settings)
+    """Whether a preset is for this environment. Keys under `env` with no name are for those that search."""
+    if "env.name" in preset:
+        return preset["env.name"] == env
+    return "search_url" in setting_types(settings) or not any(key.startswith("env.") for key in preset)
 
 
 def _algo_class(name: str) -> type:

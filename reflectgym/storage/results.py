@@ -40,6 +40,10 @@ class TrainingRecord(TypedDict, total=False):
     meta_agent: str
     brief: dict[str, Any]
     grounded: bool
+    kinds: list[str]
+    attempts: int
+    guided_attempts: int
+    reviews: str
     filtered: bool
     rounds: int
     worked_examples: int
@@ -120,6 +124,23 @@ class Recall(TypedDict):
     recall: float
 
 
+class Review(TypedDict):
+    """What became of the first answers that were reviewed."""
+
+    wrong: int
+    caught: int
+    """Of the wrong ones, those that the review called wrong."""
+    mended: int
+    """Of the wrong ones, those that ended right."""
+    right: int
+    doubted: int
+    """Of the right ones, those that the review called wrong."""
+    spoiled: int
+    """Of the right ones, those that ended wrong."""
+    gain: Mean
+    """The task's metric at the end, less that of the first answer."""
+
+
 class Average(TypedDict):
     """The unweighted mean of several sets' scores. A metric that some set lacks is left out."""
 
@@ -151,6 +172,8 @@ class Summary(TypedDict):
     """The same for each position, such as `step 2` or `review 4`, with each true verdict's recall."""
     verdict_chance: NotRequired[float]
     """The `verdict_balanced_accuracy` of a rule that knows only the position."""
+    review: NotRequired[Review]
+    """What the reviews of first answers did, where there were any."""
     gain: NotRequired[Gain]
     """A stage's gain over the stage before it."""
     by: NotRequired[dict[str, dict[str, "Summary"]]]

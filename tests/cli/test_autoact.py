@@ -21,8 +21,19 @@ from tests.envs.suite_data import write_scienceqa
 from tests.helpers import QUESTIONS, answer, call, hotpot_rows
 from tests.models import save_random_model
 from tests.retrievers.tiny import FILLERS, save_tiny_encoder
-from tests.scripted_models import chat_server
+from tests.scripted_models import chat_server, write_part
 
+SPANS = [
+    "1871",
+    "1954",
+    "1961",
+    "14",
+    "Kettle Bay",
+    "Upper Fenn",
+    "Tobias Quill",
+    "Tern Island",
+    "Grey Sound",
+]
 ROLES = ["plan", "tool", "reflect"]
 
 
@@ -37,6 +48,10 @@ def meta_agent(request):
         title, *_, word = re.findall(r"\w+", last)[1:]
         known = " ".join(random.Random(request["seed"]).choices(FILLERS, k=6))  # to the tiny encoder
         return f"Question: What ends {title}, {known}?\nAnswer: {word}"
+    if re.match(r"\[.+?\] ", last):
+        return write_part(last)
+    if "Answer the task from the results" in whole:
+        return f"Answer: {random.Random(request['seed']).choice(SPANS)}"
     if "Which one of the tools" in last:
         return "calculator, search and retrieve"
     if "You check the answer" in whole:
@@ -113,12 +128,15 @@ def test_every_stage_saves_its_output_and_its_yield(run):
         "tools",
         "trajectories",
         "kept",
+        "reviews",
         *(f"adapter_{role}" for role in ROLES),
     ]
     questions = read_records(run / "stages/questions/questions.jsonl")
     solvable = sum(int(row["answer"]) % 3 > 0 for row in questions)
     assert 0 < solvable < len(questions) == yields["trajectories"]["attempted"] == 6
-    assert yields["kept"]["kept"] == yields["adapter_reflect"]["verdict_right"] == solvable
+    assert yields["kept"]["kept"] == solvable
+    verdicts = yields["adapter_reflect"]
+    assert verdicts["verdict_right"] == verdicts["verdict_wrong"] == min(solvable, 6 - solvable)
     assert yields["adapter_plan"]["lessons"] == yields["adapter_tool"]["lessons"] == 2 * solvable
     assert results["protocol"]["team_tools"] == ["search", "retrieve", "calculator"]
     assert (results["protocol"]["training"]["worked_examples"], results["protocol"]["worked_examples"]) == (
@@ -126,6 +144,14 @@ def test_every_stage_saves_its_output_and_its_yield(run):
         0,
     )
     assert results["planning_rounds"]["mean"] == 2
+
+
+def test_the_paper_s_procedure_teaches_the_kept_trajectories_own_reviews(vary):
+    results = vary("preset=autoact_paper")
+    yields, training = results["yields"], results["protocol"]["training"]
+    assert "reviews" not in yields and "verdict_wrong" not in yields["adapter_reflect"]
+    assert yields["adapter_reflect"]["verdict_right"] == yields["kept"]["kept"] > 0
+    assert [training[key] for key in ("kinds", "attempts", "guided_attempts")] == [["single"], 1, 0]
 
 
 def test_the_adapters_are_plain_peft_and_differ(run):
@@ -145,9 +171,13 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
     if grounded:
         encoder = save_tiny_encoder(tmp_path / "encoder")
         settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}", "algo.filter=false"]
-        settings.append("algo.similarity=0.99999")
+        settings += ["algo.similarity=0.99999", "algo.kinds=[single,bridge]", "algo.attempts=2", "env.hits=1"]
         run = tmp_path / "seeing"
-        assert command("train", run, "algo=autoact", *settings)["protocol"]["training"]["grounded"]
+        yields = command("train", run, "algo=autoact", *settings)["yields"]
+        assert yields["questions"]["kept_single"] and yields["questions"]["kept_bridge"]
+        assert yields["trajectories"]["attempted"] == 2 * yields["questions"]["kept"]
+        assert yields["guided"]["attempted"] == 4 * yields["questions"]["kept_bridge"]
+        assert yields["kept"]["with_two_calls"]
     rows = [
         row
         | {"question": f"Secret {n}?", "answer": "secret", "supporting_facts": [[row["context"][0][0], 0]]}
@@ -351,6 +381,8 @@ def test_the_table_of_methods_and_blind_pairs(run, settings, tmp_path, capsys):
         (["env.reflection=step"], "env.reflection=final or off"),
         (["algo.tools=serch"], "Did you mean search?"),
         (["algo.grounded=true", "algo.search_tool=web"], "algo.grounded=false"),
+        (["algo.kinds=[bridges]"], "Did you mean bridge?"),
+        (["algo.kinds=[bridge]"], "algo.grounded=true"),
         (["algo.fine_tune=false", "train.steps=1"], "leaves no adapters"),
         (["train.learning_rate=0.1"], "algo.learning_rate="),
         (["warmup.epochs=2"], "algo.epochs="),

@@ -7,7 +7,8 @@ from reflectgym.episode import Task
 from reflectgym.policies.agents.brief import Brief, Example
 from reflectgym.storage.saves import ResumeFolder
 from reflectgym.trainers.autoact.grounding import Grounding
-from reflectgym.trainers.autoact.self_instruct import SelfInstruct, read_pairs
+from reflectgym.trainers.autoact.questions import Pair, read_pairs
+from reflectgym.trainers.autoact.self_instruct import SelfInstruct
 from reflectgym.trainers.autoact.settings import AutoActSettings
 from tests.helpers import PAGES
 from tests.retrievers.tiny import save_tiny_encoder
@@ -26,7 +27,7 @@ def test_malformed_repeated_and_held_out_questions_are_dropped_and_the_pool_grow
         "Question: Second one?\nAnswer: 1.10",
     )
     settings, held_out = AutoActSettings(questions=2, per_round=1), {question_key(Task("", "Held out?"))}
-    made = SelfInstruct(model, hotpot(), BRIEF, settings, None, [], held_out, 0).write(
+    made = SelfInstruct(model, hotpot(), BRIEF, settings, None, ["single"], [], held_out, 0).write(
         tmp_path, ResumeFolder(tmp_path / "resume")
     )
     assert made == {"generated": 6, "kept": 2, "malformed": 1, "repeated": 3}
@@ -52,7 +53,7 @@ def test_passages_are_what_the_tool_returns(grounding, tmp_path):
         AutoActSettings(questions=4, tries=1),
     )
     with pytest.raises(Exception, match="unsupported 4"):
-        SelfInstruct(model, grounding.env, BRIEF, settings, grounding, [], (), 0).write(
+        SelfInstruct(model, grounding.env, BRIEF, settings, grounding, ["single"], [], (), 0).write(
             tmp_path, ResumeFolder(tmp_path / "resume")
         )
     shown = {ask.turns[-1].partition("Passages:\n")[2] for ask in model.asks}
@@ -64,7 +65,9 @@ def test_an_answer_is_checked_against_its_passage(grounding):
     grounding.remember(["Another matter"])
 
     def fault(question, answer):
-        return grounding.fault(Task("", question, (answer,)), question, "The lighthouse was lit in 1871.")
+        return grounding.fault(
+            Task("", question, (answer,)), Pair(question, answer, "The lighthouse was lit in 1871.")
+        )
 
     assert fault("When was it lit?", "187") == fault("When was it lit?", "1872") == "unsupported"
     assert (

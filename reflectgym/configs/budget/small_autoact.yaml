@@ -1,4 +1,10 @@
+lora:
+  depth: 0.5
 algo:
-  grounded: null
+  questions: 180
   per_round: 48
+  attempts: 1
   synthesis_steps: 4
+  temperature: 0.7
+  trajectories: 110
+  epochs: 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from reflectgym.errors import InputError
 from reflectgym.evaluation.protocols import first_difference, protocol_keys
-from reflectgym.evaluation.report.cells import markdown_table, score_cell
+from reflectgym.evaluation.report.cells import markdown_table, review_cells, score_cell
 from reflectgym.evaluation.scores import best_of, has_too_many_errors, task_count
 from reflectgym.storage.results import Results, Summary
 
@@ -71,6 +71,9 @@ def _remarks(results: Results) -> list[str]:
         remarks.append(
             f"on {questions} by {training['meta_agent']}" if "meta_agent" in training else "on train tasks"
         )
+    if "review" in results:
+        caught, spoiled, gain = review_cells(results["review"])
+        remarks.append(f"its review caught {caught} wrong answers, spoiled {spoiled} right, and added {gain}")
     counts = {
         "episodes of supervised correction": training.get("correction_episodes"),
         "episodes of RL": training.get("rl_episodes"),

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from reflectgym.envs.qa.sets import SET
 from reflectgym.evaluation.scores import MAX_ERROR_SHARE, has_too_many_errors, task_count
 from reflectgym.evaluation.verdicts import VERDICT_ACCURACY
-from reflectgym.storage.results import Summary
+from reflectgym.storage.results import Review, Summary
 
 POOLED = "The average weighs each set alike. A score with no set's name pools the tasks of all sets."
 
@@ -47,6 +47,7 @@ def stage_rows(stages: Sequence[Summary], names: Sequence[str]) -> list[list[str
         if name == VERDICT_ACCURACY:
             chances = (stage.get("verdict_chance") for stage in stages)
             rows.append(["verdicts by chance", *(f"{one:.3f}" if one else "n/a" for one in chances)])
+    rows += _review_rows([stage.get("review") for stage in stages])
     if gains := [stage["gain"] for stage in stages if "gain" in stage]:
         label = counted(
             f"gain in {gains[0]['metric']}", [g["n"] for g in gains], [g["errors"] for g in gains]
@@ -54,6 +55,21 @@ def stage_rows(stages: Sequence[Summary], names: Sequence[str]) -> list[list[str
         rows.append([label, "", *(interval_cell(gain["mean"], gain["interval"], "+") for gain in gains)])
     rows.append(["n", *(str(stage["n"]) for stage in stages)])
     return [*rows, ["errors", *(str(stage.get("errors", 0)) for stage in stages)]]
+
+
+def _review_rows(reviews: Sequence[Review | None]) -> list[list[str]]:
+    labels = ("wrong answers caught", "right answers spoiled", "gain by the review")
+    cells = [review_cells(review) if review else ["n/a"] * len(labels) for review in reviews]
+    return [list(row) for row in zip(labels, *cells, strict=True)] if any(reviews) else []
+
+
+def review_cells(review: Review) -> list[str]:
+    """The wrong answers that were caught, the right ones that were spoiled, and the gain."""
+    return [
+        f"{review['caught']} of {review['wrong']}",
+        f"{review['spoiled']} of {review['right']}",
+        interval_cell(review["gain"]["mean"], review["gain"]["interval"], "+"),
+    ]
 
 
 def set_rows(stages: Sequence[Summary], metric: str) -> list[list[str]]:

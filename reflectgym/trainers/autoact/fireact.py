@@ -13,7 +13,7 @@ from reflectgym.policies.agents.baselines.react import react_sft_examples
 from reflectgym.policies.local import with_adapters
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import SFTDataset
-from reflectgym.trainers.autoact.pipeline import Pipeline
+from reflectgym.trainers.autoact.pipeline import ATTEMPTS, Pipeline
 from reflectgym.trainers.base import Trained
 
 
@@ -34,15 +34,21 @@ class FireActTrainer(Pipeline):
         tasks = list(
             islice(Schedule(self.env.tasks, self.seed), min(self.settings.questions, len(self.env.tasks)))
         )
-        kept = self._trajectories(
-            "", self.env, tasks, lambda: nullcontext(self._teach()), self.teacher.identity
+        attempts = self._attempts(
+            ATTEMPTS,
+            self.env,
+            tasks,
+            self.settings.attempts,
+            lambda: nullcontext(self._teach()),
+            self.teacher.identity,
         )
+        kept = self._kept("kept", attempts)
         kept_ids = {episode.task.id for episode in kept}
         tracker.run.record_trained((task.id, question_key(task)) for task in tasks if task.id in kept_ids)
         dataset, by_id = SFTDataset(), {task.id: task for task in tasks}
         for episode in kept:
             sft_examples = react_sft_examples(self.env.begin(by_id[episode.task.id]), episode)
-            dataset.add(sft_examples, self.base, self.settings.filter)
+            dataset.add(episode.task.id, sft_examples, self.base, self.settings.filter)
         copy_adapter(self._adapter("adapter_react", dataset), tracker.run.adapter, DEFAULT_ADAPTER)
         with with_adapters(self.base, tracker.run.adapter, [DEFAULT_ADAPTER]) as tuned:
             self.evaluations.evaluate("fine_tuned", baseline(tuned.settings, tuned, self.brief), last=True)

@@ -16,7 +16,7 @@ from reflectgym.io.cache import fingerprint, stable_number
 from reflectgym.policies import Policy
 from reflectgym.policies.agents.baselines.react import react
 from reflectgym.policies.agents.brief import Brief
-from reflectgym.policies.agents.policy import AgentPolicy
+from reflectgym.policies.agents.policy import Agent, AgentPolicy
 from reflectgym.policies.dialogue import ChatModel
 from reflectgym.policies.local import LocalPolicy
 from reflectgym.storage.results import TrainingRecord
@@ -28,6 +28,8 @@ from reflectgym.trainers.autoact.stages import Stages
 from reflectgym.trainers.autoact.synthesis import keep, read_trajectories, synthesise
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.settings import TrainSettings
+
+ATTEMPTS = "trajectories"  # the name of their stage
 
 
 @dataclass(frozen=True)
@@ -67,31 +69,34 @@ class Pipeline:
         self.tracker, self.stages = tracker, Stages(tracker, self._donor)
         self.evaluations = StageEvaluations(self.evaluator, tracker, self.seed)
 
-    def _teach(self) -> AgentPolicy:
+    def _teach(self, agent: Agent = react) -> AgentPolicy:
         model = self.teacher.load().at_temperature(self.settings.temperature)
-        return AgentPolicy("react", react, model, self.settings.worked_examples, self.brief)
+        return AgentPolicy("react", agent, model, self.settings.worked_examples, self.brief)
 
-    def _trajectories(
+    def _attempts(
         self,
-        suffix: str,
+        stage: str,
         env: ToolEnv,
         tasks: Sequence[Task],
+        count: int,
         maker: Callable[[], AbstractContextManager[Policy]],
         maker_identity: object,
     ) -> list[Episode]:
-        settings, seed = self.settings, stable_number(self.seed, "synthesis", suffix)
+        """Attempt each task so many times. A task's attempts are neighbours, so they share their prompt."""
+        settings, seed = self.settings, stable_number(self.seed, "synthesis", stage.removeprefix(ATTEMPTS))
+        repeated = [task for task in tasks for _ in range(count)]
 
         def attempt(folder: Path) -> Mapping[str, float]:
             with maker() as policy:
-                return synthesise(folder, policy, env, tasks, seed, self.tracker.saves)
+                return synthesise(folder, policy, env, repeated, seed, self.tracker.saves)
 
-        inputs = [env.identity(tasks), maker_identity, self.brief and self.brief.fingerprint, seed]
+        inputs = [env.identity(repeated), maker_identity, self.brief and self.brief.fingerprint, seed]
         inputs += [settings.worked_examples, settings.temperature]
-        attempts = read_trajectories(self.stages.do(f"trajectories{suffix}", inputs, attempt))
-        inputs = [*map(episode_row, attempts), settings.filter, settings.trajectories]
-        return read_trajectories(
-            self.stages.do(f"kept{suffix}", inputs, lambda to: keep(to, attempts, settings))
-        )
+        return read_trajectories(self.stages.do(stage, inputs, attempt))
+
+    def _kept(self, stage: str, attempts: Sequence[Episode]) -> list[Episode]:
+        inputs = [*map(episode_row, attempts), self.settings.filter, self.settings.trajectories]
+        return read_trajectories(self.stages.do(stage, inputs, lambda to: keep(to, attempts, self.settings)))
 
     def _adapter(self, stage: str, dataset: SFTDataset, may_be_empty: bool = False) -> Path:
         settings = self.settings
@@ -101,7 +106,7 @@ class Pipeline:
             settings.epochs,
             settings.batch_size,
             settings.learning_rate,
-            *map(asdict, dataset.sequences),
+            *(asdict(sequence) for group in dataset.groups.values() for sequence in group),
         ]
         return self.stages.do(stage, inputs, lambda to: tuning.train(to, dataset, self.tracker, may_be_empty))
 

@@ -6,11 +6,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from reflectgym.actions import Call
 from reflectgym.algorithms import GRPO
 from reflectgym.algorithms.history import Schedule
 from reflectgym.envs.data.env import question_key
 from reflectgym.episode import Episode, Task
 from reflectgym.errors import InputError, check_choice
+from reflectgym.evaluation.episodes import episode_row
 from reflectgym.inference.adapters import adapter_folder, copy_adapter
 from reflectgym.inference.models import save_adapter
 from reflectgym.io.cache import stable_number
@@ -24,17 +26,22 @@ from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import cut_by_role
 from reflectgym.trainers.autoact.grounding import Grounding, search_argument
-from reflectgym.trainers.autoact.pipeline import LazyModel, Pipeline
+from reflectgym.trainers.autoact.guidance import guided
+from reflectgym.trainers.autoact.hindsight import Hindsight
+from reflectgym.trainers.autoact.pipeline import ATTEMPTS, LazyModel, Pipeline
+from reflectgym.trainers.autoact.questions import KIND, SINGLE, Pair, read_pairs
 from reflectgym.trainers.autoact.selection import MAX_LIBRARY, Library, read_selection, select_tools
-from reflectgym.trainers.autoact.self_instruct import Pair, SelfInstruct, read_pairs
+from reflectgym.trainers.autoact.self_instruct import SelfInstruct
 from reflectgym.trainers.autoact.settings import AutoActSettings
 from reflectgym.trainers.autoact.stages import StageCounts
+from reflectgym.trainers.autoact.synthesis import solutions
 from reflectgym.trainers.base import Trained
 from reflectgym.trainers.rl.loop import train_rl
 
 EXAMPLES = 2  # taken from the train split where there is no brief
 PLAIN_DESCRIPTION = "Answer questions like the examples, with the help of tools."
 QUESTION_TEMPERATURE = 0.8
+KINDS_OF = {"hotpotqa": ["bridge", "comparison", "yes_no"], "musique": ["bridge"]}
 _QUESTION_SETTINGS = ("questions", "per_round", "tries", "search_tool", "encoder", "similarity")
 
 
@@ -71,8 +78,15 @@ class AutoActTrainer(Pipeline):
         Team({REFLECT: ""}, (), (), UNTRAINED).policy(self.base).check(env)
         searches = settings.search_tool in env.tool_pool(self.examples[0])
         self.grounded = searches if settings.grounded is None else settings.grounded
+        self.kinds = list(
+            dict.fromkeys(settings.kinds or KINDS_OF.get(env.name if self.grounded else "", [SINGLE]))
+        )
+        if self.kinds != [SINGLE] and not self.grounded:
+            raise InputError("These algo.kinds are written from pages. Set algo.grounded=true.")
+        self.search = None
         if self.grounded:
-            search_argument(env, self.examples[0], settings.search_tool)
+            argument = search_argument(env, self.examples[0], settings.search_tool)
+            self.search = Call(settings.search_tool, {argument: ""})
 
     def train(self, tracker: Tracker) -> Trained:
         """Do each stage that is not yet done, and evaluate the team."""
@@ -85,14 +99,19 @@ class AutoActTrainer(Pipeline):
             policy = untrained.policy(self.base, self.base.settings.examples, self.brief)
             self.evaluations.evaluate("untrained", policy, last=not settings.fine_tune)
         tuned, kept, tasks = run.checkpoints / "fine_tuned", list[Episode](), list[Task]()
+        hindsight = Hindsight()
         for number in range(1, settings.rounds + 1) if settings.fine_tune else ():
             suffix = f"_round_{number}" if number > 1 else ""
             pairs += self._questions(suffix, pairs) if number > 1 else []
-            posed = [self.env.pose(f"made-{n}", p.question, p.answer) for n, p in enumerate(pairs)]
-            new = posed[len(tasks) :]
+            new = [pair.task(self.env, f"made-{n}", self.search) for n, pair in enumerate(pairs)][
+                len(tasks) :
+            ]
             tasks += new
-            kept += self._synthesis(suffix, team, new, tuned, kept)
-            self._differentiate(suffix, team, kept, tuned)
+            attempts = self._synthesis(suffix, team, new, tuned if kept else None)
+            kept += self._kept(f"kept{suffix}", attempts)
+            if REFLECT in team.instructions and settings.reviews == "hindsight":
+                hindsight += self._reviews(suffix, attempts)
+            self._differentiate(suffix, team, kept, hindsight, tuned)
         examples = {f"example-{number}": task for number, task in enumerate(self.examples)}
         run.record_trained((id_, question_key(t)) for id_, t in (examples | {t.id: t for t in tasks}).items())
         if settings.fine_tune:
@@ -105,6 +124,10 @@ class AutoActTrainer(Pipeline):
                 "brief": asdict(self.brief),
                 "meta_agent": self.meta_agent.identity["model"],
                 "grounded": self.grounded,
+                "kinds": self.kinds,
+                "attempts": settings.attempts,
+                "guided_attempts": settings.guided_attempts if self.kinds != [SINGLE] else 0,
+                "reviews": settings.reviews,
                 "rounds": settings.rounds,
                 "trajectories": len(kept),
                 "rl_episodes": self.rl.steps * self.rl.episodes_per_step,
@@ -125,7 +148,9 @@ class AutoActTrainer(Pipeline):
         def write(folder: Path) -> StageCounts:
             model = self.meta_agent.load().at_temperature(QUESTION_TEMPERATURE)
             grounding = Grounding(env, self.examples, self.settings) if self.grounded else None
-            job = SelfInstruct(model, env, self.brief, self.settings, grounding, earlier, held_out, seed)
+            job = SelfInstruct(
+                model, env, self.brief, self.settings, grounding, self.kinds, earlier, held_out, seed
+            )
             return job.write(folder, self.tracker.saves)
 
         # The loop's settings have no bearing on questions.
@@ -135,6 +160,7 @@ class AutoActTrainer(Pipeline):
         ]
         inputs += [self.brief.fingerprint, self.grounded, seed, *map(asdict, earlier)]
         inputs += [getattr(self.settings, name) for name in _QUESTION_SETTINGS]
+        inputs += [kind for kind in self.kinds if self.kinds != [SINGLE]]
         pairs = read_pairs(self.stages.do(f"questions{suffix}", inputs, write))
         # A stage taken from another run was filtered against that run's held-out split, not this one's.
         return [
@@ -170,28 +196,50 @@ class AutoActTrainer(Pipeline):
             del instructions[REFLECT]
         return Team(instructions, tuple(names), self.library.sources(names), self.settings.division)
 
-    def _synthesis(
-        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path, earlier: Sequence[Episode]
-    ) -> list[Episode]:
-        """The teacher makes the first round's trajectories, and the team each later round's."""
+    def _synthesis(self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path | None) -> list[Episode]:
+        """The teacher makes the first round's attempts, and the `tuned` team each later round's."""
         settings = self.settings
         env = team.equip(self.env).with_settings(max_steps=settings.synthesis_steps)
+        if settings.reviews == "hindsight":
+            env = env.with_settings(reflection="off")
+        teacher = [self.teacher.identity, team.tools, team.library]
 
         @contextmanager
-        def trained_team() -> Iterator[Policy]:
+        def maker() -> Iterator[Policy]:
+            if tuned is None:
+                yield self._teach()
+                return
             with with_adapters(self.base, tuned, team.adapters) as model:
                 yield team.policy(model.at_temperature(settings.temperature))
 
-        if not earlier:
-            identity = [self.teacher.identity, team.tools, team.library]
-            return self._trajectories(suffix, env, tasks, lambda: nullcontext(self._teach()), identity)
-        identity = [self.base_name, self.base.describe(), asdict(team), self.stages.keys]
-        return self._trajectories(suffix, env, tasks, trained_team, identity)
+        identity = (
+            [self.base_name, self.base.describe(), asdict(team), self.stages.keys] if tuned else teacher
+        )
+        attempts = self._attempts(ATTEMPTS + suffix, env, tasks, settings.attempts, maker, identity)
+        solved = solutions(attempts)
+        unsolved = [task for task in tasks if KIND in task.tags and task.id not in solved]
+        if not (unsolved and settings.guided_attempts and settings.search_tool in team.tools):
+            return attempts
+        return attempts + self._attempts(
+            f"guided{suffix}",
+            env.with_settings(reflection="off"),
+            unsolved,
+            settings.guided_attempts,
+            lambda: nullcontext(self._teach(guided)),
+            teacher,
+        )
 
-    def _differentiate(self, suffix: str, team: Team, kept: Sequence[Episode], tuned: Path) -> None:
-        for name, dataset in cut_by_role(team, kept, self.base, self.settings.filter).items():
+    def _reviews(self, suffix: str, attempts: Sequence[Episode]) -> Hindsight:
+        most = self.settings.trajectories
+        inputs = [*map(episode_row, attempts), most]
+        return Hindsight.read(self.stages.do(f"reviews{suffix}", inputs, Hindsight.of(attempts, most).write))
+
+    def _differentiate(
+        self, suffix: str, team: Team, kept: Sequence[Episode], hindsight: Hindsight, tuned: Path
+    ) -> None:
+        for name, dataset in cut_by_role(team, kept, hindsight, self.base, self.settings.filter).items():
             for_one_tool = name.startswith("tool_") and name != "tool_answer"
-            if for_one_tool and not dataset.sequences:
+            if for_one_tool and not dataset.groups:
                 warn(f"No kept trajectory uses {name.removeprefix('tool_')}, so its adapter stays untrained.")
             copy_adapter(self._adapter(f"adapter_{name}{suffix}", dataset, for_one_tool), tuned, name)
 

@@ -3,46 +3,33 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
+from reflectgym.actions import without_thought
 from reflectgym.envs import ToolEnv
 from reflectgym.envs.data.env import question_key
 from reflectgym.episode import Task
 from reflectgym.io.cache import stable_number
-from reflectgym.io.files import append_json_lines, read_json_values
+from reflectgym.io.files import append_json_lines
 from reflectgym.policies.agents.brief import Brief
-from reflectgym.policies.dialogue import Ask, ChatModel, few_shot, whole_replies
+from reflectgym.policies.dialogue import Ask, ChatModel, Dialogue, Rejected, few_shot, whole_replies
 from reflectgym.progress import progress, warn
 from reflectgym.storage.saves import ResumeFolder
-from reflectgym.trainers.autoact.grounding import Grounding
+from reflectgym.trainers.autoact.composition import WRITERS, Writing
+from reflectgym.trainers.autoact.grounding import Grounding, NoPages
+from reflectgym.trainers.autoact.questions import FILE, SINGLE, Dropped, Pair, read_pair
 from reflectgym.trainers.autoact.settings import AutoActSettings
 from reflectgym.trainers.autoact.stages import NothingMade, StageCounts, describe_counts
 
 SHOTS = 3
+PARTS_TEMPERATURE = 0.0  # the pages give these questions their variety
+SHARES = {SINGLE: 5, "bridge": 5, "comparison": 1, "yes_no": 1}  # four in five of HotpotQA's are bridges
 FORM = "Write Question: and the question, then on a new line Answer: and a short answer."
+Draft = dict[str, Any]  # the `reply`, with the `pair` that it holds or the `reason` why it holds none
 _PAIR = re.compile(r"(?is)question\**:[*\s]*(.+?)\s*\**answer\**:[* \t]*([^\n]*)")
-
-
-@dataclass(frozen=True)
-class Pair:
-    """A question and its answer, as the meta-agent wrote them."""
-
-    question: str
-    answer: str
-    passage: str | None = None  # that it was written from
-
-    @property
-    def text(self) -> str:
-        """The pair in the form that the meta-agent is asked for."""
-        return f"Question: {self.question}\nAnswer: {self.answer}"
-
-
-def read_pairs(folder: Path) -> list[Pair]:
-    """The pairs that a finished stage kept."""
-    return [Pair(**row) for row in read_json_values(folder / "questions.jsonl")]
 
 
 @dataclass
@@ -54,6 +41,7 @@ class SelfInstruct:
     brief: Brief
     settings: AutoActSettings
     grounding: Grounding | None
+    kinds: Sequence[str]
     earlier: Sequence[Pair]  # of earlier rounds
     held_out: Collection[str]  # keys of the questions to be evaluated on, which a model may know by heart
     seed: int
@@ -65,33 +53,68 @@ class SelfInstruct:
         self._keys = {*self.held_out, *(question_key(self._task(pair)) for pair in pool)}
         if self.grounding:
             self.grounding.remember([pair.question for pair in pool])
-        counts = Counter(generated=0, kept=0)
+        counts, self._open_kinds = Counter(generated=0, kept=0), list(self.kinds)
+        made = Counter[str]()
         with progress("Self-instruct", wanted) as advance:
-            while counts["kept"] < wanted and (left := wanted * self.settings.tries - counts["generated"]):
+            while counts["kept"] < wanted and self._open_kinds:
+                if not (left := wanted * self.settings.tries - counts["generated"]):
+                    break
                 # Near the end a whole round would mostly be thrown away.
                 size = min(self.settings.per_round, left, (wanted - counts["kept"]) * self.settings.tries)
-                passages = [
-                    self.grounding.passage(generator) if self.grounding else None for _ in range(size)
-                ]
-                asks = [self._ask(passage, pool, generator) for passage in passages]
-                generate = partial(
-                    whole_replies, self.model, asks, stable_number(self.seed, counts["generated"])
-                )
-                replies = saves.once(f"{folder.stem}-{counts['generated']}", generate)
-                counts["generated"] += size
-                for passage, (reply, whole) in zip(passages, replies, strict=True):
-                    pair = _read_pair(reply, whole, passage)
-                    fault = self._fault(pair) if pair else "malformed"
+                seed = stable_number(self.seed, counts["generated"])
+                generate = self._round(size, made, pool, generator, seed)
+                drafts = saves.once(f"{folder.stem}-drafts-{counts['generated']}", generate)
+                counts["generated"] += len(drafts)
+                for draft in drafts:
+                    pair = read_pair(draft["pair"]) if "pair" in draft else None
+                    fault = self._fault(pair) if pair else draft["reason"]
                     fault = fault or ("surplus" if counts["kept"] == wanted else None)
                     counts[fault or "kept"] += 1
                     if pair and not fault:
                         pool.append(pair)
-                        append_json_lines(folder / "questions.jsonl", [asdict(pair)])
+                        made[pair.kind] += 1
+                        append_json_lines(folder / FILE, [asdict(pair)])
                         advance()
                     else:
-                        append_json_lines(folder / "rejected.jsonl", [{"reason": fault, "reply": reply}])
+                        append_json_lines(
+                            folder / "rejected.jsonl", [{"reason": fault, "reply": draft["reply"]}]
+                        )
         self._check(counts)
-        return counts
+        return {**counts, **{f"kept_{kind}": made[kind] for kind in self.kinds if len(self.kinds) > 1}}
+
+    def _round(
+        self, size: int, made: Counter[str], pool: Sequence[Pair], generator: random.Random, seed: int
+    ) -> Callable[[], list[Draft]]:
+        """Draw a round's passages now, since a resumed run must walk alike, and write from them later."""
+        singles, writings = 0, list[Writing]()
+        for _ in range(size):
+            if not self._open_kinds:
+                break
+            if (kind := self._next_kind(made, generator)) == SINGLE or self.grounding is None:
+                singles += 1
+                continue
+            try:
+                writings.append(WRITERS[kind](self.grounding, generator))
+            except NoPages as error:
+                warn(f"No more {kind} questions can be written: the searches find no page that {error}.")
+                self._open_kinds.remove(kind)
+        passages = [self.grounding.passage(generator) if self.grounding else None for _ in range(singles)]
+        asks = [self._ask(passage, pool, generator) for passage in passages]
+
+        def generate() -> list[Draft]:
+            replies = whole_replies(self.model, asks, seed) if asks else []
+            drafts = [_read_draft(*reply, passage) for reply, passage in zip(replies, passages, strict=True)]
+            return drafts + _composed(self.model, writings, seed)
+
+        return generate
+
+    def _next_kind(self, made: Counter[str], generator: random.Random) -> str:
+        """Draw a kind by how far it is short of its share, since some lose more drafts than others."""
+        if len(kinds := self._open_kinds) == 1:
+            return kinds[0]
+        whole = sum(SHARES[kind] for kind in kinds)
+        short = [max(0.01, self.settings.questions * SHARES[kind] / whole - made[kind]) for kind in kinds]
+        return generator.choices(kinds, short)[0]
 
     def _ask(self, passage: str | None, pool: Sequence[Pair], generator: random.Random) -> Ask:
         about = f"The task is {self.brief.name}. {self.brief.description}"
@@ -121,7 +144,7 @@ class SelfInstruct:
             return "malformed"
         if (key := question_key(task)) in self._keys:
             return "repeated"
-        if self.grounding and (fault := self.grounding.fault(task, pair.question, pair.passage or "")):
+        if self.grounding and (fault := self.grounding.fault(task, pair)):
             return fault
         self._keys.add(key)
         return None
@@ -130,7 +153,8 @@ class SelfInstruct:
         if not counts["kept"]:
             raise NothingMade(
                 f"Every question was dropped ({describe_counts(counts)}). Try a larger model= or "
-                "algo.meta_agent=, clearer examples in policy.brief=, or a higher policy.max_action_tokens."
+                "algo.meta_agent=, clearer examples in policy.brief=, other algo.kinds=, or a higher "
+                "policy.max_action_tokens."
             )
         if counts["kept"] < self.settings.questions:
             warn(
@@ -138,8 +162,30 @@ class SelfInstruct:
             )
 
 
-def _read_pair(reply: str, whole: bool, passage: str | None) -> Pair | None:
+def _read_draft(reply: str, whole: bool, passage: str | None) -> Draft:
     match = _PAIR.search(reply)
     if match is None or not match[2].strip() or (not whole and match.end() == len(reply)):
-        return None
-    return Pair(match[1].strip(), match[2].strip().removesuffix("."), passage)
+        return {"reason": "malformed", "reply": reply}
+    pair = Pair(match[1].strip(), match[2].strip().removesuffix("."), passage)
+    return {"pair": asdict(pair), "reply": reply}
+
+
+def _composed(model: ChatModel, writings: Sequence[Writing], seed: int) -> list[Draft]:
+    drafts: list[Draft] = [{"reason": "malformed", "reply": ""} for _ in writings]
+
+    def dialogue(index: int) -> Dialogue:
+        try:
+            ask = next(writings[index])
+            while True:
+                ask = writings[index].send(without_thought((yield ask)))
+        except StopIteration as end:
+            drafts[index] = {"pair": asdict(end.value), "reply": end.value.text}
+        except Dropped as dropped:
+            drafts[index] = dict(zip(("reason", "reply"), dropped.args, strict=True))
+        except Rejected:
+            return
+
+    if writings:
+        parts = model.at_temperature(PARTS_TEMPERATURE)
+        parts.converse([dialogue(index) for index in range(len(writings))], seed, lambda *_: None)
+    return drafts

@@ -1,11 +1,11 @@
-"""Settings of AutoAct and FireAct. The defaults are the paper's, which the small budget shrinks."""
+"""Settings of AutoAct and FireAct. The sizes are the paper's, which the small budget shrinks."""
 
 from dataclasses import dataclass, field
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from reflectgym.errors import InputError
+from reflectgym.errors import InputError, check_choice
 from reflectgym.retrievers.base import DEFAULT_ENCODER
 from reflectgym.settings import Count, NonNegative, Positive, Section, Share
 
@@ -21,7 +21,9 @@ class SynthesisSettings(Section):
     teacher: str | None = None
     """The model that makes the trajectories, or `endpoint`."""
     questions: Positive = 800
-    """The number of questions. Each is attempted once."""
+    """The number of questions."""
+    attempts: Positive = 1
+    """The attempts at each question. At most one of them is kept."""
     trajectories: Positive = 200
     """The most trajectories to keep."""
     worked_examples: Count = 0
@@ -71,8 +73,16 @@ class AutoActSettings(SynthesisSettings):
     """The questions that are asked for before the pool of examples grows."""
     tries: Positive = 5
     """Self-instruct stops after this many generations for each question that is wanted."""
-    grounded: bool | None = False
+    grounded: bool | None = None
     """Whether to write questions from passages. None does so wherever there is a search tool."""
+    kinds: list[str] = field(default_factory=list)
+    """The kinds of grounded question: `single`, `bridge`, `comparison`, `yes_no`. By default, the task's."""
+    attempts: Positive = 4
+    """The attempts at each question. At most one of them is kept."""
+    guided_attempts: Count = 4
+    """Further attempts at an unsolved two-page question, in which the searches are made for the model."""
+    reviews: Literal["hindsight", "own"] = "hindsight"
+    """`hindsight` teaches the true verdicts on right and wrong attempts, `own` the kept ones' reviews."""
     search_tool: str = "search"
     """The tool that gives the passages."""
     encoder: str = DEFAULT_ENCODER
@@ -97,3 +107,8 @@ class AutoActSettings(SynthesisSettings):
     """GRPO's clipping range, for `train.steps` above 0."""
     beta: NonNegative = 0.0
     """GRPO's weight of the KL penalty, for `train.steps` above 0."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for kind in self.kinds:
+            check_choice("algo.kinds", kind, ("single", "bridge", "comparison", "yes_no"))

@@ -1,7 +1,7 @@
 """Trajectory synthesis and filtering, for AutoAct and FireAct alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from reflectgym.envs import ToolEnv
@@ -14,6 +14,7 @@ from reflectgym.policies import Policy
 from reflectgym.policies.rollout import play_with_retries
 from reflectgym.progress import progress, warn
 from reflectgym.storage.saves import ResumeFolder
+from reflectgym.trainers.autoact.questions import KIND
 from reflectgym.trainers.autoact.settings import SynthesisSettings
 from reflectgym.trainers.autoact.stages import NothingMade, StageCounts, describe_counts
 
@@ -24,7 +25,7 @@ MOST_ERRORS = 0.1  # with a larger share the stage is left unfinished, to be tri
 def synthesise(
     folder: Path, policy: Policy, env: ToolEnv, tasks: Sequence[Task], seed: int, saves: ResumeFolder
 ) -> StageCounts:
-    """Play each task once, and save the episodes in `folder`."""
+    """Play each of the listed tasks, and save the episodes in `folder`."""
     with progress("Synthesis", len(tasks)) as advance:
         store = SavedRollouts(saves.path(f"{folder.stem}.jsonl"), tasks, advance)
         episodes = [rollout.episode for rollout in play_with_retries(policy, env, tasks, seed, store)]
@@ -40,17 +41,19 @@ def synthesise(
         "attempted": len(episodes),
         "answered": sum(episode.answer is not None for episode in episodes),
         "correct": sum(map(is_correct, episodes)),
+        "solved": len(solutions(episodes)),
         "errors": len(errors),
         "worked_examples": policy.describe()["worked_examples"],
     }
 
 
 def keep(folder: Path, episodes: Sequence[Episode], settings: SynthesisSettings) -> StageCounts:
-    """Save the trajectories to train on in `folder`."""
+    """Save the trajectories to train on in `folder`. With no filter, an unsolved task gives its last."""
     sound = [episode for episode in episodes if not episode.error]
-    kept = [episode for episode in sound if is_correct(episode) or not settings.filter][
-        : settings.trajectories
-    ]
+    solved = solutions(sound)
+    last = {episode.task.id: episode for episode in sound if not settings.filter}
+    ids = dict.fromkeys(episode.task.id for episode in sound)
+    kept = [one for id_ in ids if (one := solved.get(id_) or last.get(id_))][: settings.trajectories]
     if not kept:
         endings = describe_counts(Counter(str(episode.stop) for episode in sound))
         raise NothingMade(
@@ -62,7 +65,16 @@ def keep(folder: Path, episodes: Sequence[Episode], settings: SynthesisSettings)
         "kept": len(kept),
         "correct": sum(map(is_correct, kept)),
         "with_a_call": sum(bool(episode.results) for episode in kept),
+        "with_two_calls": sum(len(episode.results) > 1 for episode in kept),
     }
+
+
+def solutions(episodes: Iterable[Episode]) -> dict[str, Episode]:
+    """The first correct attempt at each task that has one, by the task's id."""
+    solved: dict[str, Episode] = {}
+    for episode in filter(is_correct, episodes):
+        solved.setdefault(episode.task.id, episode)
+    return solved
 
 
 def read_trajectories(folder: Path) -> list[Episode]:
@@ -71,5 +83,9 @@ def read_trajectories(folder: Path) -> list[Episode]:
 
 
 def is_correct(episode: Episode) -> bool:
-    """Whether the answer got the full score by the task's own metric."""
-    return not episode.error and episode.metrics[episode.metric] == 1
+    """Whether the answer got the full score by the task's own metric, and was no lucky guess.
+
+    A self-made question's pages must have been read. A labelled one may well have another way to its answer.
+    """
+    guessed = KIND in episode.task.tags and bool(episode.unmet_needs)
+    return not episode.error and episode.metrics[episode.metric] == 1 and not guessed

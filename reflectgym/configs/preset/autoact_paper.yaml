@@ -1,0 +1,6 @@
+algo:
+  name: autoact
+  grounded: false
+  attempts: 1
+  guided_attempts: 0
+  reviews: own

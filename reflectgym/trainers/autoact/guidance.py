@@ -1,0 +1,36 @@
+"""Guided attempts: the searches follow the pages that a question was written from, and the model answers.
+
+A small model seldom makes a second hop by itself, so attempts alone teach it none. The answer is never shown.
+"""
+
+import re
+from collections.abc import Sequence
+
+from reflectgym.actions import Call, parse_action, write_action
+from reflectgym.envs import ToolEnv
+from reflectgym.policies.agents.baselines.specialists import specialist_action
+from reflectgym.policies.agents.brief import Example
+from reflectgym.policies.agents.history import ANSWER
+from reflectgym.policies.dialogue import Dialogue
+
+
+def guided(session: ToolEnv, examples: Sequence[Example]) -> Dialogue:
+    """Search for the question, then for each page that is missing, by a name that has been read."""
+    episode, needs = session.episode, session.episode.task.needs or ()
+
+    def search(thought: str, query: str) -> None:
+        call = Call(needs[0].call.name, dict.fromkeys(needs[0].call.arguments, query))
+        session.step(write_action(thought=thought, calls=[call]))
+
+    if session.steps_left > 1:
+        search("I will search for the question.", episode.task.question)
+    for need in needs:
+        name = re.sub(r" \(.*\)$", "", need.evidence or "")
+        is_read = any(
+            name in text for text in (episode.task.question, *(one.text for one in episode.results))
+        )
+        if need in episode.unmet_needs and is_read and session.steps_left > 1 and not episode.stop:
+            search(f"I need to read about {name}.", name)
+    if not episode.stop:
+        answer = parse_action((yield from specialist_action(session, ANSWER, examples))).answer
+        session.step(write_action(thought=session.closing_thought(episode.task), answer=answer))

@@ -1,0 +1,170 @@
+"""Questions over two pages, from a scripted model's parts."""
+
+import json
+import random
+
+import pytest
+
+from reflectgym.envs import make_env
+from reflectgym.storage.saves import ResumeFolder
+from reflectgym.trainers.autoact import composition
+from reflectgym.trainers.autoact.grounding import Grounding, Page
+from reflectgym.trainers.autoact.questions import Dropped, read_pairs
+from reflectgym.trainers.autoact.self_instruct import SelfInstruct
+from reflectgym.trainers.autoact.settings import AutoActSettings
+from reflectgym.trainers.autoact.stages import NothingMade
+from tests.helpers import PAGES
+from tests.retrievers.tiny import save_tiny_encoder
+from tests.scripted_models import RespondingModel, write_part
+from tests.trainers.test_self_instruct import BRIEF
+
+FILM = Page("Glass Harbour (film)", "Glass Harbour is a 1987 Polish film directed by Ines Vale.")
+DIRECTOR = Page("Ines Vale", "Ines Vale is a Polish painter from Kettle Bay.")
+LINK = "Ines Vale is the director of Glass Harbour."
+PAINTER = "Kind: painter\nPlural: painters\nOrigin: Polish\nBegan: none"
+OLD = Page("Tobias Quill", "Tobias Quill (born 2 May 1931) is an Irish writer.")
+YOUNG = Page("Mara Holt", "Mara Holt (born 1961) is a Danish writer.")
+PEER = Page("Sean Rook", "Sean Rook (born 1940) is an Irish writer.")
+
+
+def card(year, origin="Irish"):
+    return f"Kind: writer\nPlural: writers\nOrigin: {origin}\nBegan: born in {year}"
+
+
+class Shelf:
+    """Stands in for the walk through a corpus."""
+
+    def __init__(self, first, *others):
+        self.first, self.others = first, others
+
+    def page(self, generator):
+        return self.first
+
+    dated_page = page
+
+    def linked_pages(self, generator):
+        return self.first, self.others[0]
+
+    def pages_like(self, words, page, generator):
+        return iter(self.others)
+
+
+def written(kind, pages, *replies, seed=0):
+    writing = composition.WRITERS[kind](Shelf(*pages), random.Random(seed))
+    next(writing)
+    with pytest.raises(StopIteration) as end:
+        for reply in replies:
+            writing.send(reply)
+    return end.value.value
+
+
+@pytest.fixture
+def asks_for_a_fact(monkeypatch):
+    monkeypatch.setattr(composition, "ASKS_FOR_THE_BRIDGE", 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(asks_for_a_fact, seed):
+    pair = written("bridge", [FILM, DIRECTOR], "Where is Ines Vale from?", LINK, seed=seed)
+    assert (pair.question, pair.answer) == ("Where is the director of Glass Harbour from?", "Kettle Bay")
+    assert pair.pages == ("Glass Harbour (film)", "Ines Vale")
+
+
+@pytest.mark.parametrize(
+    ("replies", "reason"),
+    [
+        (["Where is she from?"], "malformed"),
+        (["Where is Ines Vale from"], "malformed"),
+        (["Where is Ines Vale from?", "She directed it."], "malformed"),
+        (["Where is Ines Vale from?", "Ines Vale is a Polish painter."], "one_page"),
+        (["Where is Ines Vale from?", "Ines Vale is the Ines Vale of Glass Harbour."], "one_page"),
+    ],
+)
+def test_a_bridge_that_one_page_answers_is_dropped(asks_for_a_fact, replies, reason):
+    with pytest.raises(Dropped) as dropped:
+        written("bridge", [FILM, DIRECTOR], *replies)
+    assert dropped.value.args[0] == reason
+
+
+def test_a_bridge_that_asks_for_its_subject_has_a_clue_from_each_page(monkeypatch):
+    monkeypatch.setattr(composition, "ASKS_FOR_THE_BRIDGE", 1)
+    pair = written("bridge", [FILM, DIRECTOR], PAINTER, LINK)
+    assert (pair.question, pair.answer) == (
+        "Which Polish painter is the director of Glass Harbour?",
+        "Ines Vale",
+    )
+    telling = Page(FILM.title, "Glass Harbour is a film by the Polish painter Ines Vale.")
+    with pytest.raises(Dropped, match="one_page"):
+        written("bridge", [telling, DIRECTOR], PAINTER, LINK)
+
+
+def test_a_comparison_is_answered_from_the_years_and_not_by_place():
+    pairs = [written("comparison", [OLD, YOUNG], card(1931), card(1961), seed=seed) for seed in range(30)]
+    for pair in pairs:
+        asks_for_the_older = "first" in pair.question or "earlier" in pair.question
+        assert pair.answer == (OLD if asks_for_the_older else YOUNG).name
+    assert len({(pair.answer, pair.question.endswith(f"{pair.answer}?")) for pair in pairs}) == 4
+
+
+@pytest.mark.parametrize("other", [card(1962), card("1961").replace("born", "founded"), "Pardon?"])
+def test_a_year_that_the_page_lacks_or_of_another_event_is_not_compared(other):
+    with pytest.raises(Dropped, match="unsupported"):
+        written("comparison", [OLD, YOUNG], card(1931), other)
+
+
+def test_pages_that_name_each_other_are_not_compared():
+    pupil = Page("Mara Holt", "Mara Holt (born 1961) is a writer, and a pupil of Tobias Quill.")
+    with pytest.raises(Dropped, match="no_partner"):
+        written("comparison", [OLD, pupil], card(1931))
+
+
+def test_yes_and_no_are_both_made_and_true():
+    pages = [OLD, YOUNG, PEER, DIRECTOR]
+    pairs = [written("yes_no", pages, card(1931), seed=seed) for seed in range(40)]
+    for pair in pairs:
+        wanted = "Irish writer" if "Irish" in pair.question else "writer"
+        both = all(wanted in page.text for page in pages if page.name in pair.question)
+        assert len(pair.pages) == 2 and pair.answer == ("yes" if both else "no")
+    assert 12 <= sum(pair.answer == "yes" for pair in pairs) <= 28
+
+
+@pytest.fixture
+def write(hotpot, tmp_path):
+    encoder = str(save_tiny_encoder(tmp_path / "encoder"))
+
+    def write(folder, model, kinds, env=None):
+        env, settings = (
+            env or hotpot(),
+            AutoActSettings(questions=20, per_round=2, encoder=encoder, similarity=1),
+        )
+        grounding = Grounding(env, [BRIEF.posed(env, BRIEF.examples[0])], settings)
+        (folder := tmp_path / folder / "questions").mkdir(parents=True)
+        job = SelfInstruct(model, env, BRIEF, settings, grounding, kinds, [], (), 0)
+        return job.write(folder, ResumeFolder(tmp_path / "resume")), read_pairs(folder)
+
+    return write
+
+
+def test_bridges_follow_the_corpus_s_links_until_they_run_out_and_resume_alike(write, capsys):
+    counts, pairs = write("first", RespondingModel(write_part), ["bridge"])
+    assert 2 <= counts["kept"] == len(pairs) == len({pair.pages[1] for pair in pairs})
+    for pair in pairs:
+        first, second = ("".join(PAGES[title]) for title in pair.pages)
+        assert pair.pages[1] in first and pair.pages[1] not in pair.question and pair.answer in second
+    assert "No more bridge questions" in capsys.readouterr().err
+    assert write("again", RespondingModel(lambda _: pytest.fail("asked twice")), ["bridge"]) == (
+        counts,
+        pairs,
+    )
+
+
+def test_a_search_that_shows_no_titled_pages_says_what_to_set(write, tmp_path):
+
+    def search(query: str) -> str:
+        """Find a note."""
+        return f"[Note] A note on {query}."
+
+    (tmp_path / "train.jsonl").write_text(json.dumps({"question": "Q?", "answer": "A"}))
+    env = make_env("custom", data=tmp_path / "train.jsonl", tools=[search])
+    with pytest.raises(NothingMade, match=r"algo.kinds=\[single\]"):
+        write("none", RespondingModel(write_part), ["bridge"], env)
