@@ -51,8 +51,10 @@ class RespondingModel(ScriptedModel):
 
 def write_part(request):
     """A part of a two-page question."""
-    if asked := re.search(r"\nSubject: (.+)\nAnswer: ", request):
-        return f"What is told of {asked[1]}?"
+    if asked := re.search(r"\nSubject: (.+)\nAnswer: (.+)", request):
+        return f"What of {asked[1]} is {asked[2][::-1]} backwards?"
+    if read := re.search(r"\nQuestion: .* is (.+) backwards", request):
+        return read[1][::-1]
     if linked := re.search(r"\nWhat is (.+) to (.+)\?$", request):
         return f"{linked[1]} is the one in {linked[2]}."
     return f"Kind: {re.search(r' is an? ([a-z]*)', request)[1]}"

@@ -43,6 +43,7 @@ class TrainingRecord(TypedDict, total=False):
     kinds: list[str]
     attempts: int
     guided_attempts: int
+    demonstrated: bool
     reviews: str
     filtered: bool
     rounds: int

@@ -177,6 +177,10 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
         assert yields["questions"]["kept_single"] and yields["questions"]["kept_bridge"]
         assert yields["trajectories"]["attempted"] == 2 * yields["questions"]["kept"]
         assert yields["guided"]["attempted"] == 4 * yields["questions"]["kept_bridge"]
+        assert (
+            yields["demonstrations"]["attempted"]
+            == yields["questions"]["kept_bridge"] - yields["guided"]["solved"]
+        )
         assert yields["kept"]["with_two_calls"]
     rows = [
         row

@@ -20,8 +20,8 @@ from tests.trainers.test_self_instruct import BRIEF
 
 FILM = Page("Glass Harbour (film)", "Glass Harbour is a 1987 Polish film directed by Ines Vale.")
 DIRECTOR = Page("Ines Vale", "Ines Vale is a Polish painter from Kettle Bay.")
+ASKED = "Where is Ines Vale from?"
 LINK = "Ines Vale is the director of Glass Harbour."
-PAINTER = "Kind: painter\nPlural: painters\nOrigin: Polish\nBegan: none"
 OLD = Page("Tobias Quill", "Tobias Quill (born 2 May 1931) is an Irish writer.")
 YOUNG = Page("Mara Holt", "Mara Holt (born 1961) is a Danish writer.")
 PEER = Page("Sean Rook", "Sean Rook (born 1940) is an Irish writer.")
@@ -65,7 +65,7 @@ def asks_for_a_fact(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(asks_for_a_fact, seed):
-    pair = written("bridge", [FILM, DIRECTOR], "Where is Ines Vale from?", LINK, seed=seed)
+    pair = written("bridge", [FILM, DIRECTOR], ASKED, "Kettle Bay", LINK, seed=seed)
     assert (pair.question, pair.answer) == ("Where is the director of Glass Harbour from?", "Kettle Bay")
     assert pair.pages == ("Glass Harbour (film)", "Ines Vale")
 
@@ -75,9 +75,11 @@ def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(asks
     [
         (["Where is she from?"], "malformed"),
         (["Where is Ines Vale from"], "malformed"),
-        (["Where is Ines Vale from?", "She directed it."], "malformed"),
-        (["Where is Ines Vale from?", "Ines Vale is a Polish painter."], "one_page"),
-        (["Where is Ines Vale from?", "Ines Vale is the Ines Vale of Glass Harbour."], "one_page"),
+        ([ASKED, "Polish"], "not_read_back"),
+        ([ASKED, "Kettle Bay, Peru"], "not_read_back"),
+        ([ASKED, "Kettle Bay", "She directed it."], "malformed"),
+        ([ASKED, "Kettle Bay", "Ines Vale is a Polish painter."], "one_page"),
+        ([ASKED, "Kettle Bay", "Ines Vale is the Ines Vale of Glass Harbour."], "one_page"),
     ],
 )
 def test_a_bridge_that_one_page_answers_is_dropped(asks_for_a_fact, replies, reason):
@@ -88,14 +90,19 @@ def test_a_bridge_that_one_page_answers_is_dropped(asks_for_a_fact, replies, rea
 
 def test_a_bridge_that_asks_for_its_subject_has_a_clue_from_each_page(monkeypatch):
     monkeypatch.setattr(composition, "ASKS_FOR_THE_BRIDGE", 1)
-    pair = written("bridge", [FILM, DIRECTOR], PAINTER, LINK)
-    assert (pair.question, pair.answer) == (
-        "Which Polish painter is the director of Glass Harbour?",
-        "Ines Vale",
-    )
+    pairs = {written("bridge", [FILM, DIRECTOR], LINK, seed=seed) for seed in range(20)}
+    assert {pair.answer for pair in pairs} == {"Ines Vale"}
+    assert "Which Polish painter is the director of Glass Harbour?" in {pair.question for pair in pairs}
     telling = Page(FILM.title, "Glass Harbour is a film by the Polish painter Ines Vale.")
     with pytest.raises(Dropped, match="one_page"):
-        written("bridge", [telling, DIRECTOR], PAINTER, LINK)
+        written("bridge", [telling, DIRECTOR], LINK)
+
+
+def test_a_preamble_never_names_the_hidden_subject(asks_for_a_fact, monkeypatch):
+    monkeypatch.setattr(composition, "HAS_A_PREAMBLE", 1)
+    longer = Page(FILM.title, "Glass Harbour (Szklany port) is a Polish film. Ines Vale directed it.")
+    short, long = (written("bridge", [page, DIRECTOR], ASKED, "Kettle Bay", LINK) for page in (FILM, longer))
+    assert long.question == f"Glass Harbour is a Polish film. {short.question}"
 
 
 def test_a_comparison_is_answered_from_the_years_and_not_by_place():

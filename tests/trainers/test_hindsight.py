@@ -1,12 +1,14 @@
 """From attempts at self-made questions to what each role is taught."""
 
+from dataclasses import replace
+
 import pytest
 
 from reflectgym.actions import Call
 from reflectgym.policies.agents.history import as_text, lines_of
 from reflectgym.policies.agents.policy import AgentPolicy
 from reflectgym.trainers.autoact.differentiation import cut_by_role
-from reflectgym.trainers.autoact.guidance import guided
+from reflectgym.trainers.autoact.guidance import demonstrated, guided
 from reflectgym.trainers.autoact.hindsight import Hindsight
 from reflectgym.trainers.autoact.questions import Pair
 from reflectgym.trainers.autoact.settings import AutoActSettings
@@ -60,6 +62,13 @@ def test_guidance_searches_for_no_name_that_was_not_read_and_keeps_a_step_to_ans
         policy = AgentPolicy("react", guided, ScriptedModel(f"Answer: {posed.answer}"))
         (rollout,) = policy.play(played, [posed.task(env, "a", Call("search", {"query": ""}))])
         assert (len(rollout.episode.results), rollout.episode.answer) == (1, posed.answer)
+
+
+@pytest.mark.parametrize(("said", "correct"), [("smoked eels", True), ("copper", False)])
+def test_a_demonstration_gives_only_an_answer_that_its_results_show(env, said, correct):
+    posed = replace(PAIR, answer=said).task(env, "a", Call("search", {"query": ""}))
+    (rollout,) = AgentPolicy("react", demonstrated, ScriptedModel()).play(env, [posed])
+    assert (is_correct(rollout.episode), rollout.episode.answer) == (correct, said if correct else None)
 
 
 @pytest.mark.parametrize(("filtered", "answers"), [(True, ["smoked eels"]), (False, ["smoked eels", "tin"])])

@@ -1,7 +1,7 @@
 lora:
   depth: 0.5
 algo:
-  questions: 180
+  questions: 120
   per_round: 48
   attempts: 1
   synthesis_steps: 4

@@ -3,4 +3,5 @@ algo:
   grounded: false
   attempts: 1
   guided_attempts: 0
+  demonstrations: false
   reviews: own

@@ -12,15 +12,20 @@ from reflectgym.envs.data.queries import names_in
 from reflectgym.policies.dialogue import Ask, few_shot
 from reflectgym.tools.summary import split_sentences
 from reflectgym.trainers.autoact import composition_prompts as prompts
-from reflectgym.trainers.autoact.grounding import Grounding, Page, holds
+from reflectgym.trainers.autoact.grounding import YEAR, Grounding, Page, holds
 from reflectgym.trainers.autoact.questions import Dropped, Pair
 
 Writing = Generator[Ask, str, Pair]
 
-ASKS_FOR_THE_BRIDGE = 0.25  # the share of bridges whose answer is the second page's own subject
+ASKS_FOR_THE_BRIDGE = 0.3  # the share of drafts whose answer is the second page's own subject
+HAS_A_PREAMBLE = 0.4  # People often open with a fact about the first page, which must not distract.
+_BRACKETS = re.compile(r" ?\(.*?\)")
+_WHAT_IT_IS = re.compile(
+    r"\b(?:is|was|are|were) an? ((?:[\w-]+ ){0,5}?[\w-]+)"
+    r"(?=[,.;]| (?:and|who|that|which|in|of|from|by|for|on|at|with|best|[a-z]+ed (?:by|in|on|for|at))\b)"
+)
 _MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
 _FIGURE = re.compile(rf"(?<![\w.,])(?:\d\d? {_MONTH} \d{{4}}|{_MONTH} \d\d?, \d{{4}}|\d[\d,.]*\d)(?!\w)")
-_YEAR = re.compile(r"\b(?:1\d|20)\d\d\b")
 _EVENTS = ("born", "founded", "formed", "released", "published", "opened", "built", "established", "created")
 
 
@@ -62,24 +67,33 @@ WRITERS: dict[str, Callable[[Grounding, random.Random], Writing]] = {
 def _bridge(first: Page, second: Page, generator: random.Random) -> Writing:
     answers = [(text, answer) for text, answer in _answers(second) if not holds(first.whole, answer)]
     if answers and generator.random() >= ASKS_FOR_THE_BRIDGE:
-        sentence, answer = generator.choice(answers)
-        request = f"[{second.title}] {sentence}\nSubject: {second.name}\nAnswer: {answer}"
-        asked = (yield _ask(prompts.QUESTION, request)).strip().removeprefix("Question:").strip()
-        parts = re.split(rf"(?:\b[Tt]he )?\"?{re.escape(second.name)}\"?", asked)
-        if len(parts) != 2 or not asked.endswith("?") or "\n" in asked:
-            raise Dropped("malformed", asked)
-        start, end = parts
+        start, end, answer = yield from _one_hop(second, *generator.choice(answers))
     else:
-        card = yield from _card(second)
-        clues = [clue for clue in (card.origin, card.kind, card.year) if clue]
-        if not card.kind or all(holds(first.whole, clue) for clue in clues):
-            raise Dropped("one_page", f"{second.name}: {', '.join(clues)}")
-        dated = f", {card.event} in {card.year}," if card.year else ""
-        start, end, answer = f"Which {f'{card.origin} {card.kind}'.strip()}{dated} is ", "?", second.name
+        kind = _WHAT_IT_IS.search(second.opening)
+        if kind is None or all(holds(first.whole, word) for word in kind[1].split()):
+            raise Dropped("one_page", f"{second.name}: no clue of its own")
+        forms = [(f"Which {kind[1]} is ", "?"), (f"What {kind[1]} was ", "?"), ("", f" is which {kind[1]}?")]
+        (start, end), answer = generator.choice(forms), second.name
     question = start + (yield from _description(first, second)) + end
-    if holds(question, second.name):
+    question = question[0].upper() + question[1:]
+    if holds(question, second.name) or holds(first.whole, answer) != (answer == second.name):
         raise Dropped("one_page", question)
-    return Pair(question[0].upper() + question[1:], answer, *_sources("bridge", first, second))
+    if generator.random() < HAS_A_PREAMBLE and not holds(first.opening, second.name):
+        question = f"{_BRACKETS.sub('', first.opening)} {question}"
+    return Pair(question, answer, *_sources("bridge", first, second))
+
+
+def _one_hop(page: Page, sentence: str, answer: str) -> Generator[Ask, str, tuple[str, str, str]]:
+    """A question's words before and after the page's name, and its answer, which the model must read back."""
+    shown = f"[{page.title}] {sentence}"
+    asked = (yield _ask(prompts.QUESTION, f"{shown}\nSubject: {page.name}\nAnswer: {answer}")).strip()
+    parts = re.split(rf"(?:\b[Tt]he )?\"?{re.escape(page.name)}\"?", asked)
+    if len(parts) != 2 or not asked.endswith("?") or "\n" in asked:
+        raise Dropped("malformed", asked)
+    read = (yield _ask(prompts.READING, f"{shown}\nQuestion: {asked}")).strip().removesuffix(".")
+    if not (holds(sentence, read) and (holds(read, answer) or holds(answer, read))):
+        raise Dropped("not_read_back", f"{asked} {answer}, and not {read}")
+    return parts[0], parts[1], max(answer, read, key=len)
 
 
 def _description(first: Page, second: Page) -> Generator[Ask, str, str]:
@@ -103,8 +117,12 @@ def _answers(page: Page) -> list[tuple[str, str]]:
     own, found = set(page.title.lower().split()), []
     for sentence in map(str.strip, split_sentences(page.text)):
         # Brackets hold spellings and translations, and a sentence's first word is capitalised anyway.
-        prose = _FIGURE.sub("0", re.sub(r"\(.*?\)", "()", sentence))
-        names = [name for name in names_in(prose) if not prose.startswith(name) and name in sentence]
+        prose = _FIGURE.sub("0", _BRACKETS.sub(" ()", sentence))
+        names = [
+            name.removesuffix("'s")
+            for name in names_in(prose)
+            if not prose.startswith(name) and name in sentence
+        ]
         spans = [name for name in names if len(name) > 2 and own.isdisjoint(name.lower().split())]
         found += [(sentence, span) for span in spans + _FIGURE.findall(sentence)]
     return found
@@ -169,7 +187,7 @@ def _card(page: Page) -> Generator[Ask, str, Card]:
     # The plural must be that of the kind, and the origin an adjective that stands in the page.
     plural = plural if kind and len(plural) > len(kind) and plural.startswith(kind[:-1]) else ""
     origin = origin if re.search(rf"\ban? (?:[\w-]+ )?{re.escape(origin)} \w", page.opening) else ""
-    event, year = began.partition(" ")[0], _YEAR.search(began)
+    event, year = began.partition(" ")[0], YEAR.search(began)
     is_dated = event in _EVENTS and year is not None and year[0] in page.opening
     origin = "" if holds(kind, origin) or not origin.istitle() else origin
     return Card(kind, plural, origin, *((event, year[0]) if year and is_dated else ("", "")))

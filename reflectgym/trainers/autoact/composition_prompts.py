@@ -10,35 +10,51 @@ class Prompt(NamedTuple):
     shots: tuple[tuple[str, str], ...]
 
 
+# Each is a page's title, a sentence, a question and its answer.
+_FACTS = (
+    (
+        "Robert Louis Stevenson",
+        "He was a Scottish writer, born in Edinburgh in 1850.",
+        "In which city was Robert Louis Stevenson born?",
+        "Edinburgh",
+    ),
+    (
+        "Dire Straits",
+        "Dire Straits were a British rock band, formed in 1977 by Mark Knopfler.",
+        "Who formed Dire Straits?",
+        "Mark Knopfler",
+    ),
+    (
+        "Uppsala",
+        "The city lies on the river Fyris, and had 177,074 inhabitants in 2019.",
+        "What was the population of Uppsala in 2019?",
+        "177,074",
+    ),
+    (
+        "Vertigo",
+        "Vertigo is a thriller of 1958, based on the novel The Living and the Dead.",
+        "Vertigo is based on which novel?",
+        "The Living and the Dead",
+    ),
+    (
+        "Ingmar Bergman",
+        "Ingmar Bergman (14 July 1918 – 30 July 2007) was a Swedish director.",
+        "What nationality was Ingmar Bergman?",
+        "Swedish",
+    ),
+)
+
 QUESTION = Prompt(
     "Write a question that names the subject and has the given answer.",
-    (
-        (
-            "[Robert Louis Stevenson] He was a Scottish writer, born in Edinburgh in 1850.\n"
-            "Subject: Robert Louis Stevenson\nAnswer: Edinburgh",
-            "In which city was Robert Louis Stevenson born?",
-        ),
-        (
-            "[Dire Straits] Dire Straits were a British rock band, formed in 1977 by Mark Knopfler.\n"
-            "Subject: Dire Straits\nAnswer: Mark Knopfler",
-            "Who formed Dire Straits?",
-        ),
-        (
-            "[Uppsala] The city lies on the river Fyris, and had 177,074 inhabitants in 2019.\n"
-            "Subject: Uppsala\nAnswer: 177,074",
-            "What was the population of Uppsala in 2019?",
-        ),
-        (
-            "[Vertigo (film)] Vertigo is a thriller of 1958, based on the novel The Living and the Dead.\n"
-            "Subject: Vertigo\nAnswer: The Living and the Dead",
-            "Vertigo is based on which novel?",
-        ),
-        (
-            "[Ingmar Bergman] Ingmar Bergman (14 July 1918 – 30 July 2007) was a Swedish director.\n"
-            "Subject: Ingmar Bergman\nAnswer: Swedish",
-            "What nationality was Ingmar Bergman?",
-        ),
+    tuple(
+        (f"[{title}] {text}\nSubject: {title}\nAnswer: {answer}", asked)
+        for title, text, asked, answer in _FACTS
     ),
+)
+
+READING = Prompt(
+    "Answer the question with a few words from the text.",
+    tuple((f"[{title}] {text}\nQuestion: {asked}", answer) for title, text, asked, answer in _FACTS),
 )
 
 LINK = Prompt(

@@ -29,7 +29,7 @@ _NAME = re.compile(r"[A-Z][^\W\d]+(?: [A-Z][^\W\d]+)+")
 _WORD = re.compile(r"[^\W\d]{4,}|[^\W\da-zA-Z]{2,}")
 _POINTS_AT_PASSAGE = re.compile(r"(?i)\b(the|this|these) (passages?|text|article)\b")
 _PAGE = re.compile(r"(?m)^\[(.+?)\] (.+)$")
-_OPENS_WITH_A_DATE = re.compile(r"\b(?:1\d|20)\d\d\b")
+YEAR = re.compile(r"\b(?:1\d|20)\d\d\b")
 
 
 class NoPages(Exception):
@@ -62,8 +62,8 @@ class Page:
 
     @property
     def is_dated(self) -> bool:
-        """Whether the opening has a year."""
-        return _OPENS_WITH_A_DATE.search(self.opening) is not None
+        """Whether the opening has a year. One in the title is an event's, which needs no page to date."""
+        return bool(YEAR.search(self.opening)) and not YEAR.search(self.name)
 
 
 def search_argument(env: ToolEnv, task: Task, tool: str) -> str:
@@ -178,8 +178,12 @@ class Grounding:
     def _pages(self, query: str) -> list[Page]:
         """The pages of a result. A title must be among its evidence, by which a need is seen to be met."""
         result = self._result(query)
-        shown = _PAGE.findall(result.text) if result else []
-        return [Page(title, text) for title, text in shown if result and title in result.evidence]
+        shown = (
+            [Page(*found) for found in _PAGE.findall(result.text) if found[0] in result.evidence]
+            if result
+            else []
+        )
+        return [page for page in shown if not page.title.startswith("List of ")]  # A list has no subject.
 
     def _search(self, query: str) -> str | None:
         result = self._result(query)

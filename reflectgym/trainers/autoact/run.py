@@ -19,6 +19,7 @@ from reflectgym.io.cache import stable_number
 from reflectgym.policies import Policy
 from reflectgym.policies.agents.brief import Brief, Example, built_in_brief
 from reflectgym.policies.agents.history import REFLECT, list_actions
+from reflectgym.policies.agents.policy import Agent
 from reflectgym.policies.agents.team import UNTRAINED, Team, role_instructions
 from reflectgym.policies.local import with_adapters
 from reflectgym.progress import note, warn
@@ -26,7 +27,7 @@ from reflectgym.rewards.rubric import REWARDS_VERSION
 from reflectgym.storage.tracking import Tracker
 from reflectgym.trainers.autoact.differentiation import cut_by_role
 from reflectgym.trainers.autoact.grounding import Grounding, search_argument
-from reflectgym.trainers.autoact.guidance import guided
+from reflectgym.trainers.autoact.guidance import demonstrated, guided
 from reflectgym.trainers.autoact.hindsight import Hindsight
 from reflectgym.trainers.autoact.pipeline import ATTEMPTS, LazyModel, Pipeline
 from reflectgym.trainers.autoact.questions import KIND, SINGLE, Pair, read_pairs
@@ -107,10 +108,10 @@ class AutoActTrainer(Pipeline):
                 len(tasks) :
             ]
             tasks += new
-            attempts = self._synthesis(suffix, team, new, tuned if kept else None)
-            kept += self._kept(f"kept{suffix}", attempts)
+            attempts, shown = self._synthesis(suffix, team, new, tuned if kept else None)
+            kept += self._kept(f"kept{suffix}", attempts + shown if settings.filter else attempts)
             if REFLECT in team.instructions and settings.reviews == "hindsight":
-                hindsight += self._reviews(suffix, attempts)
+                hindsight += self._reviews(suffix, attempts + shown)
             self._differentiate(suffix, team, kept, hindsight, tuned)
         examples = {f"example-{number}": task for number, task in enumerate(self.examples)}
         run.record_trained((id_, question_key(t)) for id_, t in (examples | {t.id: t for t in tasks}).items())
@@ -127,6 +128,7 @@ class AutoActTrainer(Pipeline):
                 "kinds": self.kinds,
                 "attempts": settings.attempts,
                 "guided_attempts": settings.guided_attempts if self.kinds != [SINGLE] else 0,
+                "demonstrated": settings.demonstrations and self.kinds != [SINGLE],
                 "reviews": settings.reviews,
                 "rounds": settings.rounds,
                 "trajectories": len(kept),
@@ -196,8 +198,10 @@ class AutoActTrainer(Pipeline):
             del instructions[REFLECT]
         return Team(instructions, tuple(names), self.library.sources(names), self.settings.division)
 
-    def _synthesis(self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path | None) -> list[Episode]:
-        """The teacher makes the first round's attempts, and the `tuned` team each later round's."""
+    def _synthesis(
+        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path | None
+    ) -> tuple[list[Episode], list[Episode]]:
+        """The attempts and the demonstrations. The `tuned` team makes the free attempts of later rounds."""
         settings = self.settings
         env = team.equip(self.env).with_settings(max_steps=settings.synthesis_steps)
         if settings.reviews == "hindsight":
@@ -216,18 +220,19 @@ class AutoActTrainer(Pipeline):
             [self.base_name, self.base.describe(), asdict(team), self.stages.keys] if tuned else teacher
         )
         attempts = self._attempts(ATTEMPTS + suffix, env, tasks, settings.attempts, maker, identity)
-        solved = solutions(attempts)
-        unsolved = [task for task in tasks if KIND in task.tags and task.id not in solved]
-        if not (unsolved and settings.guided_attempts and settings.search_tool in team.tools):
-            return attempts
-        return attempts + self._attempts(
-            f"guided{suffix}",
-            env.with_settings(reflection="off"),
-            unsolved,
-            settings.guided_attempts,
-            lambda: nullcontext(self._teach(guided)),
-            teacher,
-        )
+
+        def follow_pages(stage: str, agent: Agent, count: int) -> list[Episode]:
+            solved = solutions(attempts)
+            left = [task for task in tasks if KIND in task.tags and task.id not in solved]
+            if not (left and count and settings.search_tool in team.tools):
+                return []
+            unreviewed = env.with_settings(reflection="off")
+            return self._attempts(
+                stage + suffix, unreviewed, left, count, lambda: nullcontext(self._teach(agent)), teacher
+            )
+
+        attempts += follow_pages("guided", guided, settings.guided_attempts)
+        return attempts, follow_pages("demonstrations", demonstrated, int(settings.demonstrations))
 
     def _reviews(self, suffix: str, attempts: Sequence[Episode]) -> Hindsight:
         most = self.settings.trajectories

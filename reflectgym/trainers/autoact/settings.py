@@ -81,6 +81,8 @@ class AutoActSettings(SynthesisSettings):
     """The attempts at each question. At most one of them is kept."""
     guided_attempts: Count = 4
     """Further attempts at an unsolved two-page question, in which the searches are made for the model."""
+    demonstrations: bool = True
+    """Whether a two-page question that no attempt solves is demonstrated, with its self-made answer."""
     reviews: Literal["hindsight", "own"] = "hindsight"
     """`hindsight` teaches the true verdicts on right and wrong attempts, `own` the kept ones' reviews."""
     search_tool: str = "search"
