@@ -6,5 +6,5 @@ algo:
   attempts: 1
   synthesis_steps: 4
   temperature: 0.7
-  trajectories: 110
+  trajectories: 80
   epochs: 1
