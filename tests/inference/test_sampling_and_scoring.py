@@ -141,7 +141,7 @@ def test_the_trainers_layer_gives_plain_gradients_in_small_blocks(monkeypatch, c
     model, sequence = random_policy().model.train(), TokenSequence(list(range(1, 30)), [5, 20, 28])
     layer = model.get_decoder().layers[0]
     if change == "checkpointing":
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
     elif change == "gelu":
         layer.mlp.config.hidden_act = "gelu"
         layer.mlp.act_fn = torch.nn.GELU()
