@@ -172,6 +172,14 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
         encoder = save_tiny_encoder(tmp_path / "encoder")
         settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}", "algo.filter=false"]
         settings += ["algo.similarity=0.99999", "algo.kinds=[single,bridge]", "algo.attempts=2", "env.hits=1"]
+        # The walk through the pages starts from the examples' words.
+        examples = [
+            {"question": f"What is {name}?", "answer": "a place"} for name in ("Salt Line", "Glass Harbour")
+        ]
+        (tmp_path / "brief.yaml").write_text(
+            json.dumps({"name": "Places", "description": "Answer.", "examples": examples})
+        )
+        settings += [f"policy.brief={tmp_path / 'brief.yaml'}"]
         run = tmp_path / "seeing"
         yields = command("train", run, "algo=autoact", *settings)["yields"]
         assert yields["questions"]["kept_single"] and yields["questions"]["kept_bridge"]

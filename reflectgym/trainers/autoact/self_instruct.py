@@ -86,25 +86,30 @@ class SelfInstruct:
         self, size: int, made: Counter[str], pool: Sequence[Pair], generator: random.Random, seed: int
     ) -> Callable[[], list[Draft]]:
         """Draw a round's passages now, since a resumed run must walk alike, and write from them later."""
-        singles, writings = 0, list[Writing]()
+        is_single, writings = list[bool](), list[Writing]()
         for _ in range(size):
             if not self._open_kinds:
                 break
             if (kind := self._next_kind(made, generator)) == SINGLE or self.grounding is None:
-                singles += 1
+                is_single.append(True)
                 continue
             try:
                 writings.append(WRITERS[kind](self.grounding, generator))
+                is_single.append(False)
             except NoPages as error:
                 warn(f"No more {kind} questions can be written: the searches find no page that {error}.")
                 self._open_kinds.remove(kind)
-        passages = [self.grounding.passage(generator) if self.grounding else None for _ in range(singles)]
+        passages = [
+            self.grounding.passage(generator) if self.grounding else None for _ in filter(None, is_single)
+        ]
         asks = [self._ask(passage, pool, generator) for passage in passages]
 
         def generate() -> list[Draft]:
             replies = whole_replies(self.model, asks, seed) if asks else []
-            drafts = [_read_draft(*reply, passage) for reply, passage in zip(replies, passages, strict=True)]
-            return drafts + _composed(self.model, writings, seed)
+            singles = (_read_draft(*reply, passage) for reply, passage in zip(replies, passages, strict=True))
+            composed = iter(_composed(self.model, writings, seed))
+            # They keep the order of the draw, or the surplus would all be of one kind.
+            return [next(singles if single else composed) for single in is_single]
 
         return generate
 
