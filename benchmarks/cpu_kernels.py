@@ -32,10 +32,9 @@ OFF = {
     "weights in 16 bits": [(linear, "packed_halves", lambda _: None)],
     "the sampler's layer": [(patching, "LAYERS", set())],
     "all linear kernels": [(patching, "_fast_linears", lambda _: set())],
-    "the trainer's layer": [(patching, "LAYERS", set())],
     "tree attention": [(scoring, "suits_tree_attention", lambda *_: False)],
 }
-SAMPLING, UPDATING = list(OFF)[:-2], [ALL_ON, *list(OFF)[-3:]]  # the ways that differ in each phase
+SAMPLING, UPDATING = list(OFF)[:-1], [ALL_ON, *list(OFF)[-2:]]  # the ways that differ in each phase
 
 
 def turned_off(kernel):

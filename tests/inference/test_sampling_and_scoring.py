@@ -9,7 +9,7 @@ from reflectgym import RewardError, Stop
 from reflectgym.envs import make_env
 from reflectgym.inference import scoring
 from reflectgym.inference.attention import is_packed
-from reflectgym.inference.cpu import linear, patching, training_layer
+from reflectgym.inference.cpu import linear, patching
 from reflectgym.inference.cpu.attention import BLOCK
 from reflectgym.inference.cpu.halves import halves_product, packed_halves
 from reflectgym.inference.cpu.patching import training_kernels
@@ -119,48 +119,11 @@ def test_sequences_that_repeat_contain_or_share_nothing_score_as_they_do_alone(t
     assert_same_gradient(expected, gradient(policy.model))
 
 
-def test_the_trainers_layer_keeps_less_for_the_backward_pass(monkeypatch):
-    model, sequence = random_policy().model.train(), TokenSequence(list(range(1, 200)), [198])
-
-    def kept():
-        saved = []
-        with training_kernels(model), torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
-            score_tokens(model, [sequence])
-        return sum(
-            {one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in saved}.values()
-        )
-
-    with_it = kept()
-    monkeypatch.setattr(patching, "LAYERS", set())
-    assert with_it < 0.7 * kept()
-
-
-@pytest.mark.parametrize("change", ["none", "checkpointing", "gelu", "trained norm"])
-def test_the_trainers_layer_gives_plain_gradients_in_small_blocks(monkeypatch, change):
-    monkeypatch.setattr(training_layer, "BLOCK", 200)
-    model, sequence = random_policy().model.train(), TokenSequence(list(range(1, 30)), [5, 20, 28])
-    layer = model.get_decoder().layers[0]
-    if change == "checkpointing":
-        model.activation_checkpointing_enable({"use_reentrant": False})
-    elif change == "gelu":
-        layer.mlp.config.hidden_act = "gelu"
-        layer.mlp.act_fn = torch.nn.GELU()
-    elif change == "trained norm":
-        layer.post_attention_layernorm.requires_grad_()
-    plain_logprobs(model, sequence).sum().backward()
-    expected = gradient(model)
-    with training_kernels(model):
-        score_tokens(model, [sequence]).sum().backward()
-    assert_same_gradient(expected, gradient(model))
-
-
 @pytest.mark.parametrize(("most_copied", "merges"), [(patching.MAX_COPIED_PARAMETERS, 14), (0, 0)])
 def test_sampling_within_training_merges_a_lora_at_most_once(env, monkeypatch, most_copied, merges):
-    policy, merged, factors = random_policy(temperature=1), [], linear.lora_factors
+    policy, merged, factors = random_policy(temperature=1), [], linear._factors
     monkeypatch.setattr(patching, "MAX_COPIED_PARAMETERS", most_copied)
-    monkeypatch.setattr(
-        linear, "lora_factors", lambda layer, name: merged.append(layer) or factors(layer, name)
-    )
+    monkeypatch.setattr(linear, "_factors", lambda layer, name: merged.append(layer) or factors(layer, name))
     with training_kernels(policy.model.train()):
         inside = sampled(policy.play(env, env.tasks))
     assert len(merged) == merges

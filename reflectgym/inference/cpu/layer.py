@@ -30,7 +30,7 @@ def layer_forward(layer: Any) -> Callable[..., Tensor]:
         turning, value = heads[: queries + keys], heads[queries + keys :]
         if norms_heads:
             turning = torch.cat([attention.q_norm(turning[:queries]), attention.k_norm(turning[queries:])])
-        turned = rotated(turning, *named["position_embeddings"])
+        turned = _rotated(turning, *named["position_embeddings"])
         attended = layout.attend(
             attention.layer_idx, turned[:queries], turned[queries:], value, attention.scaling
         )
@@ -50,7 +50,7 @@ def _norm(norm: Any) -> Callable[[Tensor], Tensor]:
     )
 
 
-def rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def _rotated(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Apply the rotary embedding. It relies on the two halves of `sin` being equal."""
     result, half = heads * cos, heads.shape[-1] // 2
     (first, second), (new_first, new_second), sin = heads.chunk(2, -1), result.chunk(2, -1), sin[..., :half]

@@ -40,13 +40,14 @@ def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 def sampling_forward(*layers: Linear) -> Forward:
     """Make one forward pass of layers that read the same inputs. Their outputs lie side by side."""
     is_small = sum(layer.weight.numel() for layer in layers) < LEAST_PACKED_SIZE
-    bias = joint_bias(layers)
+    bias = None
+    if any(layer.bias is not None for layer in layers):
+        bias = torch.cat([x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers])
 
     @cache
     def prepared(*adapters: tuple[str, ...]) -> Forward:
         loras = [
-            [lora_factors(layer, name) for name in names]
-            for layer, names in zip(layers, adapters, strict=True)
+            [_factors(layer, name) for name in names] for layer, names in zip(layers, adapters, strict=True)
         ]
         packed = None if is_small else packed_halves([getattr(x, "base_layer", x) for x in layers])
         if packed is not None:
@@ -61,7 +62,7 @@ def sampling_forward(*layers: Linear) -> Forward:
             product, weight=torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS), bias=bias
         )
 
-    return lambda inputs: prepared(*map(active_adapters, layers))(inputs)
+    return lambda inputs: prepared(*map(_active, layers))(inputs)
 
 
 def _beside_halves(
@@ -87,20 +88,73 @@ def _beside_halves(
     return forward
 
 
-def joint_bias(layers: Sequence[Linear]) -> Tensor | None:
-    """The bias of layers whose outputs lie side by side."""
-    if all(layer.bias is None for layer in layers):
-        return None
-    return torch.cat([x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers])
+def training_forward(layer: Linear) -> Forward:
+    """Make a forward pass that merges the layer's LoRA where it can, and still gives it a gradient."""
+    plain = layer.forward
+
+    def forward(inputs: Tensor) -> Tensor:
+        weights = _mergeable(layer)
+        return _MergedLinear.apply(inputs, *weights) if weights else plain(inputs)
+
+    return forward
 
 
-def lora_factors(layer: lora.Linear, name: str) -> tuple[Tensor, Tensor]:
-    """An adapter's two factors, the narrowing one first."""
+def _mergeable(layer: Linear) -> tuple[Any, ...]:
+    """The layer's weight, its bias and its LoRA's two factors, or nothing where they can't be merged."""
+    if not (layer.training or torch.is_grad_enabled()):
+        return ()  # sampling runs within training, and its passes are too short to pay for a merge each
+    weight, bias, adapters = layer.weight, layer.bias, _active(layer)
+    drops = layer.training and any(_dropout(layer, name) for name in adapters)
+    if drops or len(adapters) > 1 or weight.requires_grad or (bias is not None and bias.requires_grad):
+        return ()
+    if not adapters:
+        return weight, bias, None, None
+    return weight, bias, *_factors(layer, *adapters)
+
+
+def _dropout(layer: lora.Linear, name: str) -> float:
+    return getattr(layer.lora_dropout[name], "p", 0)
+
+
+def _factors(layer: lora.Linear, name: str) -> tuple[Tensor, Tensor]:
     return layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name]
 
 
-def active_adapters(layer: Linear) -> tuple[str, ...]:
-    """The adapters that now act on the layer."""
+class _MergedLinear(torch.autograd.Function):
+    """`inputs @ (weight + up @ down).T + bias`, with no gradient for `weight` and `bias`."""
+
+    @staticmethod
+    def forward(
+        context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor | None, up: Tensor
+    ) -> Tensor:
+        context.weight = weight
+        context.save_for_backward(None if down is None else inputs, down, up)
+        return product(inputs, _merged(weight, down, up), bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        inputs, down, up = context.saved_tensors
+        is_needed = context.needs_input_grad[0]
+        of_inputs = product(gradient, _merged(context.weight, down, up).T) if is_needed else None
+        return of_inputs, None, None, *_lora_gradients(gradient, inputs, down, up)
+
+
+def _merged(weight: Tensor, down: Tensor | None, up: Tensor) -> Tensor:
+    """Add a LoRA's update to a weight. `down` is None for a layer with no LoRA."""
+    return weight if down is None else weight.addmm(up, down)
+
+
+def _lora_gradients(
+    gradient: Tensor, inputs: Tensor, down: Tensor | None, up: Tensor
+) -> tuple[Tensor | None, ...]:
+    """Compute the gradients of a LoRA's two factors from that of the layer's output."""
+    if down is None:
+        return None, None
+    rows, gradients = inputs.flatten(0, -2), gradient.flatten(0, -2)
+    return product(gradients, up.T).T @ rows, gradients.T @ product(rows, down)
+
+
+def _active(layer: Linear) -> tuple[str, ...]:
     if isinstance(layer, nn.Linear):
         return ()
     return tuple(name for name in layer.active_adapters if name in layer.lora_A)

@@ -12,9 +12,7 @@ from torch import nn
 
 from reflectgym.inference.adapters import Model
 from reflectgym.inference.cpu.layer import LAYERS, layer_forward
-from reflectgym.inference.cpu.linear import sampling_forward, suits_onednn
-from reflectgym.inference.cpu.merged import training_forward
-from reflectgym.inference.cpu.training_layer import training_layer_forward
+from reflectgym.inference.cpu.linear import sampling_forward, suits_onednn, training_forward
 
 MAX_COPIED_PARAMETERS = 600_000_000  # each adapter's copy takes up to as much memory as the model
 
@@ -33,11 +31,7 @@ def training_kernels(model: Model) -> Iterator[None]:
 
     Keep this open over the backward pass, where checkpointing runs the layers again.
     """
-    linears = _fast_linears(model)
-    with (
-        _replaced(linears, training_forward),
-        _replaced(_known_layers(model, linears), training_layer_forward),
-    ):
+    with _replaced(_fast_linears(model), training_forward):
         yield
 
 
