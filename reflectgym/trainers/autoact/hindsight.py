@@ -72,7 +72,7 @@ def _contrasts(attempts: Sequence[Episode]) -> list[tuple[Episode, Episode]]:
             rights[len(attempt.results)].setdefault(attempt.task.id, attempt)
         elif not attempt.error and attempt.answer is not None and attempt.metrics[attempt.metric] == 0:
             wrongs[len(attempt.results)].setdefault(attempt.task.id, attempt)
-    alike, unlike = [], []
+    alike, unlike = list[tuple[Episode, Episode]](), list[tuple[Episode, Episode]]()
     for calls, right in rights.items():
         wrong = wrongs[calls]
         alike += [(right.pop(id_), wrong.pop(id_)) for id_ in list(right) if id_ in wrong]
