@@ -41,6 +41,29 @@ OTHERS = {
             **_PER_LAYER,
         },
     ),
+    "longrope": (
+        "Phi3Config",
+        {
+            "pad_token_id": 0,
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "short_factor": [1.0] * 4,
+                "long_factor": [1.0, 2.5, 8.0, 30.0],
+            },
+        },
+    ),
+    "nemotron": ("NemotronConfig", {}),
+    "masked window": (
+        "Qwen2MoeConfig",
+        {
+            "num_experts": 4,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 16,
+            "shared_expert_intermediate_size": 16,
+            "use_sliding_window": True,
+            "sliding_window": 6,
+        },
+    ),
     "wide": ("LlamaConfig", {"head_dim": 64}),  # vLLM's kernels take no narrower heads
 }
 

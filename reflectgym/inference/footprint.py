@@ -9,9 +9,11 @@ HOST_CACHE_BYTES = 2 << 30
 
 
 def cache_bytes_per_token(model: Model) -> int:
-    """The size of one token's keys and values, if every layer kept them."""
+    """The size of one token's keys and values, if every layer with attention kept them."""
     total = 0
     for layer in model.config.get_text_config().per_layer_config:
+        if not hasattr(layer, "num_attention_heads"):
+            continue
         heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
         total += (
             2 * heads * (getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads)
@@ -25,4 +27,4 @@ def cache_room(model: Model) -> int:
     if model.device.type == "cuda":
         torch.cuda.empty_cache()
         room = int(CACHE_SHARE * torch.cuda.mem_get_info(model.device)[0])
-    return room // cache_bytes_per_token(model)
+    return room // max(1, cache_bytes_per_token(model))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 
 import torch
+from peft import LoraConfig
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from transformers import PreTrainedModel
@@ -14,11 +15,28 @@ from transformers.core_model_loading import revert_weight_conversion
 from reflectgym.inference.adapters import Model, adapter_names, has_adapters
 
 _WRAPPERS = re.compile(r"(base_layer|_checkpoint_wrapped_module)\.")
+_BEYOND_LORA = ("modules_to_save", "trainable_token_indices", "lora_bias", "layer_replication")
 
 
 def base_of(model: Model) -> PreTrainedModel:
     """The transformers model inside any PEFT wrapper."""
     return model.get_base_model() if has_adapters(model) else model
+
+
+def is_mergeable(model: Model) -> bool:
+    """Whether any adapter does no more than add a product to some weights. DoRA, for one, does more."""
+    configs = model.peft_config.values() if has_adapters(model) else ()
+    return all(
+        isinstance(config, LoraConfig) and not any(getattr(config, name) for name in _BEYOND_LORA)
+        for config in configs
+    ) and not any(layer.lora_variant for layer in model.modules() if isinstance(layer, LoraLayer))
+
+
+def changes_tied_weights(model: Model) -> bool:
+    """Whether a LoRA is on a weight that two layers share, such as the embeddings and the head."""
+    base = base_of(model)
+    tied = {name.rpartition(".")[0] for pair in base.all_tied_weights_keys.items() for name in pair}
+    return any(isinstance(layer, LoraLayer) and path in tied for path, layer in base.named_modules())
 
 
 def merged_tensors(model: Model) -> Iterator[tuple[str, Tensor]]:

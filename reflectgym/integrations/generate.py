@@ -29,6 +29,10 @@ class TrainersEngine(QueuedEngine):
         """The trainer has its own generator, and keeps its weights up to date."""
         return nullcontext(self._queue)
 
+    def holding(self) -> AbstractContextManager[object]:
+        """The trainer sends vLLM the weights itself, so a sharded model stays sharded."""
+        return nullcontext() if isinstance(self._queue, VllmQueue) else super().holding()
+
     def checker(self) -> Callable[[Segment, Queue], None]:
         """Check nothing, since the trainer may cut the distribution's tail. It logs the gap itself."""
         return lambda *_: None

@@ -1,5 +1,6 @@
 """`reflectgym doctor`, on a sound machine and on ones with a fault."""
 
+from functools import partialmethod
 from importlib import metadata
 
 import pytest
@@ -9,6 +10,7 @@ from reflectgym.cli.main import main
 from reflectgym.experiment.doctor import machine, memory, run
 from reflectgym.experiment.layers import load_config
 from reflectgym.inference.engines import continuous
+from reflectgym.inference.engines.builtin import BuiltinEngine
 from reflectgym.inference.merging import merged_copy
 from tests.cli.commands import refusal
 from tests.models import random_policy, save_random_model
@@ -36,6 +38,17 @@ def test_a_sound_machine_passes_and_nothing_is_written(doctor, tmp_path, monkeyp
     assert list(lines) == ["Versions", "Device", "Precision", "Model", "Engine", "Memory", "Steps", "Gap"]
     assert status == 0 and all(line.startswith("ok") for line in lines.values())
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_a_model_that_plays_one_episode_twice_passes(doctor, monkeypatch):
+    monkeypatch.setattr(BuiltinEngine, "run", partialmethod(with_one_seed, BuiltinEngine.run))
+    status, lines = doctor()
+    norms = lines["Steps"].removesuffix(".").split("norms of")[1].split(",")
+    assert status == 0 and min(map(float, norms)) > 1e-3
+
+
+def with_one_seed(engine, play, programs, seeds, on_done):
+    play(engine, programs, [0] * len(seeds), on_done)
 
 
 def test_an_engine_with_stale_weights_is_found(doctor, monkeypatch):

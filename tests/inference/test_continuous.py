@@ -6,12 +6,14 @@ from itertools import pairwise
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import FalconMambaConfig, FalconMambaForCausalLM
 
 from reflectgym import InputError
 from reflectgym.envs import make_env
 from reflectgym.errors import ReflectGymError
 from reflectgym.inference.engines import continuous, varlen
-from reflectgym.inference.footprint import cache_bytes_per_token
+from reflectgym.inference.engines.choice import why_builtin
+from reflectgym.inference.footprint import cache_bytes_per_token, cache_room
 from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
 from tests.trainers.test_grpo import by_step, train
 
@@ -128,6 +130,21 @@ def test_auto_passes_over_models_whose_cache_it_cannot_page(monkeypatch, archite
     policy = random_policy(architecture)
     assert policy.engine.name == "builtin"
     assert cache_bytes_per_token(policy.model) == 2 * 4 * sum(sizes)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [("longrope", "rotary angles"), ("nemotron", "don't tell"), ("masked window", "don't tell")],
+)
+def test_auto_passes_over_models_that_it_would_get_wrong(monkeypatch, architecture, reason):
+    monkeypatch.setattr(varlen, "has_flash_kernel", lambda _: True)
+    policy = random_policy(architecture)
+    assert policy.engine.name == "builtin" and reason in why_builtin(policy.model, "transformers")
+
+
+def test_a_model_with_no_attention_needs_no_cache():
+    model = FalconMambaForCausalLM(FalconMambaConfig(vocab_size=16, hidden_size=8, num_hidden_layers=1))
+    assert cache_bytes_per_token(model) == 0 and cache_room(model) > 10**9
 
 
 def varlen_by_its_documentation(

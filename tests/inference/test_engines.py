@@ -112,10 +112,11 @@ def test_episodes_begin_in_order_and_share_one_index_of_tools(monkeypatch):
 
 
 def test_episodes_that_wait_to_begin_do_so_side_by_side():
-    together, ended = threading.Barrier(3, timeout=60), []
+    together, ended = threading.Barrier(4, timeout=60), []
 
     def program(index):
-        time.sleep(0.5) if index == 1 else index and together.wait()
+        if index:
+            together.wait()
         yield Segment([5])
 
     engine = BuiltinEngine(random_policy().model, InferenceSettings(max_action_tokens=1), set(), 11)

@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from peft import IA3Config, LoraConfig, get_peft_model
 from safetensors.torch import load_file
 
 from reflectgym.envs import make_env
+from reflectgym.inference.engines.choice import why_builtin
 from reflectgym.inference.merging import checkpoint_tensors, merged_copy
 from reflectgym.inference.models import add_lora, load_model
 from reflectgym.inference.scoring import score_tokens
@@ -89,3 +91,24 @@ def test_an_update_far_below_bfloat16s_step_survives_the_merge_on_average():
     assert (nearest @ wanted) / (wanted @ wanted) < 0.85
     assert (found @ wanted / (wanted @ wanted)).item() == pytest.approx(1, abs=0.05)
     assert all(map(torch.equal, plain.parameters(), again.parameters()))
+
+
+@pytest.mark.parametrize(("target", "is_refused"), [("embed_tokens", True), ("q_proj", False)])
+def test_vllm_is_not_sent_a_lora_on_tied_embeddings(tmp_path, target, is_refused):
+    model = with_random_lora(load_model(str(save_vision_model(tmp_path, "gemma3")), CPU)[0], targets=[target])
+    assert ("tied weight" in str(why_builtin(model, "vllm"))) == is_refused
+    assert why_builtin(model, "transformers") is None
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LoraConfig(target_modules=["q_proj"], use_dora=True),
+        LoraConfig(target_modules=["q_proj"], modules_to_save=["lm_head"]),
+        LoraConfig(target_modules=["q_proj"], trainable_token_indices=[1]),
+        IA3Config(target_modules=["q_proj"], feedforward_modules=[]),
+    ],
+)
+def test_an_adapter_that_the_merge_would_change_is_left_to_the_built_in_engine(tmp_path, config):
+    model = get_peft_model(load_model(str(save_random_model(tmp_path)), CPU)[0], config)
+    assert all("plain LoRA" in why_builtin(model, engine) for engine in ("transformers", "vllm"))

@@ -17,6 +17,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from reflectgym import InputError, ServiceError, Stop, batched
 from reflectgym.envs import make_env
+from reflectgym.inference import adapters
 from reflectgym.inference.tokens import TokenSequence
 from reflectgym.integrations.trl import RolloutFunc, episode_return, task_dataset
 from tests import vllm_stand_in
@@ -205,6 +206,7 @@ def test_it_samples_through_the_trainers_vllm(tmp_path, monkeypatch):
     vllm_stand_in.install(monkeypatch, folder)
     config = {"use_vllm": True, "vllm_mode": "server", "max_steps": 2}
     config["generation_kwargs"] = {"ignore_eos": True}  # the stand-in insists on it
+    monkeypatch.setattr(adapters, "whole_weights", None)  # A model may fit only while it is sharded.
     with mock.patch.dict(os.environ):
         (trainer := stock_trainer(tmp_path, config=config, model=str(folder))).train()
     assert_sampled_from(AutoModelForCausalLM.from_pretrained(folder), trainer.played[0])

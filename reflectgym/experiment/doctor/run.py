@@ -76,7 +76,7 @@ def _engine(policy: LocalPolicy) -> Finding:
     if not varlen.has_flash_kernel(model):
         text = "transformers, with no flash attention and no CUDA graphs"
         return Finding("Engine", text, "warning", "policy.engine=builtin is faster here.")
-    package, graphs = continuous.flash_package(), "and" if continuous.has_graphs(model) else "but no"
-    text = f"transformers, with {package or 'the flash attention of torch'} {graphs} CUDA graphs"
+    package = continuous.flash_package()
+    text = f"transformers, with {package or 'the flash attention of torch'} and CUDA graphs"
     remedy = "Each pass copies the cache. The flash-attn package, or vLLM, would read it in place."
     return Finding("Engine", text) if package else Finding("Engine", text, "warning", remedy)

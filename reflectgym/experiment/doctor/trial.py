@@ -44,7 +44,8 @@ def check_steps(policy: LocalPolicy, env: ToolEnv, config: Config) -> Iterator[F
             """An untrained policy's episodes may all score alike, and would then give no gradient."""
             turns = (segment for rollout in batch.rollouts for segment in rollout.segments)
             gaps.extend(logprob_gaps(policy.model, turn, settings.temperature) for turn in turns)
-            return [1.0 - 2 * (row % 2) for row in range(len(batch.rollouts))]
+            # Opposite values would cancel where a confident model plays one episode twice.
+            return [-0.5 if row % 2 else 1.0 for row in range(len(batch.rollouts))]
 
     reports: list[StepReport] = []
     start = time.monotonic()

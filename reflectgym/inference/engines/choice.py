@@ -4,10 +4,11 @@ from collections.abc import Collection
 
 from reflectgym.errors import InputError
 from reflectgym.inference.adapters import Model, adapter_names
-from reflectgym.inference.engines import continuous, varlen
+from reflectgym.inference.engines import continuous, pageable, varlen
 from reflectgym.inference.engines.base import Engine
 from reflectgym.inference.engines.builtin import BuiltinEngine
 from reflectgym.inference.engines.vllm import VllmEngine
+from reflectgym.inference.merging import changes_tied_weights, is_mergeable
 from reflectgym.inference.settings import InferenceSettings, VllmSettings
 
 
@@ -17,7 +18,15 @@ def why_builtin(model: Model, engine: str) -> str | None:
         return "it has an adapter for each role, and the other engines take one merged model"
     if engine == "auto" and not varlen.has_flash_kernel(model):
         return "flash attention needs bfloat16, and a GPU from Ampere on"
-    return None if engine == "vllm" else continuous.obstacle(model)
+    if not is_mergeable(model):
+        return "its adapter is more than a plain LoRA, and the other engines take one merged model"
+    if engine != "vllm":
+        return pageable.obstacle(model)
+    return (
+        "its LoRA is on a tied weight, which vLLM would change in both places"
+        if changes_tied_weights(model)
+        else None
+    )
 
 
 def build_engine(

@@ -4,59 +4,19 @@ import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from transformers import ContinuousBatchingConfig, GenerationConfig
-from transformers.generation.continuous_batching.cache import hook_cached_tensor_meta
 from transformers.utils import is_flash_attn_2_available, is_flash_attn_3_available
 
 from reflectgym.errors import ReflectGymError
-from reflectgym.inference.adapters import Model
-from reflectgym.inference.attention import is_packed
 from reflectgym.inference.engines import varlen
 from reflectgym.inference.engines.queued import POLL_SECONDS, Queue, QueuedEngine, Reply, Request
 from reflectgym.inference.footprint import cache_room
-from reflectgym.inference.merging import base_of, merged_copy
+from reflectgym.inference.merging import merged_copy
 
 # Only whole pages are shared, so small ones save more. The flash-attn packages need large ones.
 PAGE_TOKENS, PACKAGE_PAGE_TOKENS = 32, 256
-WIDEST_HEAD = 256
-
-_fits_pages: WeakKeyDictionary[Model, bool] = WeakKeyDictionary()
-
-
-def obstacle(model: Model) -> str | None:
-    """Why continuous batching can't serve this model, if it can't."""
-    base, config = base_of(model), model.config.get_text_config()
-    if unusual := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        return f"it has {', '.join(sorted(unusual))} layers"
-    if getattr(model, "is_quantized", False):
-        return "its weights are quantised"
-    is_plain = is_packed(model) or model.config._attn_implementation == "sdpa"
-    extras = (getattr(config, name, None) for name in ("attn_logit_softcapping", "kv_lora_rank"))
-    if not (is_plain and model.is_backend_compatible()) or any(extras):
-        return "its attention is of its own kind"
-    if base not in _fits_pages:  # this is first asked as the model is loaded, before any sharding
-        _fits_pages[base] = _caches_plainly(base)
-    return None if _fits_pages[base] else "its layers keep their keys and values in a way of their own"
-
-
-def _caches_plainly(model: Model) -> bool:
-    """Run the library's own probe, and see that every layer caches heads that flash attention takes."""
-    try:
-        layers = hook_cached_tensor_meta(model, num_tokens=2)
-    except (TypeError, AttributeError):
-        return False
-    sizes = [{shape[-1] for shape, *_ in tensors} for tensors in layers.values()]
-    is_whole = len(layers) == model.config.get_text_config().num_hidden_layers
-    return is_whole and all(len(own) == 1 and max(own) <= WIDEST_HEAD for own in sizes)
-
-
-def has_graphs(model: Model) -> bool:
-    """Whether decoding is recorded as CUDA graphs. Angles that follow the length need the host's help."""
-    angles = str(getattr(model.config.get_text_config(), "rope_parameters", ""))
-    return varlen.has_flash_kernel(model) and "dynamic" not in angles and "longrope" not in angles
 
 
 def flash_package() -> str | None:
@@ -90,7 +50,7 @@ class TransformersEngine(QueuedEngine):
             max_requests_per_batch=size,
             max_blocks_per_request=pages + pages % 2 if package else 0,
             # A pass that reads an observation has too many shapes to record each.
-            use_cuda_graph=(False, has_graphs(plain)),
+            use_cuda_graph=(False, varlen.has_flash_kernel(plain)),
             return_logprobs=True,
             seed=seed,
             auto_switch_to_flash=False,

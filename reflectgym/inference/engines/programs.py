@@ -61,7 +61,7 @@ class Programs:
         self._workers = ThreadPoolExecutor(size)
         self._waiting, self._in_play = deque(range(len(programs))), 0
         self._steps: dict[Step, int] = {}
-        self._begins_slowly = False
+        self._patience_for_starts = Patience()
 
     def __enter__(self) -> Self:
         return self
@@ -104,11 +104,13 @@ class Programs:
         while self._waiting and self._in_play < self._size:
             self._in_play += 1
             index = self._waiting.popleft()
-            if self._begins_slowly:
-                self.resume([index])
+            if index == 0:  # it begins alone, since it may build an index for the rest
+                take(index, next(self._programs[index], None))
                 continue
-            # They begin one at a time unless that stands idle, since one may build an index for the rest.
-            idle = _idle_clock()
-            take(index, next(self._programs[index], None))
-            self._begins_slowly = index > 0 and _idle_clock() - idle > IDLE_SECONDS / 3
+            step = self._workers.submit(next, self._programs[index], None)
+            self._patience_for_starts.wait_for([step])
+            if step.done():
+                take(index, step.result())
+            else:
+                self._steps[step] = index
         return turns

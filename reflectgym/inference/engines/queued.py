@@ -90,7 +90,7 @@ class QueuedEngine(Engine):
         writing: dict[int, Segment] = {}
         turns, check = Counter[int](), self.checker()
         with (
-            sampling(self.model),
+            self.holding(),
             self.queue(stable_number(*seeds) % 2**31, size) as queue,
             Programs(programs, size, on_done, queue.patient) as playing,
         ):
@@ -106,6 +106,10 @@ class QueuedEngine(Engine):
                     self._fill(segment := writing.pop(index), ids, logprobs)
                     check(segment, queue)
                     playing.resume([index])
+
+    def holding(self) -> AbstractContextManager[object]:
+        """Keep the model ready to be read for one run."""
+        return sampling(self.model)
 
     def checker(self) -> Callable[[Segment, Queue], None]:
         """What is shown each turn of one run, and raises an error if the samples are not the model's."""
