@@ -35,6 +35,15 @@ from reflectgym.storage.saves import ResumeFolder
 from reflectgym.storage.tracking import Tracker
 
 BUDGETS = ("train.steps", "train.tokens")
+_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
+    "autoact": {
+        "algo.kinds": ["single"],
+        "algo.attempts": 1,
+        "algo.guided_attempts": 0,
+        "algo.demonstrations": False,
+        "algo.reviews": "own",
+    }
+}
 
 
 def finished_run(config: Config, needs_model: bool) -> RunFolder | None:
@@ -60,8 +69,9 @@ def resumed_run(config: Config) -> RunFolder | None:
     """That run, once its settings, code and data are known to be the same."""
     if not (run := run_to_resume(config)):
         return None
-    # A setting that is newer than the run had its default there.
-    saved = dict(_defaults(config)) | dict(flattened(run.config()))
+    # A setting that is newer than the run had its default there, unless that default changed the method.
+    saved = dict(_defaults(config)) | _BEFORE_THEY_EXISTED.get(config.algo.name, {})
+    saved |= dict(flattened(run.config()))
     wanted = dict(flattened(config.portable()))
     unread: tuple[str, ...] = INCIDENTAL
     if config.command != "train":

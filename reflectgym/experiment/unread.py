@@ -1,6 +1,6 @@
 """Which settings each job reads. One that it would ignore is refused, so that no result is misread."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from enum import StrEnum
 
@@ -11,6 +11,7 @@ from reflectgym.experiment.config import Config
 from reflectgym.policies.settings import BASELINES, ENDPOINT, SCRIPTED, TEAM
 from reflectgym.progress import warn
 from reflectgym.trainers.autoact.settings import SynthesisSettings
+from reflectgym.trainers.retriever.settings import RetrieverTraining
 
 
 class Job(StrEnum):
@@ -94,7 +95,7 @@ def _job_of(config: Config) -> Job:
     return Job.TRAJECTORIES if isinstance(config.algo, SynthesisSettings) else Job.RETRIEVER
 
 
-def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) -> None:
+def refuse_unread(config: Config, given: Collection[str], job: Job | None = None) -> None:
     """Raise for the first given key that the job would ignore. By default it is the config's own job."""
     job = job or _job_of(config)
     unread = dict(_UNREAD[job])
@@ -105,6 +106,8 @@ def refuse_unread(config: Config, given: Iterable[str], job: Job | None = None) 
         unread.update(_unread_by_policy(config))
     if job == Job.TRAJECTORIES:
         unread.update(_unread_by_pipeline(config))
+    if isinstance(config.algo, RetrieverTraining):
+        unread.update(_unread_by_retriever(config.algo, given))
     if config.train.vllm != "server":
         unread["train.vllm_url",] = "Add train.vllm=server."
     if config.train.vllm != "colocate":
@@ -172,3 +175,17 @@ def _unread_by_pipeline(config: Config) -> dict[tuple[str, ...], str]:
     if algo.get("grounded") is False:
         unread["algo.search_tool", "algo.encoder", "algo.similarity"] = "Add algo.grounded=true."
     return unread
+
+
+def _unread_by_retriever(algo: RetrieverTraining, given: Collection[str]) -> dict[tuple[str, ...], str]:
+    """A part that the user turns off may keep its settings, so that one sweep can have it on and off."""
+    of_lora = tuple(f"algo.{name}" for name in asdict(algo) if name.startswith("lora_"))
+    parts = {
+        "generative_weight": ("algo.levels", "algo.codes"),
+        "lora_epochs": (*of_lora, "algo.anchor_weight"),
+    }
+    return {
+        keys: f"Set algo.{switch} above 0."
+        for switch, keys in parts.items()
+        if not getattr(algo, switch) and f"algo.{switch}" not in given
+    }

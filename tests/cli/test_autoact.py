@@ -13,8 +13,10 @@ from safetensors.torch import load_file
 
 from reflectgym.cli.main import main
 from reflectgym.evaluation.episodes import read_episodes
+from reflectgym.experiment.sweeps.paper_tables import table_jobs
 from reflectgym.io.files import read_records
 from reflectgym.policies.agents.team import Team
+from reflectgym.storage.run_folder import RunFolder
 from reflectgym.trainers.autoact import differentiation
 from tests.cli.commands import command, refusal
 from tests.envs.suite_data import write_scienceqa
@@ -154,6 +156,24 @@ def test_the_paper_s_procedure_teaches_the_kept_trajectories_own_reviews(vary):
     assert [training[key] for key in ("kinds", "attempts", "guided_attempts")] == [["single"], 1, 0]
 
 
+def test_a_run_from_before_the_departures_resumes_as_the_paper_s_procedure(run, settings, tmp_path, capsys):
+    config = (old := RunFolder.open(shutil.copytree(run, tmp_path / "old"))).config()
+    for name in ("kinds", "attempts", "guided_attempts", "demonstrations", "reviews"):
+        del config["algo"][name]
+    old.write_config(config)
+    arguments = ["algo=autoact", *settings, "resume=true", "algo.kinds=[single]"]
+    assert "algo.guided_attempts=0, not 4" in refusal(capsys, "train", *arguments, "out=old")
+    papers = ["algo.guided_attempts=0", "algo.demonstrations=false", "algo.reviews=own"]
+    assert command("train", old.path, *arguments, *papers) == results_of(run)
+
+
+def test_fireact_s_row_is_not_given_autoact_s_preset(tmp_path):
+    given = {"env.name": "hotpotqa", "profile": "cpu", "preset": "autoact_paper", "algo.teacher": "any"}
+    jobs = {job.folder.name: job for job in table_jobs("methods", given, tmp_path)}
+    assert jobs["fireact"].config().algo.name == "fireact"
+    assert jobs["autoact"].config().algo.reviews == "own"
+
+
 def test_the_adapters_are_plain_peft_and_differ(run):
     model = AutoPeftModelForCausalLM.from_pretrained(run / "adapter/tool")
     assert all(value.any() for name, value in model.named_parameters() if "lora_B" in name)
@@ -170,7 +190,7 @@ def test_evaluating_the_run_plays_the_same_episodes(run, tmp_path, capsys):
 def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, server, grounded):
     if grounded:
         encoder = save_tiny_encoder(tmp_path / "encoder")
-        settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}", "algo.filter=false"]
+        settings = [*settings, "algo.grounded=true", f"algo.encoder={encoder}"]
         settings += ["algo.similarity=0.99999", "algo.kinds=[single,bridge]", "algo.attempts=2", "env.hits=1"]
         # The walk through the pages starts from the examples' words.
         examples = [
@@ -190,6 +210,16 @@ def test_no_question_or_label_of_the_data_is_read(run, settings, tmp_path, serve
             == yields["questions"]["kept_bridge"] - yields["guided"]["solved"]
         )
         assert yields["kept"]["with_two_calls"]
+        unfiltered = command(
+            "train",
+            tmp_path / "all",
+            "algo=autoact",
+            *settings,
+            "algo.filter=false",
+            f"algo.stages_from={run}",
+        )
+        assert "demonstrations" not in unfiltered["yields"]
+        assert unfiltered["protocol"]["training"]["demonstrated"] is False
     rows = [
         row
         | {"question": f"Secret {n}?", "answer": "secret", "supporting_facts": [[row["context"][0][0], 0]]}
@@ -395,6 +425,8 @@ def test_the_table_of_methods_and_blind_pairs(run, settings, tmp_path, capsys):
         (["algo.grounded=true", "algo.search_tool=web"], "algo.grounded=false"),
         (["algo.kinds=[bridges]"], "Did you mean bridge?"),
         (["algo.kinds=[bridge]"], "algo.grounded=true"),
+        (["algo.grounded=true", "algo.reviews=own"], "have no reviews"),
+        (["algo.grounded=true", "algo.tools=[retrieve,lookup]"], "Add it to algo.tools"),
         (["algo.fine_tune=false", "train.steps=1"], "leaves no adapters"),
         (["train.learning_rate=0.1"], "algo.learning_rate="),
         (["warmup.epochs=2"], "algo.epochs="),

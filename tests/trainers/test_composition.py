@@ -158,6 +158,8 @@ def test_bridges_follow_the_corpus_s_links_until_they_run_out_and_resume_alike(w
     for pair in pairs:
         first, second = ("".join(PAGES[title]) for title in pair.pages)
         assert pair.pages[1] in first and pair.pages[1] not in pair.question and pair.answer in second
+    on_the_first_page = sum(pair.answer in "".join(PAGES[pair.pages[0]]) for pair in pairs)
+    assert counts.get("asking_for_the_link", 0) == on_the_first_page
     assert "No more bridge questions" in capsys.readouterr().err
     assert write("again", RespondingModel(lambda _: pytest.fail("asked twice")), ["bridge"]) == (
         counts,

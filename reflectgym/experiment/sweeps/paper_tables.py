@@ -7,7 +7,7 @@ from pathlib import Path
 from reflectgym.errors import InputError, check_choice
 from reflectgym.evaluation.compare.method_table import method_table
 from reflectgym.evaluation.stored import current_results
-from reflectgym.experiment.layers import load_config
+from reflectgym.experiment.layers import load_config, preset_settings
 from reflectgym.experiment.sweeps.jobs import Job
 from reflectgym.io.outputs import check_outputs, opens_with, write_outputs
 from reflectgym.policies.settings import BASELINES, ENDPOINT
@@ -103,6 +103,8 @@ def _job(kind: str, row: str, given: Mapping[str, str], out: Path) -> Job:
     if row == "fireact":
         shared = {f"algo.{name}" for name in vars(FireActSettings(teacher="any"))} - {"algo.stages_from"}
         kept = {k: v for k, v in given.items() if k in shared or not k.startswith(("algo.", "train."))}
+        if "preset" in kept and preset_settings(kept["preset"]).get("algo.name") == WHOLE:
+            del kept["preset"]
         return _training({**_without(kept, ("policy.examples",)), "algo.name": "fireact"}, out / row)
     # Among the methods only FireAct gets the teacher, because AutoAct's point is to need none.
     own = _without(given, ("algo.teacher",)) if kind == "methods" else dict(given)

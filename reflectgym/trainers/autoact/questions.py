@@ -30,6 +30,11 @@ class Pair:
         """The pair in the form that the meta-agent is asked for."""
         return f"Question: {self.question}\nAnswer: {self.answer}"
 
+    @property
+    def asks_for_the_link(self) -> bool:
+        """Whether it is a bridge whose first page names the answer, so that the second only confirms it."""
+        return self.kind == "bridge" and self.pages[1].partition(" (")[0] == self.answer
+
     def task(self, env: ToolEnv, task_id: str, search: Call | None) -> Task:
         """The pair as a task. Each of its pages is a need, with a call like `search` that finds it."""
         task = env.pose(task_id, self.question, self.answer)

@@ -84,10 +84,26 @@ class AutoActTrainer(Pipeline):
         )
         if self.kinds != [SINGLE] and not self.grounded:
             raise InputError("These algo.kinds are written from pages. Set algo.grounded=true.")
+        has_pages = self.kinds != [SINGLE] and settings.fine_tune
+        self.guided_attempts = settings.guided_attempts if has_pages else 0
+        # A demonstration stands in for attempts that the filter has dropped.
+        self.demonstrates = has_pages and settings.demonstrations and settings.filter
+        self.is_guided = bool(self.guided_attempts or self.demonstrates)
+        if self.is_guided:
+            self._check_guidance()
         self.search = None
         if self.grounded:
             argument = search_argument(env, self.examples[0], settings.search_tool)
             self.search = Call(settings.search_tool, {argument: ""})
+
+    def _check_guidance(self) -> None:
+        settings, without = self.settings, "algo.guided_attempts=0 algo.demonstrations=false"
+        if settings.tools and settings.search_tool not in settings.tools:
+            raise InputError(
+                f"Guided attempts call {settings.search_tool}. Add it to algo.tools, or set {without}."
+            )
+        if settings.reviews == "own" and self.env.settings.reflection != "off":
+            raise InputError(f"Guided attempts have no reviews for algo.reviews=own to teach. Add {without}.")
 
     def train(self, tracker: Tracker) -> Trained:
         """Do each stage that is not yet done, and evaluate the team."""
@@ -108,10 +124,10 @@ class AutoActTrainer(Pipeline):
                 len(tasks) :
             ]
             tasks += new
-            attempts, shown = self._synthesis(suffix, team, new, tuned if kept else None)
-            kept += self._kept(f"kept{suffix}", attempts + shown if settings.filter else attempts)
+            attempts = self._synthesis(suffix, team, new, tuned if kept else None)
+            kept += self._kept(f"kept{suffix}", attempts)
             if REFLECT in team.instructions and settings.reviews == "hindsight":
-                hindsight += self._reviews(suffix, attempts + shown)
+                hindsight += self._reviews(suffix, attempts)
             self._differentiate(suffix, team, kept, hindsight, tuned)
         examples = {f"example-{number}": task for number, task in enumerate(self.examples)}
         run.record_trained((id_, question_key(t)) for id_, t in (examples | {t.id: t for t in tasks}).items())
@@ -127,8 +143,8 @@ class AutoActTrainer(Pipeline):
                 "grounded": self.grounded,
                 "kinds": self.kinds,
                 "attempts": settings.attempts,
-                "guided_attempts": settings.guided_attempts if self.kinds != [SINGLE] else 0,
-                "demonstrated": settings.demonstrations and self.kinds != [SINGLE],
+                "guided_attempts": self.guided_attempts,
+                "demonstrated": self.demonstrates,
                 "reviews": settings.reviews,
                 "rounds": settings.rounds,
                 "trajectories": len(kept),
@@ -175,9 +191,9 @@ class AutoActTrainer(Pipeline):
         if not self.settings.tools and len(specs) > count:
             # Worked examples can be shown only with their tools.
             worked = [e.steps for e in self.brief.examples if e.steps][: self.settings.worked_examples]
-            given = list(
-                dict.fromkeys(step.tool for steps in worked for step in steps if step.tool in specs)
-            )[:count]
+            needed = [self.settings.search_tool] * self.is_guided
+            needed += [step.tool for steps in worked for step in steps if step.tool in specs]
+            given = list(dict.fromkeys(needed))[:count]
 
             def select(folder: Path) -> StageCounts:
                 model = self.meta_agent.load().at_temperature(0)
@@ -198,10 +214,8 @@ class AutoActTrainer(Pipeline):
             del instructions[REFLECT]
         return Team(instructions, tuple(names), self.library.sources(names), self.settings.division)
 
-    def _synthesis(
-        self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path | None
-    ) -> tuple[list[Episode], list[Episode]]:
-        """The attempts and the demonstrations. The `tuned` team makes the free attempts of later rounds."""
+    def _synthesis(self, suffix: str, team: Team, tasks: Sequence[Task], tuned: Path | None) -> list[Episode]:
+        """The attempts, then the demonstrations. The `tuned` team makes the free attempts of later rounds."""
         settings = self.settings
         env = team.equip(self.env).with_settings(max_steps=settings.synthesis_steps)
         if settings.reviews == "hindsight":
@@ -224,15 +238,15 @@ class AutoActTrainer(Pipeline):
         def follow_pages(stage: str, agent: Agent, count: int) -> list[Episode]:
             solved = solutions(attempts)
             left = [task for task in tasks if KIND in task.tags and task.id not in solved]
-            if not (left and count and settings.search_tool in team.tools):
+            if not (left and count):
                 return []
             unreviewed = env.with_settings(reflection="off")
             return self._attempts(
                 stage + suffix, unreviewed, left, count, lambda: nullcontext(self._teach(agent)), teacher
             )
 
-        attempts += follow_pages("guided", guided, settings.guided_attempts)
-        return attempts, follow_pages("demonstrations", demonstrated, int(settings.demonstrations))
+        attempts += follow_pages("guided", guided, self.guided_attempts)
+        return attempts + follow_pages("demonstrations", demonstrated, int(self.demonstrates))
 
     def _reviews(self, suffix: str, attempts: Sequence[Episode]) -> Hindsight:
         most = self.settings.trajectories

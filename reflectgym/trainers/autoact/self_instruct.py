@@ -73,6 +73,8 @@ class SelfInstruct:
                     if pair and not fault:
                         pool.append(pair)
                         made[pair.kind] += 1
+                        if pair.asks_for_the_link:
+                            counts["asking_for_the_link"] += 1
                         append_json_lines(folder / FILE, [asdict(pair)])
                         advance()
                     else:
