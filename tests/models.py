@@ -52,6 +52,7 @@ OTHERS = {
             },
         },
     ),
+    "jamba": ("JambaConfig", {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 1}),
     "nemotron": ("NemotronConfig", {}),
     "masked window": (
         "Qwen2MoeConfig",

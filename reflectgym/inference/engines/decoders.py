@@ -58,6 +58,8 @@ class PlainDecoder:
     def __init__(self, model: Model) -> None:
         self.model = model
         self._caches: dict[int, tuple[Cache | None, list[int]]] = {}
+        # The layers of the first Mamba, as in Jamba, drop their state when they get several tokens.
+        self._grows_by_one = any(".dt_proj" in name for name, _ in model.named_parameters())
 
     def begin_turn(self, key: int) -> None:
         """Do nothing, since each pass checks for itself whether a sequence has only grown."""
@@ -74,7 +76,8 @@ class PlainDecoder:
         logits = []
         for key, ids in sequences.items():
             cache, known = self._caches[key]
-            if len(ids) <= len(known) or ids[: len(known)] != known:
+            added = len(ids) - len(known)
+            if added < 1 or (added > 1 and self._grows_by_one) or ids[: len(known)] != known:
                 cache, known = None, []
             new = torch.tensor([ids[len(known) :]], device=self.model.device)
             output = self.model(input_ids=new, cache=cache, use_cache=True, logits_to_keep=1)
