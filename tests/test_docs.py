@@ -109,7 +109,8 @@ def shrunk(words, model, url):
     small = ["env.train_tasks=20"] * ("env=toolworld" in line) + ["env.tools=20"] * ("env.tools=5000" in line)
     words = [*words, *small, "wandb.mode=disabled"]
     if "algo=retriever" in line:
-        return [*words, "model=encoder", "algo.epochs=1", "algo.min_steps=2", "algo.codes=2"]
+        codes = ["algo.codes=2"] * any(word.startswith("algo.generative_weight=") for word in words)
+        return [*words, "model=encoder", "algo.epochs=1", "algo.min_steps=2", *codes]
     if "task=retrieval" in line or " run=" in line:
         return words + ["eval.limit=2"] * (" run=" in line) + ["train.steps=1"] * (name == "train")
     words += PLAYING + [f"model={model}"] * (
