@@ -127,6 +127,13 @@ def plain_logprobs(model, sequence, temperature=1.0):
     return logprobs[positions - 1, ids[positions]]
 
 
+def assert_sampled_from(policy, rollouts, temperature):
+    for rollout in rollouts:
+        recorded = torch.tensor([value for segment in rollout.segments for value in segment.logprobs])
+        expected = plain_logprobs(policy.model, rollout.sequence(), temperature)
+        assert torch.allclose(recorded, expected, rtol=0, atol=1e-4)
+
+
 def gradient(model):
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     flat = torch.cat([parameter.grad.flatten() for parameter in parameters])

@@ -12,9 +12,14 @@ _STARTS_A_CLAUSE = re.compile(
 )
 
 
+def subject_of(title: str) -> str:
+    """A page's title, less the brackets that tell it from its namesakes."""
+    return re.sub(r" \(.*\)$", "", title)
+
+
 def names_for(titles: Sequence[str], seen: str, question: str) -> list[str]:
     """The names in the text that may lead to these titles, best first and spelt as they stand there."""
-    plain = [re.sub(r" \(.*\)$", "", title) for title in titles]
+    plain = [subject_of(title) for title in titles]
     spelt = [re.search(rf"(?<!\w){re.escape(name)}(?!\w)", seen, re.IGNORECASE) for name in [*titles, *plain]]
     words = {word for name in plain for word in re.findall(r"[A-Z]\w+", name)} - {"The"}
     alike = [name for name in names_in(seen) if words.intersection(name.split())]

@@ -14,20 +14,20 @@ from reflectgym.errors import ReflectGymError
 from reflectgym.inference.engines import continuous, varlen
 from reflectgym.inference.engines.choice import why_builtin
 from reflectgym.inference.footprint import cache_bytes_per_token, cache_room
-from tests.models import ARCHITECTURES, assert_same_gradient, gradient, plain_logprobs, random_policy
+from tests.models import (
+    ARCHITECTURES,
+    assert_same_gradient,
+    assert_sampled_from,
+    gradient,
+    plain_logprobs,
+    random_policy,
+)
 from tests.trainers.test_grpo import by_step, train
 
 
 @pytest.fixture(scope="module")
 def env():
     return make_env("toolworld", tools=5, train_tasks=3, max_steps=3)
-
-
-def assert_sampled_from(policy, rollouts, temperature):
-    for rollout in rollouts:
-        recorded = torch.tensor([value for segment in rollout.segments for value in segment.logprobs])
-        expected = plain_logprobs(policy.model, rollout.sequence(), temperature)
-        assert torch.allclose(recorded, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("architecture", [*ARCHITECTURES, "experts"])

@@ -19,7 +19,7 @@ from reflectgym.policies.rollout import RolloutStore
 from reflectgym.policies.settings import PolicySettings
 from tests import vllm_stand_in
 from tests.helpers import answer
-from tests.models import plain_logprobs, random_policy, save_random_model
+from tests.models import assert_sampled_from, random_policy, save_random_model
 
 
 class Repeating(Engine):
@@ -54,14 +54,11 @@ def test_the_built_in_engine_needs_only_token_ids():
 
 
 def test_a_recurrent_model_keeps_its_state_through_an_observation():
-    env, policy = (
-        make_env("toolworld", tools=5, train_tasks=1, max_steps=2),
-        random_policy("jamba", temperature=1),
-    )
+    env = make_env("toolworld", tools=5, train_tasks=1, max_steps=2)
+    policy = random_policy("jamba", temperature=1)
     (rollout,) = policy.play(env, env.tasks)
-    recorded = [value for segment in rollout.segments for value in segment.logprobs]
     assert len(rollout.segments) == 2
-    assert recorded == pytest.approx(plain_logprobs(policy.model, rollout.sequence()).tolist(), abs=1e-4)
+    assert_sampled_from(policy, [rollout], 1)
 
 
 def test_a_policys_settings_start_with_its_name_and_hold_those_of_inference():

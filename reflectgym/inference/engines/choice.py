@@ -22,11 +22,9 @@ def why_builtin(model: Model, engine: str) -> str | None:
         return "its adapter is more than a plain LoRA, and the other engines take one merged model"
     if engine != "vllm":
         return pageable.obstacle(model)
-    return (
-        "its LoRA is on a tied weight, which vLLM would change in both places"
-        if changes_tied_weights(model)
-        else None
-    )
+    if changes_tied_weights(model):
+        return "its LoRA is on a tied weight, which vLLM would change in both places"
+    return None
 
 
 def build_engine(

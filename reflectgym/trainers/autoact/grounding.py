@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data.queries import names_in
+from reflectgym.envs.data.queries import names_in, subject_of
 from reflectgym.episode import Status, Task
 from reflectgym.errors import InputError
 from reflectgym.retrievers.encoder import Encoder
@@ -45,8 +45,8 @@ class Page:
 
     @property
     def name(self) -> str:
-        """The title, less the brackets that tell it from its namesakes."""
-        return re.sub(r" \(.*\)$", "", self.title)
+        """What a question calls the page's subject."""
+        return subject_of(self.title)
 
     @property
     def whole(self) -> str:

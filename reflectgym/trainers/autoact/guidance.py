@@ -3,11 +3,11 @@
 A small model seldom makes a second hop by itself, so its free attempts teach it none.
 """
 
-import re
 from collections.abc import Sequence
 
 from reflectgym.actions import Call, parse_action, write_action
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.data.queries import subject_of
 from reflectgym.policies.agents.baselines.specialists import specialist_action
 from reflectgym.policies.agents.brief import Example
 from reflectgym.policies.agents.history import ANSWER
@@ -47,7 +47,7 @@ def _find_pages(session: ToolEnv) -> None:
     if session.steps_left > 1:
         search("I will search for the question.", episode.task.question)
     for need in needs:
-        name = re.sub(r" \(.*\)$", "", need.evidence or "")
+        name = subject_of(need.evidence or "")
         is_read = any(
             name in text for text in (episode.task.question, *(one.text for one in episode.results))
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.envs import ToolEnv
+from reflectgym.envs.data.queries import subject_of
 from reflectgym.episode import Need, Task
 from reflectgym.io.files import read_json_values
 
@@ -33,7 +34,7 @@ class Pair:
     @property
     def asks_for_the_link(self) -> bool:
         """Whether it is a bridge whose first page names the answer, so that the second only confirms it."""
-        return self.kind == "bridge" and self.pages[1].partition(" (")[0] == self.answer
+        return self.kind == "bridge" and subject_of(self.pages[1]) == self.answer
 
     def task(self, env: ToolEnv, task_id: str, search: Call | None) -> Task:
         """The pair as a task. Each of its pages is a need, with a call like `search` that finds it."""
