@@ -58,13 +58,8 @@ def written(kind, pages, *replies, seed=0):
     return end.value.value
 
 
-@pytest.fixture
-def asks_for_a_fact(monkeypatch):
-    monkeypatch.setattr(composition, "ASKS_FOR_THE_BRIDGE", 0)
-
-
 @pytest.mark.parametrize("seed", range(5))
-def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(asks_for_a_fact, seed):
+def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(seed):
     pair = written("bridge", [FILM, DIRECTOR], ASKED, "Kettle Bay", LINK, seed=seed)
     assert (pair.question, pair.answer) == ("Where is the director of Glass Harbour from?", "Kettle Bay")
     assert pair.pages == ("Glass Harbour (film)", "Ines Vale")
@@ -82,23 +77,36 @@ def test_a_bridge_hides_its_subject_and_asks_what_only_the_second_page_says(asks
         ([ASKED, "Kettle Bay", "Ines Vale is the Ines Vale of Glass Harbour."], "one_page"),
     ],
 )
-def test_a_bridge_that_one_page_answers_is_dropped(asks_for_a_fact, replies, reason):
+def test_a_bridge_that_one_page_answers_is_dropped(replies, reason):
     with pytest.raises(Dropped) as dropped:
         written("bridge", [FILM, DIRECTOR], *replies)
     assert dropped.value.args[0] == reason
 
 
-def test_a_bridge_that_asks_for_its_subject_has_a_clue_from_each_page(monkeypatch):
-    monkeypatch.setattr(composition, "ASKS_FOR_THE_BRIDGE", 1)
-    pairs = {written("bridge", [FILM, DIRECTOR], LINK, seed=seed) for seed in range(20)}
-    assert {pair.answer for pair in pairs} == {"Ines Vale"}
-    assert "Which Polish painter is the director of Glass Harbour?" in {pair.question for pair in pairs}
-    telling = Page(FILM.title, "Glass Harbour is a film by the Polish painter Ines Vale.")
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [
+            Page(FILM.title, "Glass Harbour is by the Polish painter Ines Vale of Kettle Bay."),
+            DIRECTOR,
+        ],
+        [FILM, Page(DIRECTOR.title, "Ines Vale, from Kettle Bay, is the director of Glass Harbour.")],
+    ],
+)
+def test_no_bridge_is_asked_where_either_page_says_it_all(pages):
     with pytest.raises(Dropped, match="one_page"):
-        written("bridge", [telling, DIRECTOR], LINK)
+        written("bridge", pages)
 
 
-def test_a_preamble_never_names_the_hidden_subject(asks_for_a_fact, monkeypatch):
+@pytest.mark.parametrize(
+    ("title", "is_meant"),
+    [("Ines Vale", True), ("Ines Vale (Polish film)", True), ("Ines Vale (Polish rugby player)", False)],
+)
+def test_a_namesake_is_not_taken_for_the_page_that_is_named(title, is_meant):
+    assert FILM.means(Page(title, DIRECTOR.text)) == is_meant
+
+
+def test_a_preamble_never_names_the_hidden_subject(monkeypatch):
     monkeypatch.setattr(composition, "HAS_A_PREAMBLE", 1)
     longer = Page(FILM.title, "Glass Harbour (Szklany port) is a Polish film. Ines Vale directed it.")
     short, long = (written("bridge", [page, DIRECTOR], ASKED, "Kettle Bay", LINK) for page in (FILM, longer))
@@ -158,8 +166,7 @@ def test_bridges_follow_the_corpus_s_links_until_they_run_out_and_resume_alike(w
     for pair in pairs:
         first, second = ("".join(PAGES[title]) for title in pair.pages)
         assert pair.pages[1] in first and pair.pages[1] not in pair.question and pair.answer in second
-    on_the_first_page = sum(pair.answer in "".join(PAGES[pair.pages[0]]) for pair in pairs)
-    assert counts.get("asking_for_the_link", 0) == on_the_first_page
+        assert pair.answer not in first and pair.pages[0] not in second
     assert "No more bridge questions" in capsys.readouterr().err
     assert write("again", RespondingModel(lambda _: pytest.fail("asked twice")), ["bridge"]) == (
         counts,

@@ -17,13 +17,8 @@ from reflectgym.trainers.autoact.questions import Dropped, Pair
 
 Writing = Generator[Ask, str, Pair]
 
-ASKS_FOR_THE_BRIDGE = 0.3  # the share of drafts whose answer is the second page's own subject
 HAS_A_PREAMBLE = 0.4  # People often open with a fact about the first page, which must not distract.
 _BRACKETS = re.compile(r" ?\(.*?\)")
-_WHAT_IT_IS = re.compile(
-    r"\b(?:is|was|are|were) an? ((?:[\w-]+ ){0,5}?[\w-]+)"
-    r"(?=[,.;]| (?:and|who|that|which|in|of|from|by|for|on|at|with|best|[a-z]+ed (?:by|in|on|for|at))\b)"
-)
 _MONTH = "(?:January|February|March|April|May|June|July|August|September|October|November|December)"
 _FIGURE = re.compile(rf"(?<![\w.,])(?:\d\d? {_MONTH} \d{{4}}|{_MONTH} \d\d?, \d{{4}}|\d[\d,.]*\d)(?!\w)")
 _EVENTS = ("born", "founded", "formed", "released", "published", "opened", "built", "established", "created")
@@ -65,18 +60,16 @@ WRITERS: dict[str, Callable[[Grounding, random.Random], Writing]] = {
 
 
 def _bridge(first: Page, second: Page, generator: random.Random) -> Writing:
+    """Only the first page says who is meant, and only the second has the answer."""
+    if holds(second.whole, first.name):
+        raise Dropped("one_page", f"{second.name}: its page names {first.name}")
     answers = [(text, answer) for text, answer in _answers(second) if not holds(first.whole, answer)]
-    if answers and generator.random() >= ASKS_FOR_THE_BRIDGE:
-        start, end, answer = yield from _one_hop(second, *generator.choice(answers))
-    else:
-        kind = _WHAT_IT_IS.search(second.opening)
-        if kind is None or all(holds(first.whole, word) for word in kind[1].split()):
-            raise Dropped("one_page", f"{second.name}: no clue of its own")
-        forms = [(f"Which {kind[1]} is ", "?"), (f"What {kind[1]} was ", "?"), ("", f" is which {kind[1]}?")]
-        (start, end), answer = generator.choice(forms), second.name
+    if not answers:
+        raise Dropped("one_page", f"{second.name}: no fact of its own")
+    start, end, answer = yield from _one_hop(second, *generator.choice(answers))
     question = start + (yield from _description(first, second)) + end
     question = question[0].upper() + question[1:]
-    if holds(question, second.name) or holds(first.whole, answer) != (answer == second.name):
+    if holds(question, second.name) or holds(first.whole, answer):
         raise Dropped("one_page", question)
     if generator.random() < HAS_A_PREAMBLE and not holds(first.opening, second.name):
         question = f"{_BRACKETS.sub('', first.opening)} {question}"

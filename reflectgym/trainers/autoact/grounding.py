@@ -65,6 +65,10 @@ class Page:
         """Whether the opening has a year. One in the title is an event's, which needs no page to date."""
         return bool(YEAR.search(self.opening)) and not YEAR.search(self.name)
 
+    def means(self, other: "Page") -> bool:
+        """Whether it has the words that tell the other page from its namesakes, such as "(1960 film)"."""
+        return all(holds(self.whole, word) for word in other.title.removeprefix(other.name).split())
+
 
 def search_argument(env: ToolEnv, task: Task, tool: str) -> str:
     """The name of the search tool's one required argument."""
@@ -171,9 +175,8 @@ class Grounding:
     def _named_by(self, page: Page, generator: random.Random) -> Iterator[Page]:
         names = [name for name in names_in(page.text) if name not in page.title and page.name not in name]
         for name in generator.sample(names, len(names)):
-            yield from (
-                one for one in self._pages(name) if one.name == name and one.title not in self._linked
-            )
+            found = (one for one in self._pages(name) if one.name == name and one.title not in self._linked)
+            yield from filter(page.means, found)
 
     def _pages(self, query: str) -> list[Page]:
         """The pages of a result. A title must be among its evidence, by which a need is seen to be met."""

@@ -7,7 +7,6 @@ from typing import Any
 
 from reflectgym.actions import Call
 from reflectgym.envs import ToolEnv
-from reflectgym.envs.data.queries import subject_of
 from reflectgym.episode import Need, Task
 from reflectgym.io.files import read_json_values
 
@@ -30,11 +29,6 @@ class Pair:
     def text(self) -> str:
         """The pair in the form that the meta-agent is asked for."""
         return f"Question: {self.question}\nAnswer: {self.answer}"
-
-    @property
-    def asks_for_the_link(self) -> bool:
-        """Whether it is a bridge whose first page names the answer, so that the second only confirms it."""
-        return self.kind == "bridge" and subject_of(self.pages[1]) == self.answer
 
     def task(self, env: ToolEnv, task_id: str, search: Call | None) -> Task:
         """The pair as a task. Each of its pages is a need, with a call like `search` that finds it."""

@@ -73,8 +73,6 @@ class SelfInstruct:
                     if pair and not fault:
                         pool.append(pair)
                         made[pair.kind] += 1
-                        if pair.asks_for_the_link:
-                            counts["asking_for_the_link"] += 1
                         append_json_lines(folder / FILE, [asdict(pair)])
                         advance()
                     else:
