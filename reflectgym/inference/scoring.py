@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from operator import eq
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -56,16 +55,16 @@ def _scores(
         with head.register_forward_pre_hook(lambda _, inputs: states.append(inputs[0][0])):
             logits, rows = _packed_logits(model, part) if is_packed(inner) else _plain_logits(model, part)
         targets = [sequence.ids[position] for sequence in part for position in sequence.trained]
-        scaled = logits.float() if temperature == 1 else logits.float() / temperature
-        logprobs, entropies = _Chosen.apply(
-            scaled, *torch.tensor([rows, targets], device=logits.device), detailed
-        )
+        logits = logits.float() if temperature == 1 else logits.float() / temperature
+        logprobs = logits.log_softmax(-1)
         if not detailed:
-            return (logprobs,)
+            return (logprobs[rows, targets],)
+        # A checkpoint keeps no copy of the probabilities, which few losses need a gradient through.
+        entropies = [checkpoint(_entropy, own, use_reentrant=False) for own in logprobs.split(ENTROPY_ROWS)]
         if not is_packed(inner):  # some models compute every position's logits
             kept = zip(states, ([i - 1 for i in one.trained] for one in part), strict=True)
             states = [own if len(own) == len(keep) else own[keep] for own, keep in kept]
-        return logprobs, entropies[rows], torch.cat(states)[rows].float()
+        return logprobs[rows, targets], torch.cat(entropies)[rows], torch.cat(states)[rows].float()
 
     # Otherwise every part's logits would be held until the backward pass.
     saves_memory = len(parts) > 1 and torch.is_grad_enabled()
@@ -73,42 +72,9 @@ def _scores(
     return tuple(map(torch.cat, zip(*scored, strict=True)))
 
 
-class _Chosen(torch.autograd.Function):
-    """Computes `logits.log_softmax(-1)[rows, tokens]` in one buffer, and on request each row's entropy.
-
-    On a CPU it overwrites the logits.
-    """
-
-    @staticmethod
-    def forward(
-        context: Any, logits: Tensor, rows: Tensor, tokens: Tensor, entropy: bool
-    ) -> tuple[Tensor, Tensor]:
-        logprobs = torch.log_softmax(logits, -1, out=logits.detach() if logits.is_cpu else None)
-        entropies = logprobs.new_zeros(0)
-        if entropy:
-            entropies = torch.cat(
-                [-(own.exp() * _finite(own)).sum(-1) for own in logprobs.split(ENTROPY_ROWS)]
-            )
-        context.set_materialize_grads(False)
-        context.save_for_backward(logprobs, rows, tokens, entropies)
-        return logprobs[rows, tokens], entropies
-
-    @staticmethod
-    def backward(
-        context: Any, gradient: Tensor | None, of_entropies: Tensor | None
-    ) -> tuple[Tensor | None, ...]:
-        logprobs, rows, tokens, entropies = context.saved_tensors
-        gradient = logprobs.new_zeros(len(rows)) if gradient is None else gradient
-        factor = gradient.new_zeros(len(logprobs)).index_put_((rows,), gradient, accumulate=True)[:, None]
-        if of_entropies is not None:
-            factor = _finite(logprobs).add_(entropies[:, None]).mul_(of_entropies[:, None]).add_(factor)
-        of_logits = logprobs.exp_().mul_(factor.neg_())
-        return of_logits.index_put_((rows, tokens), gradient, accumulate=True), None, None, None
-
-
-def _finite(logprobs: Tensor) -> Tensor:
-    """A token that a model rules out has a probability of 0, which must not meet an infinity."""
-    return logprobs.clamp(min=-1e4)
+def _entropy(logprobs: Tensor) -> Tensor:
+    # A token that a model rules out has a probability of 0, which must not meet an infinity.
+    return -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)
 
 
 def _split(sequences: Sequence[TokenSequence], limit: int) -> Iterator[list[TokenSequence]]:

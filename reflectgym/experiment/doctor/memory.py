@@ -20,7 +20,7 @@ from reflectgym.policies.local import LocalPolicy
 
 PROBE_TOKENS = 48
 LIBRARIES_BYTES = 10**9  # Python and torch, or a GPU's context and workspaces
-BYTES_PER_LOGIT = {"cpu": 8, "accelerator": 14}  # the logits, and their copies on the way to the loss
+BYTES_PER_LOGIT = 16  # the logits, and their copies on the way to the loss
 SLACK = 1.15  # for what an allocator can't reuse
 
 
@@ -73,7 +73,7 @@ def estimate(policy: LocalPolicy, config: Config, most_steps: int, total: int) -
         kept += kept / adapted
     episodes, kind = _largest_pass(config), "cpu" if on_cpu else "accelerator"
     sampled = episodes * min(policy.max_tokens, policy.settings.max_action_tokens * most_steps)
-    logits = BYTES_PER_LOGIT[kind] * min(MAX_LOGITS[kind], sampled * text.vocab_size)
+    logits = BYTES_PER_LOGIT * min(MAX_LOGITS[kind], sampled * text.vocab_size)
     return Estimate(lasting, sampling, (logits, kept * episodes))
 
 
