@@ -28,8 +28,8 @@ from reflectgym.experiment.launch import check_batches, check_engine, joined
 from reflectgym.experiment.layers import Resolved, resolve
 from reflectgym.experiment.lifecycle import finish_run, finished_run, run_to_resume, start_run
 from reflectgym.experiment.lineage import Lineage, start_record, starting_settings
-from reflectgym.experiment.memory import collection_paused, return_freed_memory
 from reflectgym.experiment.unread import refuse_unread
+from reflectgym.inference.cpu.memory import collection_paused, return_freed_memory
 from reflectgym.io.hub import without_bars
 from reflectgym.policies.settings import TINY
 from reflectgym.progress import note

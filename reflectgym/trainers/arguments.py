@@ -16,6 +16,7 @@ from transformers import (
 
 from reflectgym.inference import ranks
 from reflectgym.inference.adapters import Model
+from reflectgym.inference.cpu.memory import GrowthLimit
 from reflectgym.inference.cpu.patching import training_kernels
 from reflectgym.io.cache import stable_number
 from reflectgym.progress import warn
@@ -62,6 +63,7 @@ def train_quietly(
     """
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_SkipNonFiniteGradients)
+    trainer.add_callback(_LimitingGrowth)
     if snapshots:
         trainer.add_callback(_Resuming(trainer, snapshots, every, state))
         if snapshots.last:
@@ -110,6 +112,16 @@ class _Resuming(TrainerCallback):
     def _offer(self, step: int, final: bool) -> None:
         weights = trained_weights(self.trainer.model)
         self.snapshots.offer(step, weights, self.trainer.optimizer, {}, final, self.other_state)
+
+
+class _LimitingGrowth(TrainerCallback):
+    def __init__(self) -> None:
+        self._limit = GrowthLimit()
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        self._limit.after_update()
 
 
 class _SkipNonFiniteGradients(TrainerCallback):

@@ -16,7 +16,6 @@ correction:
 train:
   steps: 2
   tasks_per_step: 4
-  micro_batch: 8
   learning_rate: 1e-5
 eval:
   limit: 40

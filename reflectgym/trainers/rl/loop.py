@@ -14,6 +14,7 @@ from reflectgym.episode import Task
 from reflectgym.evaluation.evaluator import Evaluator
 from reflectgym.evaluation.scores import reward_parts, scored
 from reflectgym.evaluation.statistics import to_columns
+from reflectgym.inference.cpu.memory import return_freed_memory
 from reflectgym.inference.models import save_weights
 from reflectgym.io.files import recover_json_lines
 from reflectgym.policies import Policy
@@ -132,6 +133,7 @@ def train_rl(
                 settings.updates_per_step,
                 lambda: packed({**batches.state(), "best": best}),
             )
+            return_freed_memory()  # or the evaluation's cache would come on top of it
         except KeyboardInterrupt:
             if not trainer.is_fsdp_enabled:  # gathering its shards would need every rank
                 save_weights(policy.model, checkpoints / "stopped", policy.chat)

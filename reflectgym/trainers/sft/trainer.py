@@ -10,6 +10,7 @@ from transformers import Trainer, TrainingArguments
 
 from reflectgym.inference import ranks
 from reflectgym.inference.adapters import Model
+from reflectgym.inference.cpu.memory import return_freed_memory
 from reflectgym.inference.scoring import score_tokens
 from reflectgym.inference.tokens import STAND_IN, TokenSequence
 from reflectgym.progress import progress
@@ -91,6 +92,7 @@ def train_sft(
             _SFTTrainer(model, arguments, batches, report), snapshots, every=arguments.logging_steps
         )
         advance(steps % arguments.logging_steps)
+    return_freed_memory()  # or the sampler's cache would come on top of it
 
 
 class _SFTTrainer(Trainer):
